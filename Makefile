@@ -1,0 +1,43 @@
+BIN := .venv/bin
+READY := .venv/.ready
+CONDA ?= $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool))))
+
+.PHONY: setup demo lab test test-full lint bench
+
+setup: $(READY)
+
+demo: $(READY)
+	$(BIN)/nnkit compare
+
+lab: $(READY)
+	$(BIN)/python -m jupyterlab notebooks/01_quickstart.ipynb
+
+test: $(READY)
+	$(BIN)/python -m pytest -n 2 --dist loadscope -m "not slow"
+
+test-full: $(READY)
+	$(BIN)/python -m pytest -n 2 --dist loadscope -m slow tests
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(READY)
+	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python benchmarks/speed.py
+
+# A new environment only when environment.yml changes; pip brings an existing one up to date.
+.venv/.created: environment.yml
+	rm -rf .venv
+ifneq ($(CONDA),)
+	"$(CONDA)" env create --yes --quiet --prefix ./.venv --file environment.yml
+	echo dev > $@
+else
+	python3 -m venv .venv
+	echo dev,opencl-cpu > $@
+endif
+
+$(READY): .venv/.created pyproject.toml
+	$(BIN)/python -m pip install --quiet --editable ".[$$(cat .venv/.created)]"
+	touch $@

@@ -1,0 +1,48 @@
+"""What nnkit raises and warns."""
+
+import difflib
+import warnings
+from collections.abc import Iterable
+
+
+class NnkitError(Exception):
+    """The base of every error that nnkit raises on purpose."""
+
+
+class ModelError(NnkitError):
+    """A model file or a graph is invalid."""
+
+
+class UnsupportedError(NnkitError):
+    """A valid model needs something that nnkit, or the chosen backends, cannot do."""
+
+
+class InputError(NnkitError):
+    """An array, a name or an option is not what was expected."""
+
+
+class BackendError(NnkitError):
+    """A backend is unavailable, failed, or broke its contract."""
+
+
+class Cancelled(NnkitError):
+    """Long work was stopped through its `Progress`."""
+
+
+class NnkitWarning(UserWarning):
+    """The base of every warning that nnkit gives."""
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, NnkitWarning, stacklevel=3)
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """A sentence that helps with a misspelt name: the nearest one, or else the first few."""
+    by_folded = {candidate.casefold(): candidate for candidate in known}
+    if nearest := difflib.get_close_matches(str(name).casefold(), by_folded, n=1):
+        return f"Did you mean {by_folded[nearest[0]]!r}?"
+    names = list(by_folded.values())
+    if not names:
+        return "There are none."
+    return f"Choose from {', '.join(names[:10])}{', ...' if len(names) > 10 else '.'}"

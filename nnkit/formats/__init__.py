@@ -1,0 +1,1 @@
+"""Model files, and inputs as people have them."""

@@ -1,0 +1,1 @@
+"""Layers and networks. Knows no file format and no backend."""

@@ -1,0 +1,166 @@
+"""Making a network in Python, from numpy weights."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from nnkit import ops
+from nnkit.errors import InputError
+from nnkit.graph.layer import Layer, infer_outputs
+from nnkit.graph.names import Names
+from nnkit.graph.network import Network
+from nnkit.ops.fused import FusedActivation
+from nnkit.ops.windows import NO_PADDING, Padding, same_padding
+from nnkit.tensor import Quantization, Shape, Tensor, TensorInfo
+
+Operand = Tensor | ArrayLike
+Pair = int | Sequence[int]
+PaddingRule = Literal["same", "valid"] | int | Sequence[Sequence[int]]
+
+
+class Builder:
+    """Each method adds a layer and returns its output. Data is NHWC. An array stands for a constant.
+
+    Every method also takes `apply`'s keywords: `name`, and the output's `dtype` and `quantization`.
+    """
+
+    def __init__(self, name: str = "network") -> None:
+        self._name = name
+        self._inputs: list[Tensor] = []
+        self._layers: list[Layer] = []
+        self._names = Names()
+
+    def input(
+        self, name: str, shape: Sequence[int], dtype: DTypeLike = np.float32, quantization: Quantization | None = None
+    ) -> Tensor:
+        self._inputs.append(TensorInfo(tuple(shape), np.dtype(dtype), quantization).named(self._names.claim(name)))
+        return self._inputs[-1]
+
+    def constant(self, value: ArrayLike, quantization: Quantization | None = None, name: str = "constant") -> Tensor:
+        array = np.array(value)
+        array = array.astype(np.float32) if array.dtype == np.float64 else array
+        return Tensor.constant(self._names.claim(name), array, quantization)
+
+    def apply(
+        self,
+        operator: ops.Operator,
+        *inputs: Operand | None,
+        name: str | None = None,
+        dtype: DTypeLike | None = None,
+        quantization: Quantization | None = None,
+    ) -> Any:
+        """Adds a layer of any operator in `nk.ops`. Returns its output, or a tuple if it has several."""
+        name = self._names.claim(name or type(operator).__name__.lower())
+        tensors = tuple(
+            value if isinstance(value, Tensor) else self.constant(value, name=f"{name}/input_{index}")
+            for index, value in enumerate(inputs)
+            if value is not None
+        )
+        outputs = []
+        for index, info in enumerate(infer_outputs(name, operator, tensors)):
+            stored = info.dtype if dtype is None else np.dtype(dtype)
+            kept = info.quantization if stored == info.dtype else None
+            tensor_name = self._names.claim(f"{name}:{index}") if index else name
+            outputs.append(TensorInfo(info.shape, stored, quantization or kept).named(tensor_name))
+        self._layers.append(Layer(name, operator, tensors, tuple(outputs)))
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+    def conv2d(
+        self,
+        x: Tensor,
+        weights: Operand,
+        bias: Operand | None = None,
+        *,
+        stride: Pair = 1,
+        padding: PaddingRule = "same",
+        dilation: Pair = 1,
+        groups: int = 1,
+        activation: FusedActivation = None,
+        **output: Any,
+    ) -> Tensor:
+        """Weights are [output channels, height, width, input channels / groups]."""
+        window = _window(x, _kernel(weights), stride, padding, dilation)
+        return self.apply(ops.Convolution2d(**window, groups=groups, activation=activation), x, weights, bias, **output)
+
+    def depthwise_conv2d(
+        self,
+        x: Tensor,
+        weights: Operand,
+        bias: Operand | None = None,
+        *,
+        stride: Pair = 1,
+        padding: PaddingRule = "same",
+        dilation: Pair = 1,
+        activation: FusedActivation = None,
+        **output: Any,
+    ) -> Tensor:
+        """Weights are [1, height, width, output channels]."""
+        window = _window(x, _kernel(weights), stride, padding, dilation)
+        return self.apply(ops.DepthwiseConvolution2d(**window, activation=activation), x, weights, bias, **output)
+
+    def dense(
+        self,
+        x: Tensor,
+        weights: Operand,
+        bias: Operand | None = None,
+        *,
+        activation: FusedActivation = None,
+        **output: Any,
+    ) -> Tensor:
+        """Weights are [outputs, inputs]."""
+        return self.apply(ops.FullyConnected(activation=activation), x, weights, bias, **output)
+
+    def pool2d(
+        self,
+        x: Tensor,
+        kind: Literal["max", "average"],
+        kernel: Pair,
+        *,
+        stride: Pair | None = None,
+        padding: PaddingRule = "valid",
+        **output: Any,
+    ) -> Tensor:
+        """The stride defaults to the kernel's size."""
+        window = _window(x, _pair(kernel), kernel if stride is None else stride, padding, 1)
+        del window["dilation"]
+        return self.apply(ops.Pooling2d(kind=kind, kernel=_pair(kernel), **window), x, **output)
+
+    def add(self, a: Operand, b: Operand, *, activation: FusedActivation = None, **output: Any) -> Tensor:
+        return self.apply(ops.Addition(activation=activation), a, b, **output)
+
+    def mean(self, x: Tensor, axes: Sequence[int], *, keep_dims: bool = False, **output: Any) -> Tensor:
+        return self.apply(ops.Mean(axes=tuple(axes), keep_dims=keep_dims), x, **output)
+
+    def reshape(self, x: Tensor, shape: Sequence[int], **output: Any) -> Tensor:
+        return self.apply(ops.Reshape(shape=tuple(shape)), x, **output)
+
+    def softmax(self, x: Tensor, **output: Any) -> Tensor:
+        return self.apply(ops.Softmax(), x, **output)
+
+    def build(self, *outputs: Tensor) -> Network:
+        return Network(tuple(self._layers), tuple(self._inputs), outputs, name=self._name)
+
+
+def _pair(value: Pair) -> Shape:
+    return tuple(np.broadcast_to(value, 2).tolist())
+
+
+def _kernel(weights: Operand) -> Shape:
+    return (weights.shape if isinstance(weights, Tensor) else np.shape(weights))[1:-1]
+
+
+def _window(x: Tensor, kernel: Shape, stride: Pair, rule: PaddingRule, dilation: Pair) -> dict[str, Any]:
+    padding: Padding
+    if x.rank != 4 or len(kernel) != 2:
+        raise InputError(f"A 2-D window needs NHWC data and 4-D weights, but got {x.shape} and a kernel of {kernel}")
+    if not isinstance(rule, str):
+        padding = tuple(map(tuple, np.broadcast_to(rule, (2, 2)).tolist()))
+    elif rule.lower() == "same":
+        padding = same_padding(x.shape[1:3], kernel, _pair(stride), _pair(dilation))
+    elif rule.lower() == "valid":
+        padding = NO_PADDING
+    else:
+        raise InputError(f"Padding is 'same', 'valid', a number or ((top, bottom), (left, right)), not {rule!r}")
+    return {"stride": _pair(stride), "padding": padding, "dilation": _pair(dilation)}

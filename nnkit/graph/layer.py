@@ -1,0 +1,70 @@
+"""An operator applied to tensors."""
+
+import inspect
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from nnkit.errors import ModelError
+from nnkit.ops import Operands, Operator
+from nnkit.ops.fixed_point import Rounding
+from nnkit.tensor import Tensor, TensorInfo
+
+
+def infer_outputs(name: str, attributes: Operator, inputs: Sequence[Tensor]) -> tuple[TensorInfo, ...]:
+    """Applies the operator's shape rule, naming the layer in any error."""
+    where = f"Layer {name!r} ({type(attributes).__name__})"
+    try:
+        inspect.signature(attributes.infer).bind(*inputs)
+    except TypeError:
+        raise ModelError(f"{where} cannot take {len(inputs)} inputs") from None
+    try:
+        outputs = attributes.infer(*inputs)
+    except ModelError as error:
+        raise ModelError(f"{where}: {error}") from None
+    return outputs if isinstance(outputs, tuple) else (outputs,)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Layer:
+    """One step of a network. `inputs` includes the constants, such as weights."""
+
+    name: str
+    attributes: Operator
+    inputs: tuple[Tensor, ...]
+    outputs: tuple[Tensor, ...]
+
+    def __post_init__(self) -> None:
+        vars(self).update(inputs=tuple(self.inputs), outputs=tuple(self.outputs))
+        expected = [info.shape for info in infer_outputs(self.name, self.attributes, self.inputs)]
+        if (declared := [tensor.shape for tensor in self.outputs]) != expected:
+            raise ModelError(f"Layer {self.name!r} ({self.op}) makes the shapes {expected}, not {declared}")
+
+    @property
+    def op(self) -> str:
+        return type(self.attributes).__name__
+
+    @property
+    def operands(self) -> Operands:
+        return Operands(self.inputs, self.outputs)
+
+    @property
+    def variable_inputs(self) -> tuple[Tensor, ...]:
+        """The inputs that are not constant: those that a workload is called with."""
+        return tuple(tensor for tensor in self.inputs if not tensor.is_constant)
+
+    def with_constants(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """An array for every input, given those of the variable ones."""
+        given = iter(arrays)
+        return [next(given) if tensor.value is None else tensor.value for tensor in self.inputs]
+
+    def reference(self, *arrays: np.ndarray, rounding: Rounding | None = None) -> tuple[np.ndarray, ...]:
+        """Computes the outputs from the variable inputs, by the operator's definition."""
+        operands = Operands(self.inputs, self.outputs, rounding)
+        with np.errstate(all="ignore"):  # infinities and NaNs are results like any other
+            results = self.attributes.compute(operands, *self.with_constants(arrays))
+        return tuple(map(np.asarray, results if isinstance(results, tuple) else (results,)))
+
+    def __repr__(self) -> str:
+        return f"<Layer {self.name!r}: {self.op} -> {', '.join(map(str, self.outputs))}>"

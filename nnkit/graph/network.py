@@ -1,0 +1,117 @@
+"""An immutable graph of layers."""
+
+import os
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from nnkit.errors import InputError, ModelError, suggest
+from nnkit.graph.layer import Layer
+from nnkit.tensor import Tensor, TensorInfo
+
+
+class State(NamedTuple):
+    """A recurrent tensor: `before` starts at zero, and each later run receives the last run's `after`."""
+
+    before: Tensor
+    after: Tensor
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Network:
+    """Layers in execution order, with static shapes. A name identifies a layer, or a tensor, within it."""
+
+    layers: tuple[Layer, ...]
+    input_tensors: tuple[Tensor, ...]
+    output_tensors: tuple[Tensor, ...]
+    states: tuple[State, ...] = ()
+    name: str = "network"
+
+    def __post_init__(self) -> None:
+        for field in ("layers", "input_tensors", "output_tensors", "states"):
+            vars(self)[field] = tuple(getattr(self, field))
+        self._check_names()
+        self._check_order()
+
+    @property
+    def inputs(self) -> dict[str, TensorInfo]:
+        return {tensor.name: tensor.info for tensor in self.input_tensors}
+
+    @property
+    def outputs(self) -> dict[str, TensorInfo]:
+        return {tensor.name: tensor.info for tensor in self.output_tensors}
+
+    @property
+    def sources(self) -> tuple[Tensor, ...]:
+        """What a run starts from: the inputs and the state."""
+        return (*self.input_tensors, *(state.before for state in self.states))
+
+    @property
+    def sinks(self) -> tuple[Tensor, ...]:
+        """What a run must deliver: the outputs and the next state."""
+        return (*self.output_tensors, *(state.after for state in self.states))
+
+    @property
+    def activations(self) -> tuple[Tensor, ...]:
+        """Every tensor that is not constant, in the order that it comes to exist."""
+        return (*self.sources, *(tensor for layer in self.layers for tensor in layer.outputs))
+
+    @cached_property
+    def producers(self) -> dict[str, Layer]:
+        """The layer that writes each tensor, by the tensor's name."""
+        return {tensor.name: layer for layer in self.layers for tensor in layer.outputs}
+
+    @cached_property
+    def consumers(self) -> dict[str, list[Layer]]:
+        """The layers that read each tensor that is not constant, by the tensor's name."""
+        consumers: dict[str, list[Layer]] = {tensor.name: [] for tensor in self.activations}
+        for layer in self.layers:
+            for name in {tensor.name for tensor in layer.variable_inputs}:
+                consumers[name].append(layer)
+        return consumers
+
+    @cached_property
+    def _layers_by_name(self) -> dict[str, Layer]:
+        return {layer.name: layer for layer in self.layers}
+
+    def layer(self, name: str) -> Layer:
+        if name not in self._layers_by_name:
+            raise InputError(f"There is no layer {name!r}. {suggest(name, self._layers_by_name)}")
+        return self._layers_by_name[name]
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes a `.tflite` file."""
+        from nnkit.formats.tflite import save_tflite
+
+        save_tflite(self, path)
+
+    def __repr__(self) -> str:
+        inputs, outputs = (
+            ", ".join(f"{tensor.name}: {tensor.dtype}{list(tensor.shape)}" for tensor in tensors)
+            for tensors in (self.input_tensors, self.output_tensors)
+        )
+        return f"<Network {self.name!r}: {len(self.layers)} layers, {inputs} -> {outputs}>"
+
+    def _check_names(self) -> None:
+        for kind, items in (("layers", self.layers), ("tensors", self.activations)):
+            for name, count in Counter(item.name for item in items).items():
+                if count > 1:
+                    raise ModelError(f"{count} {kind} are named {name!r}")
+
+    def _check_order(self) -> None:
+        written = {tensor.name: tensor for tensor in self.sources}
+
+        def check(reader: str, tensor: Tensor) -> None:
+            if tensor.name not in written:
+                raise ModelError(f"{reader} reads {tensor.name!r} before anything writes it: a cycle, or a lost layer")
+            if tensor.info != written[tensor.name].info:
+                raise ModelError(f"{reader} reads {tensor.name!r} as {tensor}, but it is {written[tensor.name]}")
+
+        for layer in self.layers:
+            for tensor in layer.variable_inputs:
+                check(f"Layer {layer.name!r}", tensor)
+            written.update((tensor.name, tensor) for tensor in layer.outputs)
+        for tensor in self.sinks:
+            if not tensor.is_constant:
+                check("The network's output", tensor)

@@ -1,0 +1,40 @@
+"""A part of a network, with its boundary."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from nnkit.graph.layer import Layer
+from nnkit.graph.network import Network
+from nnkit.tensor import Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class Subgraph:
+    """Layers in execution order, the variable tensors that enter them, and those that something else needs."""
+
+    network: Network
+    layers: tuple[Layer, ...]
+    inputs: tuple[Tensor, ...]
+    outputs: tuple[Tensor, ...]
+
+    @classmethod
+    def of(cls, network: Network, layers: Iterable[Layer]) -> "Subgraph":
+        members = tuple(layers)
+        inside = set(members)
+        written = {tensor.name: tensor for layer in members for tensor in layer.outputs}
+        read = {tensor.name: tensor for layer in members for tensor in layer.variable_inputs}
+        sinks = {tensor.name for tensor in network.sinks}
+
+        def leaves(name: str) -> bool:
+            # A tensor that nothing reads leaves too, so that a lone layer shows all of its outputs.
+            return name in sinks or name not in read or not inside.issuperset(network.consumers[name])
+
+        inputs = tuple(tensor for name, tensor in read.items() if name not in written)
+        return cls(network, members, inputs, tuple(tensor for name, tensor in written.items() if leaves(name)))
+
+    def part(self, layers: Iterable[Layer]) -> "Subgraph":
+        """Some of these layers, given in execution order, with a boundary of their own."""
+        return Subgraph.of(self.network, layers)
+
+    def as_network(self) -> Network:
+        return Network(self.layers, self.inputs, self.outputs, name=self.network.name)

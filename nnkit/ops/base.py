@@ -1,0 +1,56 @@
+"""What every operator provides."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from nnkit.errors import ModelError
+from nnkit.ops.fixed_point import Rounding
+from nnkit.tensor import Tensor, TensorInfo
+
+
+@dataclass(frozen=True)
+class Operands:
+    """The tensors that an operator is applied to and, if it is not to be LiteRT's, the rounding to use."""
+
+    inputs: tuple[Tensor, ...]
+    outputs: tuple[Tensor, ...]
+    rounding: Rounding | None = None
+
+    @property
+    def output(self) -> Tensor:
+        return self.outputs[0]
+
+
+@dataclass(frozen=True)
+class Operator:
+    """An operator's one definition. A subclass is a frozen dataclass of attributes, and its name is `layer.op`.
+
+    Both methods name the operator's inputs as positional parameters, and return one result or a tuple of them.
+    """
+
+    def infer(self, *inputs: Any, **_: Any) -> TensorInfo | tuple[TensorInfo, ...]:
+        """The shape rule: checks the input tensors and describes the outputs.
+
+        A layer may give an output another type or quantization, but not another shape.
+        """
+        raise NotImplementedError
+
+    def compute(self, operands: Operands, /, *arrays: Any, **_: Any) -> np.ndarray | tuple[np.ndarray, ...]:
+        """The meaning in numpy, given an array for every input, constant or not. It never writes to them."""
+        raise NotImplementedError
+
+    def count_operations(self, operands: Operands) -> int:
+        """Arithmetic operations in one run, a multiply-add counting as two."""
+        return sum(output.size for output in operands.outputs)
+
+
+def require(condition: object, message: str) -> None:
+    if not condition:
+        raise ModelError(message)
+
+
+def normalize_axis(axis: int, rank: int) -> int:
+    require(-rank <= axis < rank, f"axis {axis} is out of range for rank {rank}")
+    return axis % rank

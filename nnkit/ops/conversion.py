@@ -1,0 +1,37 @@
+"""Operators that change how values are stored."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from nnkit.ops.base import Operands, Operator
+from nnkit.ops.fixed_point import rescale
+from nnkit.ops.fused import finish
+from nnkit.ops.weighted import centred
+from nnkit.tensor import Tensor, TensorInfo
+
+
+@dataclass(frozen=True)
+class Quantize(Operator):
+    """From float, or from one quantization to another. The output tensor says to which."""
+
+    def infer(self, x: Tensor) -> TensorInfo:
+        return x.info
+
+    def compute(self, operands: Operands, x: np.ndarray) -> np.ndarray:
+        data, output = operands.inputs[0], operands.output
+        if not data.quantization:
+            return output.quantize(np.where(np.isnan(x), 0, x))
+        steps = rescale(centred(x, data, np.int64), data.scale / output.scale, operands.rounding or "double")
+        return finish(steps, None, output)
+
+
+@dataclass(frozen=True)
+class Dequantize(Operator):
+    """From a quantized type, or from float16, to float32."""
+
+    def infer(self, x: Tensor) -> TensorInfo:
+        return TensorInfo(x.shape, np.dtype(np.float32))
+
+    def compute(self, operands: Operands, x: np.ndarray) -> np.ndarray:
+        return operands.inputs[0].dequantize(x)

@@ -1,0 +1,75 @@
+"""Convolutions, on NHWC data."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from nnkit.ops.base import require
+from nnkit.ops.weighted import WeightedSum
+from nnkit.ops.windows import NO_PADDING, Padding, Window
+from nnkit.tensor import Shape
+
+
+@dataclass(frozen=True, kw_only=True)
+class SlidingSum(WeightedSum):
+    """`stride` and `dilation` are (height, width); `padding` is ((top, bottom), (left, right))."""
+
+    stride: Shape = (1, 1)
+    padding: Padding = NO_PADDING
+    dilation: Shape = (1, 1)
+
+    def window(self, weights: Shape) -> Window:
+        require(len(weights) == len(self.stride) + 2, f"the weights must have rank {len(self.stride) + 2}: {weights}")
+        return Window(weights[1:-1], self.stride, self.padding, self.dilation)
+
+    def output_shape(self, x: Shape, weights: Shape) -> Shape:
+        sizes = self.window(weights).output_sizes(x)
+        require(self.channels_fit(x[-1], weights), f"the weights {weights} do not fit {x[-1]} input channels")
+        return (x[0], *sizes, weights[self.channel_axis])
+
+    def channels_fit(self, channels: int, weights: Shape) -> bool:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True, kw_only=True)
+class Convolution2d(SlidingSum):
+    """Weights are [output channels, height, width, input channels / groups]."""
+
+    groups: int = 1
+
+    def channels_fit(self, channels: int, weights: Shape) -> bool:
+        return self.groups > 0 and channels == weights[-1] * self.groups and weights[0] % self.groups == 0
+
+    def accumulate(self, x: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        window = self.window(weights.shape)
+        groups = zip(np.split(x, self.groups, axis=-1), np.split(weights, self.groups), strict=True)
+        return _joined([_correlate(window, *group) for group in groups])
+
+
+def _correlate(window: Window, x: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    patches = _joined([view for _, view in window.taps(x)])
+    sums = patches.reshape(-1, patches.shape[-1]) @ weights.reshape(len(weights), -1).T
+    return sums.reshape(*patches.shape[:-1], len(weights))
+
+
+def _joined(parts: list[np.ndarray]) -> np.ndarray:
+    return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=-1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DepthwiseConvolution2d(SlidingSum):
+    """Weights are [1, height, width, input channels * depth multiplier]."""
+
+    channel_axis: ClassVar[int] = 3
+
+    def channels_fit(self, channels: int, weights: Shape) -> bool:
+        return weights[0] == 1 and channels > 0 and weights[-1] % channels == 0
+
+    def accumulate(self, x: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        sums = np.zeros(self.output_shape(x.shape, weights.shape), x.dtype)
+        if weights.shape[-1] != x.shape[-1]:
+            x = np.repeat(x, weights.shape[-1] // x.shape[-1], axis=-1)
+        for position, view in self.window(weights.shape).taps(x):
+            sums += view * weights[0, *position]
+        return sums

@@ -1,0 +1,82 @@
+"""What convolutions and dense layers share: sums of input times weight, a bias, then requantization."""
+
+import math
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from nnkit.ops.base import Operands, Operator, require
+from nnkit.ops.fixed_point import Rounding, rescale
+from nnkit.ops.fused import FusedActivation, finish
+from nnkit.tensor import Shape, Tensor, TensorInfo
+
+
+@dataclass(frozen=True, kw_only=True)
+class WeightedSum(Operator):
+    """Inputs: the data, the weights and, optionally, a bias for each output channel."""
+
+    activation: FusedActivation = None
+    channel_axis: ClassVar[int] = 0  # of the weights: the axis that counts output channels
+
+    def output_shape(self, x: Shape, weights: Shape) -> Shape:
+        raise NotImplementedError
+
+    def accumulate(self, x: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """The sums of products, in the arrays' own type, which must have no zero point."""
+        raise NotImplementedError
+
+    def infer(self, x: Tensor, weights: Tensor, bias: Tensor | None = None) -> TensorInfo:
+        shape = self.output_shape(x.shape, weights.shape)
+        require(bias is None or bias.shape == shape[-1:], f"the bias must have {shape[-1]} values, but is {bias}")
+        require(x.dtype.kind == "f" or (x.quantization and weights.quantization), "integer data needs quantization")
+        axis = weights.quantization.axis if weights.quantization else None
+        require(axis in (None, self.channel_axis), f"per-channel weights must be quantized along {self.channel_axis}")
+        return x.with_shape(shape)
+
+    def compute(self, operands: Operands, x: np.ndarray, w: np.ndarray, bias: np.ndarray | None = None) -> np.ndarray:
+        data, weights = operands.inputs[:2]
+        if not data.quantization:
+            sums = self.accumulate(data.dequantize(x), weights.dequantize(w))
+            return finish(sums if bias is None else sums + bias, self.activation, operands.output)
+        sums = self.integer_sums(operands, x, w, bias)
+        steps = rescale(sums, self.output_scale(operands), operands.rounding or self.litert_rounding(operands))
+        return finish(steps, self.activation, operands.output)
+
+    def integer_sums(self, operands: Operands, x: np.ndarray, w: np.ndarray, bias: np.ndarray | None) -> np.ndarray:
+        """The exact int64 accumulators, bias included."""
+        data, weights = operands.inputs[:2]
+        # Floats go through BLAS, and are exact while every partial sum fits their mantissa.
+        largest_sum = self._depth(weights) << 8 * (data.dtype.itemsize + weights.dtype.itemsize)
+        exact = np.float32 if largest_sum <= 2**24 else np.float64
+        sums = self.accumulate(centred(x, data, exact), centred(w, weights, exact)).astype(np.int64)
+        if bias is not None:
+            sums += bias
+        return sums
+
+    def output_scale(self, operands: Operands) -> np.ndarray:
+        """Output steps per accumulator step, in float64: one value, or one for each channel."""
+        data, weights = operands.inputs[:2]
+        product = data.scale * np.asarray(weights.scale, np.float64)
+        if data.dtype == np.uint8:  # LiteRT's older kernels round this product to float32
+            product = product.astype(np.float32).astype(np.float64)
+        return product / operands.output.scale
+
+    def litert_rounding(self, operands: Operands) -> Rounding:
+        has_narrow_bias = len(operands.inputs) > 2 and operands.inputs[2].dtype == np.int32
+        return "16-bit" if operands.inputs[0].dtype == np.int16 and not has_narrow_bias else "double"
+
+    def count_operations(self, operands: Operands) -> int:
+        return 2 * operands.output.size * self._depth(operands.inputs[1])
+
+    def _depth(self, weights: TensorInfo) -> int:
+        """Products in each sum."""
+        return math.prod(size for axis, size in enumerate(weights.shape) if axis != self.channel_axis)
+
+
+def centred(stored: np.ndarray, info: TensorInfo, dtype: type[np.number]) -> np.ndarray:
+    """Steps from the zero point."""
+    values = stored.astype(dtype)
+    if info.quantization and np.any(info.zero_point):
+        values -= info.quantization.broadcast(stored.ndim)[1].astype(dtype)
+    return values

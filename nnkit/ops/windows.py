@@ -1,0 +1,64 @@
+"""The geometry of a window that slides over the spatial axes of an NHWC tensor."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from nnkit.ops.base import require
+from nnkit.tensor import Shape
+
+Padding = tuple[tuple[int, int], ...]  # (before, after) for each spatial axis
+NO_PADDING: Padding = ((0, 0), (0, 0))
+
+
+def same_padding(
+    sizes: Sequence[int], kernel: Sequence[int], stride: Sequence[int], dilation: Sequence[int]
+) -> Padding:
+    """TensorFlow's SAME: an output for every stride, with an odd pixel of padding going after."""
+    require(min(stride) > 0, f"the stride must be positive, but is {tuple(stride)}")
+    totals = (
+        max(0, (size - 1) // step * step + (taps - 1) * gap + 1 - size)
+        for size, taps, step, gap in zip(sizes, kernel, stride, dilation, strict=True)
+    )
+    return tuple((total // 2, total - total // 2) for total in totals)
+
+
+@dataclass(frozen=True)
+class Window:
+    kernel: Shape
+    stride: Shape
+    padding: Padding
+    dilation: Shape
+
+    def __post_init__(self) -> None:
+        for name in ("kernel", "stride", "dilation"):
+            require(min(getattr(self, name)) > 0, f"the {name} must be positive, but is {getattr(self, name)}")
+        require(min(map(min, self.padding)) >= 0, f"the padding {self.padding} is negative")
+
+    @property
+    def extent(self) -> Shape:
+        """The kernel's size with its dilation's gaps."""
+        return tuple((taps - 1) * gap + 1 for taps, gap in zip(self.kernel, self.dilation, strict=True))
+
+    def output_sizes(self, shape: Shape) -> Shape:
+        """The spatial sizes of the output, for an input of this whole shape."""
+        require(len(shape) == len(self.kernel) + 2, f"the input must have rank {len(self.kernel) + 2}, not {shape}")
+        room = [size + sum(pad) - span for size, pad, span in zip(shape[1:-1], self.padding, self.extent, strict=True)]
+        require(min(room) >= 0, f"a window of {self.extent} does not fit the input {shape}")
+        return tuple(spare // step + 1 for spare, step in zip(room, self.stride, strict=True))
+
+    def pad(self, x: np.ndarray, value: float = 0) -> np.ndarray:
+        return np.pad(x, ((0, 0), *self.padding, (0, 0)), constant_values=value) if np.any(self.padding) else x
+
+    def taps(self, x: np.ndarray, pad_value: float = 0) -> Iterator[tuple[Shape, np.ndarray]]:
+        """Each position in the kernel, with a view of the input that it meets at every output pixel."""
+        sizes = self.output_sizes(x.shape)
+        padded = self.pad(x, pad_value)
+        for position in itertools.product(*map(range, self.kernel)):
+            slices = (
+                slice(tap * gap, tap * gap + (size - 1) * step + 1, step)
+                for tap, gap, size, step in zip(position, self.dilation, sizes, self.stride, strict=True)
+            )
+            yield position, padded[:, *slices]

@@ -1,0 +1,169 @@
+"""What is known about a tensor before anything runs."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from nnkit.errors import InputError, ModelError
+
+Shape = tuple[int, ...]
+
+
+def round_half_away(values: np.ndarray) -> np.ndarray:
+    """C's `round`. Adding a half before `floor` would be wrong just below a tie."""
+    whole = np.trunc(values)
+    return whole + np.trunc((values - whole) * 2)
+
+
+def _read_only(array: np.ndarray) -> np.ndarray:
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+@dataclass(frozen=True, eq=False)
+class Quantization:
+    """`real = scale * (stored - zero_point)`.
+
+    Per tensor, `scale` is a float, `zero_point` an int and `axis` None. Per channel, both are arrays along `axis`.
+    Scales are held to float32 precision, as model files hold them.
+    """
+
+    scale: Any
+    zero_point: Any = 0
+    axis: int | None = None
+
+    def __post_init__(self) -> None:
+        scale = np.array(self.scale, np.float32).ravel()
+        zero_point = np.array(self.zero_point, np.int64).ravel()
+        if not (scale.size and np.isfinite(scale).all() and (scale >= 0).all()):
+            raise ModelError(f"A quantization scale must be finite and not negative, but is {self.scale}")
+        if zero_point.size not in (1, scale.size):
+            raise ModelError(f"{scale.size} quantization scales came with {zero_point.size} zero points")
+        if scale.size == 1:
+            vars(self).update(scale=float(scale[0]), zero_point=int(zero_point[0]), axis=None)
+        elif self.axis is None:
+            raise ModelError("Per-channel quantization needs an axis")
+        else:
+            vars(self).update(scale=_read_only(scale), zero_point=np.broadcast_to(zero_point, scale.shape))
+
+    def broadcast(self, rank: int) -> tuple[np.ndarray, np.ndarray]:
+        """The float32 scale and the zero point, shaped to broadcast against a tensor of this rank."""
+        shape = [-1 if axis == self.axis else 1 for axis in range(rank)]
+        return np.asarray(self.scale, np.float32).reshape(shape), np.asarray(self.zero_point).reshape(shape)
+
+    def _key(self) -> tuple[bytes, bytes, int | None]:
+        return np.asarray(self.scale).tobytes(), np.asarray(self.zero_point).tobytes(), self.axis
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Quantization) and self._key() == other._key()
+
+    def __hash__(self) -> int:
+        return hash(self._key())
+
+    def __str__(self) -> str:
+        if self.axis is None:
+            return f"scale {self.scale:.6g}, zero point {self.zero_point}"
+        return f"{len(self.scale)} scales along axis {self.axis}"
+
+
+@dataclass(frozen=True)
+class TensorInfo:
+    """A tensor's static shape, element type and quantization."""
+
+    shape: Shape
+    dtype: np.dtype
+    quantization: Quantization | None = None
+
+    def __post_init__(self) -> None:
+        vars(self).update(shape=tuple(int(size) for size in self.shape), dtype=np.dtype(self.dtype))
+        if any(size < 0 for size in self.shape):
+            raise ModelError(f"The shape {self.shape} has a negative size")
+        if self.quantization and (axis := self.quantization.axis) is not None:
+            channels = len(self.quantization.scale)
+            if not 0 <= axis < self.rank or self.shape[axis] != channels:
+                raise ModelError(f"{channels} scales along axis {axis} do not fit the shape {self.shape}")
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    @property
+    def scale(self) -> Any:
+        """The quantization's scale; 1 without one."""
+        return self.quantization.scale if self.quantization else 1.0
+
+    @property
+    def zero_point(self) -> Any:
+        """The quantization's zero point; 0 without one."""
+        return self.quantization.zero_point if self.quantization else 0
+
+    def with_shape(self, shape: Shape) -> "TensorInfo":
+        return TensorInfo(shape, self.dtype, self.quantization)
+
+    def named(self, name: str) -> "Tensor":
+        return Tensor(self.shape, self.dtype, self.quantization, name=name)
+
+    def quantize(self, real: ArrayLike) -> np.ndarray:
+        """Real values as this tensor stores them: ties away from zero, saturating."""
+        if not self.quantization:
+            return np.asarray(real).astype(self.dtype)
+        values = np.asarray(real, np.float32)
+        if np.isnan(values).any():
+            raise InputError("NaN cannot be quantized")
+        scale, zero_point = self.quantization.broadcast(values.ndim)
+        limits = np.iinfo(self.dtype)
+        with np.errstate(over="ignore"):
+            steps = np.clip(values / scale, -(2.0**62), 2.0**62)
+        return np.clip(round_half_away(steps).astype(np.int64) + zero_point, limits.min, limits.max).astype(self.dtype)
+
+    def dequantize(self, stored: ArrayLike) -> np.ndarray:
+        """The real values, as float32, that this tensor's stored ones stand for."""
+        values = np.asarray(stored)
+        if not self.quantization:
+            return values.astype(np.float32, copy=False)
+        scale, zero_point = self.quantization.broadcast(values.ndim)
+        return (values - zero_point).astype(np.float32) * scale
+
+    def __str__(self) -> str:
+        text = f"{self.dtype}{list(self.shape)}"
+        return f"{text} ({self.quantization})" if self.quantization else text
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tensor(TensorInfo):
+    """A tensor of a network, known by its name. `value` is the array of a constant, and None otherwise."""
+
+    name: str
+    value: np.ndarray | None = field(default=None, compare=False, repr=False)
+    # The transpose that restores the file's layout, for a tensor that is NHWC here but was not there.
+    file_axes: tuple[int, ...] | None = field(default=None, repr=False)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.value is not None:
+            vars(self).update(value=_read_only(self.value))
+
+    @classmethod
+    def constant(cls, name: str, value: ArrayLike, quantization: Quantization | None = None) -> "Tensor":
+        array = np.asarray(value)
+        return cls(array.shape, array.dtype, quantization, name=name, value=array)
+
+    @property
+    def info(self) -> TensorInfo:
+        return TensorInfo(self.shape, self.dtype, self.quantization)
+
+    @property
+    def is_constant(self) -> bool:
+        return self.value is not None

@@ -1,0 +1,1 @@
+"""EthosnRef: the arithmetic of Arm's Ethos-N NPU, in numpy."""

@@ -1,0 +1,1 @@
+"""GpuAcc: OpenCL kernels generated for each layer's exact shapes."""

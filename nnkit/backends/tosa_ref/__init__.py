@@ -1,0 +1,1 @@
+"""TosaRef: subgraphs lowered to TOSA 1.0, and run on Arm's reference model."""

@@ -1,0 +1,1 @@
+"""The backend contract, and placing and running layers through it. Names no backend."""

@@ -1,0 +1,115 @@
+"""The contract between the runtime and every backend, built in or plugged in."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from types import MappingProxyType
+from typing import Any, ClassVar
+
+import numpy as np
+
+from nnkit.graph.layer import Layer
+from nnkit.graph.network import Network
+from nnkit.graph.subgraph import Subgraph
+from nnkit.progress import Progress
+from nnkit.runtime.options import Option
+
+Run = Callable[..., Sequence[np.ndarray]]
+
+
+@dataclass(frozen=True)
+class Support:
+    """Whether a backend takes a layer. The reason counts when it does not."""
+
+    supported: bool
+    reason: str = ""
+
+    def __bool__(self) -> bool:
+        return bool(self.supported)
+
+
+@dataclass(frozen=True)
+class Workload:
+    """A function from the variable inputs to a tuple of outputs, with extras. A bare function serves as well.
+
+    `artifacts` holds whatever is particular to the backend, for users to inspect. `close` is called at unloading.
+    """
+
+    run: Run
+    artifacts: Mapping[str, Any] = field(default_factory=dict)
+    close: Callable[[], None] | None = None
+
+    def __call__(self, *arrays: np.ndarray) -> Sequence[np.ndarray]:
+        return self.run(*arrays)
+
+
+class OptimizationViews:
+    """A backend's answer to a subgraph. Its parts must cover the subgraph's layers exactly once."""
+
+    def __init__(self) -> None:
+        self.substitutions: list[tuple[Subgraph, Run]] = []
+        self.untouched: list[Layer] = []
+        self.failed: list[tuple[Layer, str]] = []
+
+    def substitute(self, part: Subgraph, workload: Run) -> "OptimizationViews":
+        """Replaces a part by one precompiled layer: a workload from `part.inputs` to `part.outputs`."""
+        self.substitutions.append((part, workload))
+        return self
+
+    def leave(self, layers: Iterable[Layer]) -> "OptimizationViews":
+        """Each of these layers will get a workload from `create_workload`."""
+        self.untouched.extend(layers)
+        return self
+
+    def fail(self, layers: Iterable[Layer], reason: str) -> "OptimizationViews":
+        """These layers will be placed again, without this backend."""
+        self.failed.extend((layer, reason) for layer in layers)
+        return self
+
+
+class BackendContext:
+    """What a backend keeps for one runtime's life, such as a device or a worker process."""
+
+    def before_load(self, network: Network) -> None:
+        pass
+
+    def after_load(self, network: Network) -> None:
+        pass
+
+    def before_unload(self, network: Network) -> None:
+        pass
+
+    def after_unload(self, network: Network) -> None:
+        pass
+
+    def close(self) -> None:
+        """The runtime has ended."""
+
+
+class Backend:
+    """Subclass this, with `is_layer_supported` and either `create_workload` or `optimize_subgraph`.
+
+    A runtime calls the backend's factory for every network that it loads, and then sets `settings` (a value for each
+    declared option), `context` (from `create_context`, once per runtime) and `progress`.
+    """
+
+    options: ClassVar[Sequence[Option]] = ()
+
+    settings: Mapping[str, Any] = MappingProxyType({})
+    context: Any = None
+    progress: Progress = Progress()
+
+    def create_context(self) -> BackendContext:
+        return BackendContext()
+
+    def probe(self) -> str:
+        """Says in a line what does the computing. If the backend cannot work here, raises an error that says why."""
+        return ""
+
+    def is_layer_supported(self, layer: Layer) -> Support:
+        raise NotImplementedError("it does not define is_layer_supported")
+
+    def create_workload(self, layer: Layer) -> Run:
+        raise NotImplementedError("it does not define create_workload")
+
+    def optimize_subgraph(self, subgraph: Subgraph) -> OptimizationViews:
+        return OptimizationViews().leave(subgraph.layers)

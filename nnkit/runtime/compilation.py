@@ -1,0 +1,82 @@
+"""Asking the backends for workloads."""
+
+import graphlib
+from collections import Counter
+from collections.abc import Mapping
+from contextlib import ExitStack
+
+from nnkit.errors import BackendError
+from nnkit.graph.layer import Layer
+from nnkit.graph.network import Network
+from nnkit.graph.subgraph import Subgraph
+from nnkit.progress import Progress
+from nnkit.runtime.backend import Backend, OptimizationViews
+from nnkit.runtime.blame import blaming
+from nnkit.runtime.placement import Placement, Placer, partition
+from nnkit.runtime.step import Step, as_workload
+
+Failures = list[tuple[Layer, str]]
+
+
+def compile_network(
+    network: Network, placer: Placer, backends: Mapping[str, Backend], progress: Progress
+) -> tuple[dict[str, Placement], list[Step]]:
+    """Places and compiles, again for as long as a backend reports failed parts."""
+    while True:
+        placements = placer.place()
+        subgraphs = partition(network, {name: placement.backend for name, placement in placements.items()})
+        steps: list[Step] = []
+        any_failed = False
+        with ExitStack() as unless_kept:
+            for backend_id, subgraph in progress.track("Loading", subgraphs):
+                compiled, failures = compile_subgraph(backend_id, backends[backend_id], subgraph)
+                steps += compiled
+                for step in compiled:
+                    unless_kept.callback(step.close)
+                for layer, reason in failures:
+                    placer.exclude(layer, backend_id, reason)
+                    any_failed = True
+            if not any_failed:
+                unless_kept.pop_all()
+                return placements, steps
+
+
+def compile_subgraph(backend_id: str, backend: Backend, subgraph: Subgraph) -> tuple[list[Step], Failures]:
+    """The steps that run the subgraph, in order, and the layers that the backend gave up on."""
+    with blaming(backend_id, f"to compile the subgraph that starts at {subgraph.layers[0].name!r}"):
+        views = backend.optimize_subgraph(subgraph)
+        _check_coverage(views, subgraph)
+        steps = [Step(backend_id, p.layers, p.inputs, p.outputs, as_workload(run)) for p, run in views.substitutions]
+    for layer in views.untouched:
+        with blaming(backend_id, f"to create a workload for layer {layer.name!r}"):
+            workload = as_workload(backend.create_workload(layer))
+        steps.append(Step(backend_id, (layer,), layer.variable_inputs, layer.outputs, workload))
+    return _in_order(steps, subgraph), views.failed
+
+
+def _check_coverage(views: OptimizationViews, subgraph: Subgraph) -> None:
+    if not isinstance(views, OptimizationViews):
+        raise BackendError(f"optimize_subgraph must return OptimizationViews, not {views!r}")
+    substituted = (layer for part, _ in views.substitutions for layer in part.layers)
+    answered = Counter(layer.name for layer in (*substituted, *views.untouched, *(layer for layer, _ in views.failed)))
+    asked = Counter(layer.name for layer in subgraph.layers)
+    if missing := list(asked - answered):
+        raise BackendError(f"its optimization views leave out the layers {missing}")
+    if extra := list(answered - asked):
+        raise BackendError(f"its optimization views have the layers {extra} twice, or from outside the subgraph")
+
+
+def _in_order(steps: list[Step], subgraph: Subgraph) -> list[Step]:
+    """Keeps the layers' own order, which keeps few tensors alive, wherever the substitutions allow it."""
+    position = {layer.name: index for index, layer in enumerate(subgraph.layers)}
+    steps = sorted(steps, key=lambda step: position[step.layers[-1].name])
+    writers = {tensor.name: step for step in steps for tensor in step.outputs}
+    needs = {step: [writers[tensor.name] for tensor in step.inputs if tensor.name in writers] for step in steps}
+    rank = {step: index for index, step in enumerate(steps)}
+    if all(rank[needed] < rank[step] for step in steps for needed in needs[step]):
+        return steps
+    try:
+        return list(graphlib.TopologicalSorter(needs).static_order())
+    except graphlib.CycleError as error:
+        step = error.args[1][0]
+        raise BackendError(f"{step.backend}'s substitutions form a cycle through {step.label}") from None

@@ -1,0 +1,106 @@
+"""Choosing a backend for each layer, and grouping the layers into subgraphs."""
+
+import heapq
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from nnkit.errors import UnsupportedError, warn
+from nnkit.graph.layer import Layer
+from nnkit.graph.network import Network
+from nnkit.graph.subgraph import Subgraph
+from nnkit.runtime.backend import Backend
+from nnkit.runtime.blame import blaming
+from nnkit.runtime.config import Config
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where a layer runs, and the reason of each backend that was asked before."""
+
+    backend: str
+    refusals: Mapping[str, str]
+    pinned: bool
+
+    @property
+    def reason(self) -> str:
+        return "pinned" if self.pinned else _listed(self.refusals)
+
+
+class Placer:
+    """Gives each layer to its pinned backend, else to the first preferred one that takes it."""
+
+    def __init__(
+        self, network: Network, config: Config, backends: Mapping[str, Backend], unavailable: Mapping[str, str]
+    ) -> None:
+        self._network = network
+        self._preferred = config.backends
+        self._pin = {network.layer(name).name: backend for name, backend in config.pin.items()}
+        self._backends = backends
+        self._unavailable = unavailable
+        self._failures: dict[tuple[Layer, str], str] = {}
+
+    def exclude(self, layer: Layer, backend_id: str, reason: str) -> None:
+        """Records that a backend accepted the layer but could not compile it."""
+        self._failures[layer, backend_id] = reason
+
+    def place(self) -> dict[str, Placement]:
+        placements, homeless = {}, []
+        for layer in self._network.layers:
+            pinned = self._pin.get(layer.name)
+            refusals: dict[str, str] = {}
+            for backend_id in dict.fromkeys([pinned, *self._preferred] if pinned else self._preferred):
+                if (refusal := self._refusal(layer, backend_id)) is None:
+                    placements[layer.name] = Placement(backend_id, refusals, backend_id == pinned)
+                    break
+                refusals[backend_id] = refusal
+            else:
+                homeless.append(f"\n  {layer.name} ({layer.op}): {_listed(refusals)}")
+            if pinned in refusals:
+                warn(f"Layer {layer.name!r} is pinned to {pinned}, which cannot run it: {refusals[pinned]}")
+        if homeless:
+            raise UnsupportedError(
+                f"No backend in {list(self._preferred)} can run {len(homeless)} of the layers. "
+                f"Add one to fall back to.{''.join(homeless[:20])}"
+            )
+        return placements
+
+    def _refusal(self, layer: Layer, backend_id: str) -> str | None:
+        if backend_id in self._unavailable:
+            return f"unavailable: {self._unavailable[backend_id]}"
+        if (layer, backend_id) in self._failures:
+            return self._failures[layer, backend_id]
+        with blaming(backend_id, f"to say whether it supports layer {layer.name!r}"):
+            support = self._backends[backend_id].is_layer_supported(layer)
+        return None if support else getattr(support, "reason", "") or "not supported"
+
+
+def _listed(refusals: Mapping[str, str]) -> str:
+    return "; ".join(f"{backend}: {reason}" for backend, reason in refusals.items())
+
+
+def partition(network: Network, backend_of: Mapping[str, str]) -> list[tuple[str, Subgraph]]:
+    """Subgraphs in execution order. Each takes every layer of its backend that can run next, so none forms a cycle."""
+    position = {layer: index for index, layer in enumerate(network.layers)}
+    waiting = {
+        layer: {tensor.name for tensor in layer.variable_inputs if tensor.name in network.producers}
+        for layer in network.layers
+    }
+    ready: dict[str, list[int]] = defaultdict(list)
+    for layer in network.layers:
+        if not waiting[layer]:
+            ready[backend_of[layer.name]].append(position[layer])
+
+    subgraphs = []
+    while any(ready.values()):
+        _, backend_id = min((queue[0], backend_id) for backend_id, queue in ready.items() if queue)
+        members = []
+        while ready[backend_id]:
+            members.append(network.layers[heapq.heappop(ready[backend_id])])
+            for tensor in members[-1].outputs:
+                for consumer in network.consumers[tensor.name]:
+                    waiting[consumer].remove(tensor.name)
+                    if not waiting[consumer]:
+                        heapq.heappush(ready[backend_of[consumer.name]], position[consumer])
+        subgraphs.append((backend_id, Subgraph.of(network, members)))
+    return subgraphs

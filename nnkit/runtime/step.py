@@ -1,0 +1,51 @@
+"""A workload, with the layers that it stands for."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from nnkit.errors import BackendError
+from nnkit.graph.layer import Layer
+from nnkit.runtime.backend import Run, Workload
+from nnkit.runtime.blame import blaming
+from nnkit.tensor import Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    """One layer's own workload, or a precompiled layer that replaces several."""
+
+    backend: str
+    layers: tuple[Layer, ...]
+    inputs: tuple[Tensor, ...]
+    outputs: tuple[Tensor, ...]
+    workload: Workload
+
+    @property
+    def label(self) -> str:
+        first, last = self.layers[0].name, self.layers[-1].name
+        return f"layer {first!r}" if len(self.layers) == 1 else f"the {len(self.layers)} layers {first!r} to {last!r}"
+
+    def __call__(self, *arrays: np.ndarray) -> tuple[np.ndarray, ...]:
+        with blaming(self.backend, f"to run {self.label}"):
+            return self._checked(self.workload.run(*arrays))
+
+    def close(self) -> None:
+        if self.workload.close:
+            self.workload.close()
+
+    def _checked(self, results: Sequence[np.ndarray]) -> tuple[np.ndarray, ...]:
+        if not isinstance(results, tuple | list) or len(results) != len(self.outputs):
+            raise BackendError(f"it must return a tuple of {len(self.outputs)} arrays, not {type(results).__name__}")
+        arrays = tuple(map(np.asarray, results))
+        for tensor, array in zip(self.outputs, arrays, strict=True):
+            if array.shape != tensor.shape or array.dtype != tensor.dtype:
+                raise BackendError(f"it returned {array.dtype}{list(array.shape)} for {tensor.name!r}, a {tensor}")
+        return arrays
+
+
+def as_workload(run: Run) -> Workload:
+    if not callable(run):
+        raise BackendError(f"a workload must be callable, but is {run!r}")
+    return run if isinstance(run, Workload) else Workload(run)

@@ -1,0 +1,63 @@
+"""Run a neural network on several backends, and see where and why they differ."""
+
+from typing import TYPE_CHECKING, Any
+
+from nnkit import examples, ops
+from nnkit.api.builtin import registry
+from nnkit.api.comparison import compare
+from nnkit.api.model import Model
+from nnkit.api.quantization import quantize
+from nnkit.api.runtime import Runtime, available_backends
+from nnkit.errors import Cancelled, NnkitError, NnkitWarning
+from nnkit.formats.loading import load
+from nnkit.graph.builder import Builder
+from nnkit.graph.layer import Layer
+from nnkit.graph.network import Network
+from nnkit.progress import Progress
+from nnkit.runtime.backend import Backend, BackendContext, OptimizationViews, Support, Workload
+from nnkit.runtime.config import Config
+from nnkit.runtime.options import BackendOptions, Option
+from nnkit.tensor import Quantization, Tensor, TensorInfo
+
+if TYPE_CHECKING:
+    from nnkit.widgets.workbench import Workbench
+
+__all__ = [
+    "Backend",
+    "BackendContext",
+    "BackendOptions",
+    "Builder",
+    "Cancelled",
+    "Config",
+    "Layer",
+    "Model",
+    "Network",
+    "NnkitError",
+    "NnkitWarning",
+    "OptimizationViews",
+    "Option",
+    "Progress",
+    "Quantization",
+    "Runtime",
+    "Support",
+    "Tensor",
+    "TensorInfo",
+    "Workbench",
+    "Workload",
+    "available_backends",
+    "compare",
+    "examples",
+    "load",
+    "ops",
+    "quantize",
+    "registry",
+]
+
+
+def __getattr__(name: str) -> Any:
+    # Widgets take a second to import, which a script should not pay.
+    if name == "Workbench":
+        from nnkit.widgets.workbench import Workbench
+
+        return Workbench
+    raise AttributeError(f"module 'nnkit' has no attribute {name!r}")

@@ -1,0 +1,1 @@
+"""Comparisons and profiles: plain data out, no drawing."""

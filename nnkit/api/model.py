@@ -1,0 +1,86 @@
+"""A network loaded on a runtime."""
+
+import weakref
+from collections import Counter
+from typing import TYPE_CHECKING, Any, Self
+
+from nnkit.errors import NnkitError
+from nnkit.formats.arrays import Arrays, bind_inputs
+from nnkit.graph.network import Network
+from nnkit.progress import Progress
+from nnkit.runtime.config import Config
+from nnkit.runtime.host import Host
+from nnkit.runtime.loaded import LoadedNetwork
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class Model:
+    """Made by `Runtime.load`. An input is an array, or a dict of them by name."""
+
+    def __init__(self, runtime: object, host: Host, loaded: LoadedNetwork) -> None:
+        self.network: Network = loaded.network
+        self.config: Config = loaded.config
+        self._runtime = runtime  # a runtime closes when it is collected, which must wait for its models
+        self._host = host
+        self._loaded_network = loaded
+        self._state = loaded.zero_state()
+        self._release = weakref.finalize(self, host.unload, loaded)
+
+    @property
+    def _loaded(self) -> LoadedNetwork:
+        if not self._host.is_loaded(self._loaded_network):
+            raise NnkitError("This model was unloaded, or its runtime is closed. Load the network again.")
+        return self._loaded_network
+
+    def run(self, inputs: Any) -> Arrays:
+        """The outputs, by name."""
+        results = self._loaded.run(bind_inputs(self.network, inputs) | self._state)
+        self._state = {before.name: results[after.name].copy() for before, after in self.network.states}
+        return {tensor.name: results[tensor.name] for tensor in self.network.output_tensors}
+
+    def reset_state(self) -> None:
+        """Sets a recurrent network's state back to zero."""
+        self._state = self._loaded.zero_state()
+
+    def tensors(self, inputs: Any, *, progress: Progress | None = None) -> Arrays:
+        """Every tensor of an unfused run from zero state, under the file's names and in its layout."""
+        sources = bind_inputs(self.network, inputs) | self._loaded.zero_state()
+        values = self._loaded.run_unfused(sources, progress or Progress())
+        return {
+            tensor.name: values[tensor.name].transpose(tensor.file_axes) if tensor.file_axes else values[tensor.name]
+            for tensor in self.network.activations
+        }
+
+    @property
+    def placement(self) -> "pd.DataFrame":
+        """A row for each layer: where it runs and, if not on the first choice, why."""
+        import pandas as pd
+
+        placements = self._loaded_network.placements
+        rows = [
+            (layer.name, layer.op, placements[layer.name].backend, placements[layer.name].reason)
+            for layer in self.network.layers
+        ]
+        return pd.DataFrame(rows, columns=["layer", "op", "backend", "reason"])
+
+    @property
+    def devices(self) -> dict[str, str]:
+        """What computes for each backend in use, such as GpuAcc's OpenCL device."""
+        return self._loaded.devices
+
+    def unload(self) -> None:
+        self._release()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.unload()
+
+    def __repr__(self) -> str:
+        counts = Counter(placement.backend for placement in self._loaded_network.placements.values())
+        return (
+            f"<Model {self.network.name!r}: {', '.join(f'{n} layers on {backend}' for backend, n in counts.items())}>"
+        )

@@ -1,0 +1,1 @@
+"""From data to text, HTML and figures. No widgets."""

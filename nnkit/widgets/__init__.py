@@ -1,0 +1,1 @@
+"""Controls and panels. They hold no logic that a script could want."""

@@ -1,0 +1,23 @@
+import pytest
+
+import nnkit as nk
+
+
+@pytest.fixture(scope="module")
+def runtime():
+    with nk.Runtime() as runtime:
+        yield runtime
+
+
+@pytest.fixture
+def register():
+    """Registers backends for one test."""
+    ids = []
+
+    def add(backend_id, factory):
+        nk.registry.register(backend_id, factory)
+        ids.append(backend_id)
+
+    yield add
+    for backend_id in ids:
+        nk.registry.deregister(backend_id)

@@ -1,0 +1,29 @@
+"""One colour for each backend and verdict, from Okabe and Ito's and Tol's palettes for colour-blind readers."""
+
+import zlib
+
+BACKEND_COLOURS = {
+    "CpuRef": "#999999",
+    "GpuAcc": "#0072B2",
+    "EthosnRef": "#E69F00",
+    "TosaRef": "#009E73",
+    "LiteRT": "#56B4E9",
+}
+PLUGIN_COLOURS = ("#CC79A7", "#882255", "#999933", "#6A51A3", "#8C510A", "#AA4499")
+VERDICT_COLOURS = {"exact": "#44AA99", "close": "#DDCC77", "fault": "#D55E00", "fallback": "#BBBBBB"}
+NEUTRAL = "#BBBBBB"
+
+
+def backend_colour(backend: str) -> str:
+    """The same in every view and every process."""
+    return BACKEND_COLOURS.get(backend) or PLUGIN_COLOURS[zlib.crc32(backend.encode()) % len(PLUGIN_COLOURS)]
+
+
+def verdict_colour(verdict: str) -> str:
+    return VERDICT_COLOURS.get(verdict, NEUTRAL)
+
+
+def ink_on(background: str) -> str:
+    """Black or white, whichever reads better on a `#rrggbb` colour."""
+    red, green, blue = ((channel / 255) ** 2.2 for channel in bytes.fromhex(background[1:7]))
+    return "#000000" if 0.2126 * red + 0.7152 * green + 0.0722 * blue > 0.18 else "#FFFFFF"

@@ -9,10 +9,12 @@ from nnkit.api.model import Model
 from nnkit.api.quantization import quantize
 from nnkit.api.runtime import Runtime, available_backends
 from nnkit.errors import Cancelled, NnkitError, NnkitWarning
+from nnkit.formats.images import image_input
 from nnkit.formats.loading import load
 from nnkit.graph.builder import Builder
 from nnkit.graph.layer import Layer
 from nnkit.graph.network import Network
+from nnkit.limits import limits
 from nnkit.progress import Progress
 from nnkit.runtime.backend import Backend, BackendContext, OptimizationViews, Support, Workload
 from nnkit.runtime.config import Config
@@ -47,6 +49,8 @@ __all__ = [
     "available_backends",
     "compare",
     "examples",
+    "image_input",
+    "limits",
     "load",
     "ops",
     "quantize",

@@ -1,12 +1,18 @@
 """How long work says where it is, and how it is stopped."""
 
 import threading
+import time
+import warnings
 from collections.abc import Callable, Collection, Iterator
-from typing import TypeVar
+from contextlib import contextmanager
+from typing import Any, TypeVar
 
 from nnkit.errors import Cancelled
 
 Item = TypeVar("Item")
+
+
+QUIET_SECONDS = 2  # work that ends sooner shows no bar
 
 
 class Progress:
@@ -31,3 +37,35 @@ class Progress:
             self.report(stage, done, len(items))
             yield item
         self.report(stage, len(items), len(items))
+
+
+@contextmanager
+def reporting(progress: Progress | None) -> Iterator[Progress]:
+    """The caller's progress object or, without one, a bar that shows while long work lasts."""
+    bar = _Bar()
+    try:
+        yield progress or Progress(bar.show)
+    finally:
+        bar.close()
+
+
+class _Bar:
+    def __init__(self) -> None:
+        self._due = time.monotonic() + QUIET_SECONDS
+        self._tqdm: Any = None
+
+    def show(self, stage: str, done: int, total: int) -> None:
+        if time.monotonic() < self._due:
+            return
+        if self._tqdm is None:
+            with warnings.catch_warnings(action="ignore"):
+                from tqdm.auto import tqdm
+            self._tqdm = tqdm(total=total, desc=stage, leave=False, disable=None)
+        if stage != self._tqdm.desc or done < self._tqdm.n:
+            self._tqdm.set_description_str(stage, refresh=False)
+            self._tqdm.reset(total)
+        self._tqdm.update(done - self._tqdm.n)
+
+    def close(self) -> None:
+        if self._tqdm is not None:
+            self._tqdm.close()

@@ -7,7 +7,7 @@ import numpy as np
 
 from nnkit.errors import InputError, suggest
 from nnkit.graph.network import Network
-from nnkit.tensor import Tensor
+from nnkit.tensor import Shape, Tensor
 
 Arrays = dict[str, np.ndarray]
 
@@ -42,12 +42,43 @@ def random_inputs(network: Network, seed: int = 0) -> Arrays:
 
 
 def _conform(tensor: Tensor, value: Any) -> np.ndarray:
-    array = np.asarray(value)
-    mismatch = f"Input {tensor.name!r} must be {tensor}, but {array.dtype}{list(array.shape)} came"
-    if tensor.shape not in (array.shape, (1, *array.shape)):
-        raise InputError(mismatch)
-    if array.dtype.kind == "f" and tensor.quantization:
-        raise InputError(f"{mismatch}. For real values, pass net.inputs[{tensor.name!r}].quantize(x)")
-    if array.dtype != tensor.dtype and not array.dtype.kind == tensor.dtype.kind == "f":
-        raise InputError(mismatch)
-    return np.asarray(array, tensor.dtype, order="C").reshape(tensor.shape)
+    try:
+        array = np.asarray(value)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise InputError(f"Input {tensor.name!r} must be {tensor}, but what came is no array: {error}") from None
+    if array.shape != tensor.shape:
+        if (1, *array.shape) != tensor.shape:
+            raise _mismatch(tensor, array, _shape_hint(tensor, array.shape))
+        array = array[np.newaxis]
+    if array.dtype != tensor.dtype:
+        _check_convertible(tensor, array, is_untyped=isinstance(value, list | tuple | int))
+    return np.asarray(array, tensor.dtype, order="C")
+
+
+def _check_convertible(tensor: Tensor, array: np.ndarray, is_untyped: bool) -> None:
+    """Allows the conversions that cannot change what the user meant. Python's own integers have no type to keep."""
+    wanted, given = tensor.dtype.kind, array.dtype.kind
+    if wanted == "f" and (given == "f" or (is_untyped and given == "i")):
+        return
+    if given == "f" and tensor.quantization:
+        raise _mismatch(tensor, array, f"For real values, pass net.inputs[{tensor.name!r}].quantize(x).")
+    # uint8 for a quantized int8, or the reverse, is a mix-up of encodings even where the values fit.
+    is_other_encoding = tensor.quantization and array.dtype.itemsize == 1 and given != wanted
+    if wanted not in "iu" or given not in "iu" or is_other_encoding:
+        raise _mismatch(tensor, array, "For a photo, use nk.image_input." if array.dtype == np.uint8 else "")
+    if (array.astype(tensor.dtype) != array).any():
+        raise _mismatch(tensor, array, f"Its values, {array.min()} to {array.max()}, do not fit.")
+
+
+def _shape_hint(tensor: Tensor, shape: Shape) -> str:
+    if len(shape) == tensor.rank > 1 and shape[1:] == tensor.shape[1:]:
+        return f"For this batch size, load the model with shapes={{{tensor.name!r}: {shape}}}."
+    if tensor.rank == 4 and sorted(shape[-3:]) == sorted(tensor.shape[1:]):
+        return "Are the channels on the wrong side of the height and width?"
+    return ""
+
+
+def _mismatch(tensor: Tensor, array: np.ndarray, hint: str) -> InputError:
+    return InputError(
+        f"Input {tensor.name!r} must be {tensor}, but {array.dtype}{list(array.shape)} came. {hint}".strip()
+    )

@@ -1,26 +1,74 @@
 """Opening a model of any supported format."""
 
+import operator
 import os
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from nnkit.errors import ModelError
+from nnkit.errors import InputError, ModelError
 from nnkit.graph.network import Network
+from nnkit.limits import limits
+from nnkit.ops import Operator
+from nnkit.passes.simplify import simplify
+from nnkit.tensor import Shape
+
+# What people mistake for a model, by its first bytes.
+OTHER_FILES = {
+    rb"\Z": "empty",
+    rb"version https://git-lfs": "a Git LFS pointer: run `git lfs pull` to get the model itself",
+    rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype|html|head|body)": "an HTML page: download the raw file instead",
+    rb"(?s)PK.{28}[^\0]*data\.pkl|\x80[\x02-\x05]": "a PyTorch file or a pickle: export it to ONNX or TFLite first",
+    rb"(?s)\x89HDF|PK.{28}(metadata|config)\.json": "a Keras file: convert it to TFLite first",
+    rb'(?s).{8}\{"': "a safetensors file, which has weights but no graph: nk.Builder makes a network from weights",
+    rb"(?s)PK\x03\x04|\x1f\x8b|BZh|\xfd7zXZ|7z\xbc\xaf|.{257}ustar": "an archive: unpack it first",
+}
 
 
-def load(source: str | os.PathLike[str] | bytes, *, shapes: Mapping[str, Sequence[int]] | None = None) -> Network:
-    """Reads a model from a path or from bytes. `shapes` sets the shapes of inputs, by name."""
-    if isinstance(source, bytes):
-        content, name = source, "network"
-    else:
-        path = Path(source).expanduser()
-        try:
-            content, name = path.read_bytes(), path.stem
-        except OSError as error:
-            raise ModelError(f"Cannot read {path}: {error.strerror}") from None
-    if content[4:8] != b"TFL3":
-        raise ModelError(f"{name} is not a TFLite model")
+def load(
+    source: str | os.PathLike[str] | bytes,
+    *,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    operators: Mapping[str, Callable[..., Operator]] | None = None,
+) -> Network:
+    """Reads a TFLite or ONNX model from a path or from bytes.
 
-    from nnkit.formats.tflite import read_tflite
+    `shapes` sets the shapes of inputs, by name. `operators` defines custom operators, by their names in the file:
+    each is called with a node's attributes as keywords.
+    """
+    if not isinstance(source, str | os.PathLike | bytes | bytearray | memoryview):
+        raise InputError(f"A model is loaded from a path or from bytes, not from a {type(source).__name__}")
+    path = Path(source).expanduser() if isinstance(source, str | os.PathLike) else None
+    content = _read(path) if path else bytes(source)  # type: ignore[arg-type]
+    limits.check("file_bytes", len(content), "The model's size in bytes")
+    arguments = (content, path.stem if path else "network", _checked(shapes or {}), operators or {})
 
-    return read_tflite(content, name, shapes or {})
+    if content[4:8] == b"TFL3":
+        from nnkit.formats.tflite import read_tflite
+
+        return simplify(read_tflite(*arguments[:3]))
+    described = f"{path.name} is" if path else "These bytes are"
+    for pattern, what in OTHER_FILES.items():
+        if re.match(pattern, content[:512]):
+            raise ModelError(f"{described} {what}")
+    raise ModelError(f"{described} neither a TFLite nor an ONNX model")
+
+
+def _read(path: Path) -> bytes:
+    try:
+        limits.check("file_bytes", path.stat().st_size, f"The size in bytes of {path.name}")
+        if not path.is_file():
+            raise ModelError(f"{path} is {'a folder' if path.is_dir() else 'not a regular file'}, so it is no model")
+        return path.read_bytes()
+    except OSError as error:
+        raise ModelError(f"Cannot read {path}: {error.strerror}") from None
+
+
+def _checked(shapes: Mapping[str, Sequence[int]]) -> dict[str, Shape]:
+    try:
+        checked = {name: tuple(map(operator.index, shape)) for name, shape in shapes.items()}
+    except (AttributeError, TypeError):
+        raise InputError(f"`shapes` must map input names to tuples of integers, but is {shapes!r}") from None
+    if any(size < 1 for shape in checked.values() for size in shape):
+        raise InputError(f"Every size in `shapes` must be at least 1: {checked}")
+    return checked

@@ -52,6 +52,10 @@ class Network:
         """What a run must deliver: the outputs and the next state."""
         return (*self.output_tensors, *(state.after for state in self.states))
 
+    @cached_property
+    def sink_names(self) -> frozenset[str]:
+        return frozenset(tensor.name for tensor in self.sinks)
+
     @property
     def activations(self) -> tuple[Tensor, ...]:
         """Every tensor that is not constant, in the order that it comes to exist."""

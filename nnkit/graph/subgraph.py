@@ -23,11 +23,10 @@ class Subgraph:
         inside = set(members)
         written = {tensor.name: tensor for layer in members for tensor in layer.outputs}
         read = {tensor.name: tensor for layer in members for tensor in layer.variable_inputs}
-        sinks = {tensor.name for tensor in network.sinks}
 
         def leaves(name: str) -> bool:
             # A tensor that nothing reads leaves too, so that a lone layer shows all of its outputs.
-            return name in sinks or name not in read or not inside.issuperset(network.consumers[name])
+            return name in network.sink_names or name not in read or not inside.issuperset(network.consumers[name])
 
         inputs = tuple(tensor for name, tensor in read.items() if name not in written)
         return cls(network, members, inputs, tuple(tensor for name, tensor in written.items() if leaves(name)))

@@ -1,0 +1,101 @@
+"""The arguments that several subcommands take."""
+
+import argparse
+import os
+import re
+
+from nnkit import examples
+from nnkit.api.runtime import Runtime
+from nnkit.errors import InputError
+from nnkit.formats.arrays import Arrays, bind_inputs
+from nnkit.formats.images import SCALINGS
+from nnkit.formats.input_files import decode_inputs, read_file
+from nnkit.formats.loading import load
+from nnkit.graph.network import Network
+from nnkit.runtime.options import BackendOptions, Option, Value
+from nnkit.tensor import Shape
+
+
+def add_model(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", nargs="?", help="a .tflite or .onnx file (default: the built-in example)")
+    parser.add_argument(
+        "--shape", action="append", default=[], type=_shape, metavar="NAME=1,3,48,192", help="the shape of an input"
+    )
+
+
+def add_input(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--input", metavar="FILE", help="a photo, .npy or .npz file (default: seeded random data)")
+    parser.add_argument("--scaling", choices=SCALINGS, help="a photo's real values, as in --scaling=-1..1")
+
+
+def add_backends(parser: argparse.ArgumentParser, help: str) -> None:
+    """`arguments.backends` becomes a list of ids, or None."""
+    parser.add_argument("--backends", nargs="+", action=_Ids, metavar="ID", help=help)
+
+
+def add_runtime(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--option",
+        action="append",
+        default=[],
+        type=_option,
+        metavar="BACKEND.NAME=VALUE",
+        help="a backend's option; `nnkit backends` lists them",
+    )
+    parser.add_argument("--plugins", action="append", metavar="DIR", help="a folder of plug-in backends")
+
+
+def network_of(arguments: argparse.Namespace) -> Network:
+    return load(arguments.model, shapes=dict(arguments.shape)) if arguments.model else examples.network()
+
+
+def inputs_of(arguments: argparse.Namespace, network: Network) -> Arrays | None:
+    """None stands for seeded random data."""
+    if arguments.input:
+        return decode_inputs(network, read_file(arguments.input), arguments.input, arguments.scaling)
+    return None if arguments.model else bind_inputs(network, examples.sample())
+
+
+def runtime_of(arguments: argparse.Namespace, *defaults: BackendOptions) -> Runtime:
+    """A runtime with the plug-ins and options asked for, which win over `defaults`."""
+    plugins = {"dynamic_backends_path": os.pathsep.join(arguments.plugins)} if arguments.plugins else {}
+    options = list(defaults)
+    if arguments.option:
+        with Runtime(**plugins) as runtime:
+            declared = runtime.device_spec.backends
+        for backend_id, name, text in arguments.option:
+            known = {option.name: option for option in declared[backend_id].options} if backend_id in declared else {}
+            options.append(BackendOptions(backend_id).add(name, _typed(known[name], text) if name in known else text))
+    return Runtime(options, **plugins)
+
+
+class _Ids(argparse.Action):
+    """Takes ids separated by spaces, by commas, or by both."""
+
+    def __call__(self, parser: object, namespace: object, values: object, option_string: object = None) -> None:
+        assert isinstance(values, list)
+        setattr(namespace, self.dest, " ".join(values).replace(",", " ").split())
+
+
+def _shape(text: str) -> tuple[str, Shape]:
+    if not (match := re.fullmatch(r"(.+)=\s*[(\[]?([\d\s,x]+)[)\]]?", text)):
+        raise argparse.ArgumentTypeError(f"{text!r} is not like NAME=1,3,48,192")
+    return match[1].strip(), tuple(map(int, re.findall(r"\d+", match[2])))
+
+
+def _option(text: str) -> tuple[str, ...]:
+    if not (match := re.fullmatch(r"([^.=]+)\.([^=]+)=(.*)", text)):
+        raise argparse.ArgumentTypeError(f"{text!r} is not like EthosnRef.EnableWinograd=true")
+    return tuple(part.strip() for part in match.groups())
+
+
+def _typed(option: Option, text: str) -> Value:
+    flags = {"true": True, "1": True, "yes": True, "on": True, "false": False, "0": False, "no": False, "off": False}
+    try:
+        is_named = option.choices and not text.isdigit()
+        value = flags[text.lower()] if option.type is bool else text if is_named else option.type(text)
+    except (KeyError, ValueError):
+        value = None
+    if value is None or option.accept(value) is None:
+        raise InputError(f"{option.name} takes {option.allowed}, not {text!r}")
+    return value

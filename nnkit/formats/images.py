@@ -1,0 +1,90 @@
+"""Turning a photo into a model's input."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, BinaryIO
+
+import numpy as np
+
+from nnkit.errors import InputError
+from nnkit.graph.network import Network
+from nnkit.tensor import TensorInfo
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+# The mean and the deviation, in pixel values, of each convention.
+SCALINGS: dict[str, tuple[float | Sequence[float], float | Sequence[float]]] = {
+    "-1..1": (127.5, 127.5),
+    "0..1": (0, 255),
+    "0..255": (0, 1),
+    "imagenet": ((123.675, 116.28, 103.53), (58.395, 57.12, 57.375)),
+}
+
+
+def image_input(
+    image: "str | os.PathLike[str] | BinaryIO | Image",
+    target: Network | TensorInfo,
+    scaling: str | tuple[float | Sequence[float], float | Sequence[float]] | None = None,
+) -> np.ndarray:
+    """A photo, upright and stretched to fit, in the layout and type of `target`: an input, or a network with one.
+
+    `scaling` states the real values that the model expects: "-1..1", "0..1", "0..255", "imagenet", or the
+    `(mean, deviation)` of `(pixel - mean) / deviation`. They are quantized if the input is. Without it, an 8-bit
+    input gets the pixels themselves, spread over its type's range, and any other input is an error.
+    """
+    info = _only_input(target) if isinstance(target, Network) else target
+    channels_first, (height, width, channels) = _geometry(info)
+    pixels = _pixels(image, (width, height), channels)
+    if scaling is not None:
+        mean, deviation = map(np.asarray, _mean_and_deviation(scaling, channels))
+        values = info.quantize((pixels - mean) / deviation)
+    elif info.dtype.itemsize == 1:
+        values = (pixels.astype(np.int16) + np.iinfo(info.dtype).min).astype(info.dtype)
+    else:
+        raise InputError(f"A {info.dtype} input needs the scaling that the model was trained with: {list(SCALINGS)}")
+    return np.broadcast_to(values.transpose(2, 0, 1) if channels_first else values, info.shape).copy()
+
+
+def _only_input(network: Network) -> TensorInfo:
+    if len(network.inputs) != 1:
+        raise InputError(f"The network has the inputs {list(network.inputs)}, so pass one: net.inputs[name]")
+    return network.input_tensors[0]
+
+
+def _geometry(info: TensorInfo) -> tuple[bool, tuple[int, ...]]:
+    """Whether channels come first, and the height, width and channels."""
+    if info.rank >= 3 and info.shape[-1] in (1, 3):
+        return False, info.shape[-3:]
+    if info.rank >= 3 and info.shape[-3] in (1, 3):
+        return True, (*info.shape[-2:], info.shape[-3])
+    raise InputError(f"The input {info} is no image: it needs 1 or 3 channels, before or after its height and width")
+
+
+def _mean_and_deviation(scaling: str | tuple, channels: int) -> tuple:
+    pair = SCALINGS.get("".join(scaling.split()).lower(), ()) if isinstance(scaling, str) else tuple(scaling)
+    if len(pair) != 2 or not np.all(pair[1]) or any(np.size(part) not in (1, channels) for part in pair):
+        raise InputError(
+            f"The scaling {scaling!r} does not suit {channels} channels. Use one of {list(SCALINGS)}, "
+            "or (mean, deviation)."
+        )
+    return pair
+
+
+def _pixels(source: "str | os.PathLike[str] | BinaryIO | Image", size: tuple[int, int], channels: int) -> np.ndarray:
+    from PIL import Image, ImageOps
+
+    if not isinstance(source, Image.Image):
+        try:
+            with Image.open(Path(source).expanduser() if isinstance(source, str | os.PathLike) else source) as opened:
+                return _pixels(opened, size, channels)
+        except (OSError, Image.DecompressionBombError) as error:
+            raise InputError(f"Cannot read the image: {error}") from None
+    image = ImageOps.exif_transpose(source)
+    if image.mode.startswith("I;16"):  # Pillow would clip these, not scale them
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    resized = image.convert("RGB" if channels == 3 else "L").resize(size, Image.Resampling.BILINEAR)
+    return np.asarray(resized).reshape(size[1], size[0], channels)

@@ -1,0 +1,49 @@
+"""Inputs and class names, from the files that people keep them in."""
+
+import io
+import os
+import re
+import zipfile
+from pathlib import Path, PurePath
+
+import numpy as np
+
+from nnkit.errors import InputError
+from nnkit.formats.arrays import Arrays, bind_inputs
+from nnkit.formats.images import image_input
+from nnkit.graph.network import Network
+
+
+def read_file(path: str | os.PathLike[str]) -> bytes:
+    try:
+        return Path(path).expanduser().read_bytes()
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}") from None
+
+
+def decode_arrays(content: bytes, file_name: str) -> np.ndarray | Arrays:
+    """The array of a `.npy` file, or the named ones of a `.npz` file. Nothing is unpickled."""
+    try:
+        loaded = np.load(io.BytesIO(content), allow_pickle=False)
+        return loaded if isinstance(loaded, np.ndarray) else dict(loaded)
+    except (ValueError, EOFError, OSError, zipfile.BadZipFile):
+        raise InputError(f"{file_name} is damaged, or holds something other than plain numpy arrays") from None
+
+
+def decode_inputs(network: Network, content: bytes, file_name: str, scaling: str | None = None) -> Arrays:
+    """A network's inputs from a `.npy` file, a `.npz` file by input name, or a photo with `image_input`'s scaling."""
+    if PurePath(file_name).suffix.lower() not in (".npy", ".npz"):
+        return bind_inputs(network, image_input(io.BytesIO(content), network, scaling))
+    arrays = decode_arrays(content, file_name)
+    is_unnamed = isinstance(arrays, dict) and list(arrays) == ["arr_0"]
+    return bind_inputs(network, arrays["arr_0"] if is_unnamed else arrays)
+
+
+def decode_labels(content: bytes) -> dict[int, str]:
+    """Class names by index, from UTF-8 text with one on each line. Either every line starts with its index, or none."""
+    try:
+        lines = [line.strip() for line in content.decode("utf-8-sig").strip().splitlines()]
+    except UnicodeDecodeError:
+        raise InputError("The labels are not UTF-8 text. Save the file as UTF-8.") from None
+    numbered = [re.fullmatch(r"(\d+)[\s:,]+(.+)", line) for line in lines if line]
+    return {int(match[1]): match[2] for match in numbered if match} if all(numbered) else dict(enumerate(lines))

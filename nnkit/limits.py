@@ -1,0 +1,25 @@
+"""Bounds on what a model file may ask for, checked before anything is allocated."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from nnkit.errors import ModelError
+
+GIB = 2**30
+
+
+@dataclass(slots=True)
+class Limits:
+    """Far above what real edge models need. Assign to a field to change it for the process."""
+
+    file_bytes: int = 2 * GIB  # a model file, with its external data
+    layers: int = 100_000
+    nesting: int = 32  # graphs within graphs
+    memory_bytes: int = 4 * GIB  # the constants that reading makes, or the tensors that a run keeps alive at once
+
+    def check(self, limit: Literal["file_bytes", "layers", "nesting", "memory_bytes"], found: int, what: str) -> None:
+        if found > (allowed := getattr(self, limit)):
+            raise ModelError(f"{what} is {found:,}, past the limit of {allowed:,}. Set nk.limits.{limit} to allow it.")
+
+
+limits = Limits()

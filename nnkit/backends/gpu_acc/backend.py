@@ -1,10 +1,12 @@
 """The GpuAcc backend."""
 
-from typing import Any
+from typing import NoReturn
 
+from nnkit.backends.gpu_acc.builder import Builder
 from nnkit.backends.gpu_acc.device import HOW_TO_GET_A_DRIVER, Device, choose_device
-from nnkit.backends.gpu_acc.operators import KERNELS, refusal
-from nnkit.backends.gpu_acc.program import Program
+from nnkit.backends.gpu_acc.operators import refusal
+from nnkit.backends.gpu_acc.planning import plan_subgraph
+from nnkit.backends.gpu_acc.program import BuildError, Program
 from nnkit.errors import BackendError
 from nnkit.graph.layer import Layer
 from nnkit.graph.subgraph import Subgraph
@@ -12,19 +14,12 @@ from nnkit.runtime.backend import Backend, BackendContext, OptimizationViews, Su
 
 
 class GpuContext(BackendContext):
-    """Builds each distinct source once."""
-
     def __init__(self, device: Device) -> None:
         self.device = device
-        self._programs: dict[str, Any] = {}
-
-    def build(self, source: str) -> Any:
-        if source not in self._programs:
-            self._programs[source] = self.device.build(source)
-        return self._programs[source]
+        self.builder = Builder(device)
 
     def close(self) -> None:
-        self._programs.clear()
+        self.builder.close()
 
 
 class GpuAcc(Backend):
@@ -44,12 +39,20 @@ class GpuAcc(Backend):
         return Support(reason is None, reason or "")
 
     def optimize_subgraph(self, subgraph: Subgraph) -> OptimizationViews:
-        program, sources = Program(subgraph, self.context.device, self.context.build), {}
-        for layer in self.progress.track("Building OpenCL kernels", subgraph.layers):
-            if (make := KERNELS[layer.op]) is None:
-                program.alias(layer.outputs[0], layer.inputs[0])
-            else:
-                kernel = make(layer, self.context.device)
-                program.append(kernel)
-                sources[layer.name] = kernel.source
-        return OptimizationViews().substitute(subgraph, Workload(program, {"kernel_sources": sources}, program.close))
+        plan = plan_subgraph(subgraph, self.context.device)
+        try:
+            program = Program(plan, self.context.builder, progress=self.progress)
+        except BuildError as error:
+            # The runtime places these layers elsewhere and asks again, so the rest need no workload now.
+            rest = [layer for layer in subgraph.layers if layer not in error.layers]
+            views = OptimizationViews().fail(error.layers, str(error))
+            for layer in rest:
+                views.substitute(subgraph.part([layer]), _never_run)
+            return views
+        sources = {layer.name: kernel.source for task, kernel in program.kernels.items() for layer in task.layers}
+        artifacts = {"kernel_sources": sources, "activation_bytes": program.activation_bytes}
+        return OptimizationViews().substitute(subgraph, Workload(program, artifacts, program.close))
+
+
+def _never_run(*_: object) -> NoReturn:
+    raise BackendError("a kernel of this subgraph failed to build")

@@ -57,7 +57,7 @@ class Device:
         self.instructions = next(usable, None)
 
     def __str__(self) -> str:
-        return f"{self.handle.name.strip()} ({'CPU' if self.is_cpu else 'GPU'}, {self.handle.platform.name})"
+        return describe(self.handle)
 
     def build(self, source: str) -> Any:
         with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
@@ -103,8 +103,18 @@ def choose_among(handles: list[Any]) -> Choice:
 
 
 @functools.cache
-def choose_device() -> Choice:
+def choose_device(wanted: str = "") -> Choice:
+    """`wanted` is "gpu", "cpu", or a part of a device's or driver's name, in any case. Empty means any."""
     try:
-        return choose_among([handle for driver in cl.get_platforms() for handle in driver.get_devices()])
+        handles = [handle for driver in cl.get_platforms() for handle in driver.get_devices()]
     except cl.Error as error:
         return Choice(None, (f"No OpenCL driver answered ({error})",))
+    matching = [handle for handle in handles if wanted.strip().casefold() in describe(handle).casefold()]
+    if handles and not matching:
+        return Choice(None, (f"No OpenCL device matches {wanted!r} among: {'; '.join(map(describe, handles))}",))
+    return choose_among(matching)
+
+
+def describe(handle: Any) -> str:
+    kind = "GPU" if handle.type & cl.device_type.GPU else "CPU" if handle.type & cl.device_type.CPU else "accelerator"
+    return f"{handle.name.strip()} ({kind}, {handle.platform.name})"

@@ -28,3 +28,7 @@ def depthwise_schedule(device: Device, width: int) -> Schedule:
 
 def simple_schedule(device: Device) -> Schedule:
     return Schedule(_cpu_registers(device)[0], vectors=32) if device.is_cpu else Schedule(GPU_LANES, work_group=(64, 1))
+
+
+def convolution_alternatives(default: Schedule, level: int) -> list[Schedule]:
+    return [Schedule(default.lanes, rows, level, default.work_group) for rows in (2, 4, 6)]

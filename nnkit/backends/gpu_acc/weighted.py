@@ -40,14 +40,19 @@ def window_defines(window: Window, x: Shape, y: Shape) -> Defines:
     }
 
 
-def convolution(layer: Layer, device: Device) -> Kernel:
+def default_schedule(layer: Layer, device: Device) -> Schedule:
+    y = layer.outputs[0]
+    return convolution_schedule(device, y.size // y.shape[-1], y.shape[-1])
+
+
+def convolution(layer: Layer, device: Device, schedule: Schedule | None = None) -> Kernel:
     """For dense layers too: they are pointwise convolutions."""
     (x, weights, *_), (y,) = layer.inputs, layer.outputs
     channels, depth = weights.shape[0], weights.shape[-1]
     pixels = y.size // channels
     window = layer.attributes.window(weights.shape) if isinstance(layer.attributes, ops.Convolution2d) else POINTWISE
     shapes = ((1, 1, pixels, depth), (1, 1, pixels, channels)) if window == POINTWISE else (x.shape, y.shape)
-    schedule = convolution_schedule(device, pixels, channels)
+    schedule = schedule or default_schedule(layer, device)
     block = schedule.vectors * schedule.lanes
 
     assert weights.value is not None

@@ -1,0 +1,61 @@
+"""A plan of work for the device: one task for each kernel launch."""
+
+import dataclasses
+import functools
+import hashlib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from nnkit.backends.gpu_acc.kernel import Kernel, Schedule
+from nnkit.errors import InputError
+from nnkit.graph.layer import Layer
+from nnkit.tensor import Tensor
+
+TOP_LEVEL = 3
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    """What one kernel computes, and the schedules that it may have."""
+
+    layers: tuple[Layer, ...]  # all that were fused into it
+    inputs: tuple[Tensor, ...]  # the variable tensors that it reads
+    outputs: tuple[Tensor, ...]
+    kernel: Callable[[Schedule], Kernel]
+    default: Schedule
+    alternatives: Callable[[int], list[Schedule]] = lambda level: []
+
+    def candidates(self, level: int) -> list[Schedule]:
+        """The default, then what each tuning level up to this one adds."""
+        added = (schedule for step in range(1, level + 1) for schedule in self.alternatives(step))
+        return list(dict.fromkeys([self.default, *added]))
+
+    def validate(self, values: Any) -> Schedule:
+        """The candidate that `dataclasses.asdict` and JSON turned into these values. Nothing else is accepted."""
+        for schedule in self.candidates(TOP_LEVEL):
+            if values == {**dataclasses.asdict(schedule), "work_group": list(schedule.work_group)}:
+                return schedule
+        raise InputError(f"{str(values)[:200]} is not among this kernel's schedules")
+
+    @functools.cached_property
+    def key(self) -> str:
+        """Equal for tasks with the same source and shapes, which can share a tuned schedule."""
+        kernel = self.kernel(self.default)
+        shapes = [argument.shape for argument in kernel.arguments]
+        return hashlib.sha256(repr((kernel.source, kernel.global_size, shapes)).encode()).hexdigest()[:32]
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """Tasks in execution order. `aliases` maps a tensor's name to the tensor whose bytes it shares."""
+
+    tasks: tuple[Task, ...]
+    inputs: tuple[Tensor, ...]
+    outputs: tuple[Tensor, ...]
+    aliases: Mapping[str, Tensor] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, task: Task) -> "Plan":
+        """The task alone."""
+        return cls((task,), task.inputs, task.outputs)

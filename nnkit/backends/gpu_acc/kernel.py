@@ -12,6 +12,7 @@ from nnkit.ops.fused import FusedActivation, output_bounds
 from nnkit.tensor import Shape, Tensor, TensorInfo
 
 Defines = Mapping[str, int | float | str]
+FAULT = "<fault>"  # the name of an int32 argument that a kernel sets when it meets an index out of range
 
 
 @dataclass(frozen=True)

@@ -1,23 +1,36 @@
-"""The `nnkit` command. Each subcommand is a module with `HELP`, `add_arguments` and `run`."""
+"""The `nnkit` command. Each module here that has `HELP`, `add_arguments` and `run` is a subcommand."""
 
 import argparse
+import importlib
+import importlib.metadata
+import pkgutil
 import sys
+import warnings
 from collections.abc import Sequence
 
-from nnkit.cli import compare
 from nnkit.errors import NnkitError
 
-COMMANDS = {"compare": compare}
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="nnkit", description="Run a neural network on several backends.")
+    parser.add_argument("--version", action="version", version=importlib.metadata.version("nnkit"))
+    commands = parser.add_subparsers(metavar="COMMAND", required=True)
+    for found in pkgutil.iter_modules(__path__):
+        if hasattr(module := importlib.import_module(f"{__name__}.{found.name}"), "HELP"):
+            command = commands.add_parser(found.name, help=module.HELP, description=module.HELP)
+            module.add_arguments(command)
+            command.set_defaults(command=module.run)
+    return parser
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(prog="nnkit", description="Run a neural network on several backends.")
-    commands = parser.add_subparsers(dest="command", required=True)
-    for name, module in COMMANDS.items():
-        module.add_arguments(commands.add_parser(name, help=module.HELP, description=module.HELP))
-    arguments = parser.parse_args(argv)
+    arguments = build_parser().parse_args(argv)
     try:
-        return COMMANDS[arguments.command].run(arguments)
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: print(f"nnkit: warning: {message}", file=sys.stderr)
+            return arguments.command(arguments)
     except NnkitError as error:
         print(f"nnkit: {error}", file=sys.stderr)
         return 2
+    except KeyboardInterrupt:
+        return 130

@@ -14,6 +14,7 @@ from nnkit.progress import Progress
 from nnkit.runtime.options import Option
 
 Run = Callable[..., Sequence[np.ndarray]]
+RunInto = Callable[[Sequence[np.ndarray], Sequence[np.ndarray]], None]
 
 
 @dataclass(frozen=True)
@@ -32,11 +33,14 @@ class Workload:
     """A function from the variable inputs to a tuple of outputs, with extras. A bare function serves as well.
 
     `artifacts` holds whatever is particular to the backend, for users to inspect. `close` is called at unloading.
+    `run_into(inputs, outputs)` does what `run` does, but fills C-contiguous arrays, which saves the runtime a copy.
+    Inputs are read-only, and their memory is used again once the call has returned.
     """
 
     run: Run
     artifacts: Mapping[str, Any] = field(default_factory=dict)
     close: Callable[[], None] | None = None
+    run_into: RunInto | None = None
 
     def __call__(self, *arrays: np.ndarray) -> Sequence[np.ndarray]:
         return self.run(*arrays)
@@ -67,7 +71,10 @@ class OptimizationViews:
 
 
 class BackendContext:
-    """What a backend keeps for one runtime's life, such as a device or a worker process."""
+    """What a backend keeps for one runtime's life, such as a device or a worker process.
+
+    It hears of each network whose Config names the backend. A load that fails is followed by `after_unload`.
+    """
 
     def before_load(self, network: Network) -> None:
         pass
@@ -93,6 +100,7 @@ class Backend:
     """
 
     options: ClassVar[Sequence[Option]] = ()
+    uses_host_memory: bool = True  # False if workloads copy their arrays to and from a device or another process
 
     settings: Mapping[str, Any] = MappingProxyType({})
     context: Any = None

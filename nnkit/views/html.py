@@ -35,7 +35,8 @@ def card(title: Any, *body: Any, subtitle: Any = "") -> Markup:
     """The frame of a result's repr."""
     top = element("div", "margin-bottom:6px", element("b", "font-size:14px;margin-right:10px", title), muted(subtitle))
     style = f"border:{_RULE};border-radius:6px;padding:10px 14px;font:13px/1.5 system-ui,sans-serif;max-width:960px"
-    return element("div", style, top, *body)
+    # The classes keep MathJax from reading a name with dollar signs as a formula.
+    return Markup('<div class="mathjax_ignore tex2jax_ignore">{}</div>').format(element("div", style, top, *body))
 
 
 def heading(title: Any) -> Markup:
@@ -130,7 +131,9 @@ def frame(data: "pd.DataFrame", *, limit: int | None = None) -> Markup:
 
 def facts(items: Mapping[str, Any]) -> Markup:
     """Labels and their values."""
-    return table(["", ""], [(muted(key), join([_cell(value)])) for key, value in items.items()])
+    cells = (element("div", "", part) for key, value in items.items() for part in (muted(key), _cell(value)))
+    style = "display:grid;grid-template-columns:max-content minmax(0,1fr);gap:2px 14px;margin:4px 0;font-size:12px"
+    return element("div", f"{style};overflow-wrap:anywhere", *cells)
 
 
 def page(title: str, *body: Any) -> str:

@@ -31,3 +31,7 @@ def size(size_in_bytes: float) -> str:
         if size_in_bytes >= scale:
             return f"{figure(size_in_bytes / scale)} {unit}"
     return f"{size_in_bytes:.0f} B"
+
+
+def dimensions(shape: tuple[int, ...]) -> str:
+    return "\N{MULTIPLICATION SIGN}".join(map(str, shape)) or "scalar"

@@ -1,5 +1,6 @@
 """Run a neural network on several backends, and see where and why they differ."""
 
+import pkgutil
 from typing import TYPE_CHECKING, Any
 
 from nnkit import examples, ops
@@ -9,6 +10,7 @@ from nnkit.api.model import Model
 from nnkit.api.quantization import quantize
 from nnkit.api.runtime import Runtime, available_backends
 from nnkit.errors import Cancelled, NnkitError, NnkitWarning
+from nnkit.formats.arrays import random_inputs
 from nnkit.formats.images import image_input
 from nnkit.formats.loading import load
 from nnkit.graph.builder import Builder
@@ -22,6 +24,7 @@ from nnkit.runtime.options import BackendOptions, Option
 from nnkit.tensor import Quantization, Tensor, TensorInfo
 
 if TYPE_CHECKING:
+    from nnkit import widgets
     from nnkit.widgets.workbench import Workbench
 
 __all__ = [
@@ -54,14 +57,21 @@ __all__ = [
     "load",
     "ops",
     "quantize",
+    "random_inputs",
     "registry",
+    "widgets",
 ]
 
 
-def __getattr__(name: str) -> Any:
-    # Widgets take a second to import, which a script should not pay.
-    if name == "Workbench":
-        from nnkit.widgets.workbench import Workbench
+# Widgets and tables take a second to import, which a script that only runs a model should not pay.
+_LAZY = {"Workbench": "nnkit.widgets.workbench:Workbench", "widgets": "nnkit.widgets"}
 
-        return Workbench
-    raise AttributeError(f"module 'nnkit' has no attribute {name!r}")
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module 'nnkit' has no attribute {name!r}")
+    return pkgutil.resolve_name(_LAZY[name])
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -2,7 +2,9 @@
 
 import difflib
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 
 class NnkitError(Exception):
@@ -33,8 +35,25 @@ class NnkitWarning(UserWarning):
     """The base of every warning that nnkit gives."""
 
 
+_collected: ContextVar[list[str] | None] = ContextVar("collected", default=None)
+
+
 def warn(message: str) -> None:
-    warnings.warn(message, NnkitWarning, stacklevel=3)
+    if (messages := _collected.get()) is None:
+        warnings.warn(message, NnkitWarning, stacklevel=3)
+    else:
+        messages.append(message)
+
+
+@contextmanager
+def collecting_warnings() -> Iterator[list[str]]:
+    """Gathers this thread's warnings in a list instead of giving them. `catch_warnings` would take every thread's."""
+    messages: list[str] = []
+    token = _collected.set(messages)
+    try:
+        yield messages
+    finally:
+        _collected.reset(token)
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

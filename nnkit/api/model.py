@@ -84,3 +84,8 @@ class Model:
         return (
             f"<Model {self.network.name!r}: {', '.join(f'{n} layers on {backend}' for backend, n in counts.items())}>"
         )
+
+    def _repr_html_(self) -> str:
+        from nnkit.views.network import placement_html
+
+        return placement_html(self.network, self.placement)

@@ -97,6 +97,11 @@ class Network:
         )
         return f"<Network {self.name!r}: {len(self.layers)} layers, {inputs} -> {outputs}>"
 
+    def _repr_html_(self) -> str:
+        from nnkit.views.network import network_html
+
+        return network_html(self)
+
     def _check_names(self) -> None:
         for kind, items in (("layers", self.layers), ("tensors", self.activations)):
             for name, count in Counter(item.name for item in items).items():

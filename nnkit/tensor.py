@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -115,8 +115,8 @@ class TensorInfo:
     def named(self, name: str) -> "Tensor":
         return Tensor(self.shape, self.dtype, self.quantization, name=name)
 
-    def quantize(self, real: ArrayLike) -> np.ndarray:
-        """Real values as this tensor stores them: ties away from zero, saturating."""
+    def quantize(self, real: ArrayLike, *, ties: Literal["away", "even"] = "away") -> np.ndarray:
+        """Real values as this tensor stores them, saturating. Ties go away from zero, or to even."""
         if not self.quantization:
             return np.asarray(real).astype(self.dtype)
         values = np.asarray(real, np.float32)
@@ -126,7 +126,8 @@ class TensorInfo:
         limits = np.iinfo(self.dtype)
         with np.errstate(over="ignore"):
             steps = np.clip(values / scale, -(2.0**62), 2.0**62)
-        return np.clip(round_half_away(steps).astype(np.int64) + zero_point, limits.min, limits.max).astype(self.dtype)
+        rounded = round_half_away(steps) if ties == "away" else np.rint(steps)
+        return np.clip(rounded.astype(np.int64) + zero_point, limits.min, limits.max).astype(self.dtype)
 
     def dequantize(self, stored: ArrayLike) -> np.ndarray:
         """The real values, as float32, that this tensor's stored ones stand for."""

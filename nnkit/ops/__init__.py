@@ -1,26 +1,89 @@
 """The operators. Each is defined once, by its attributes, its shape rule and its meaning in numpy."""
 
-from nnkit.ops.arithmetic import Addition
+from nnkit.ops.activation import Activation, Prelu
+from nnkit.ops.arithmetic import (
+    Addition,
+    AddN,
+    Division,
+    ElementwiseBinary,
+    Maximum,
+    Minimum,
+    Multiplication,
+    Subtraction,
+)
 from nnkit.ops.base import Operands, Operator
-from nnkit.ops.conversion import Dequantize, Quantize
-from nnkit.ops.convolution import Convolution2d, DepthwiseConvolution2d
-from nnkit.ops.dense import FullyConnected
-from nnkit.ops.layout import Reshape
-from nnkit.ops.pooling import Pooling2d
-from nnkit.ops.reduction import Mean
-from nnkit.ops.softmax import Softmax
+from nnkit.ops.blocks import BatchToSpaceNd, DepthToSpace, SpaceToBatchNd, SpaceToDepth
+from nnkit.ops.conversion import Cast, Dequantize, Quantize
+from nnkit.ops.convolution import Convolution2d, Convolution3d, DepthwiseConvolution2d
+from nnkit.ops.dense import BatchMatMul, FullyConnected
+from nnkit.ops.indexing import EmbeddingLookup, Gather, GatherNd, OneHot
+from nnkit.ops.joining import Concat, Splitter, Stack, Unstack
+from nnkit.ops.layout import BroadcastTo, Pad, Reshape, ReverseV2, StridedSlice, Tile, Transpose
+from nnkit.ops.logic import Comparison, LogicalBinary, Select
+from nnkit.ops.normalization import L2Normalization, Normalization
+from nnkit.ops.pooling import Pooling2d, Pooling3d
+from nnkit.ops.ranking import ArgMinMax, TopK
+from nnkit.ops.reduction import CumSum, Mean, Reduce
+from nnkit.ops.resize import Resize
+from nnkit.ops.softmax import LogSoftmax, Softmax
+from nnkit.ops.transposed import TransposeConvolution2d
+from nnkit.ops.unary import ElementwiseUnary
 
 __all__ = [
+    "Activation",
+    "AddN",
     "Addition",
+    "ArgMinMax",
+    "BatchMatMul",
+    "BatchToSpaceNd",
+    "BroadcastTo",
+    "Cast",
+    "Comparison",
+    "Concat",
     "Convolution2d",
+    "Convolution3d",
+    "CumSum",
+    "DepthToSpace",
     "DepthwiseConvolution2d",
     "Dequantize",
+    "Division",
+    "ElementwiseBinary",
+    "ElementwiseUnary",
+    "EmbeddingLookup",
     "FullyConnected",
+    "Gather",
+    "GatherNd",
+    "L2Normalization",
+    "LogSoftmax",
+    "LogicalBinary",
+    "Maximum",
     "Mean",
+    "Minimum",
+    "Multiplication",
+    "Normalization",
+    "OneHot",
     "Operands",
     "Operator",
+    "Pad",
     "Pooling2d",
+    "Pooling3d",
+    "Prelu",
     "Quantize",
+    "Reduce",
     "Reshape",
+    "Resize",
+    "ReverseV2",
+    "Select",
     "Softmax",
+    "SpaceToBatchNd",
+    "SpaceToDepth",
+    "Splitter",
+    "Stack",
+    "StridedSlice",
+    "Subtraction",
+    "Tile",
+    "TopK",
+    "Transpose",
+    "TransposeConvolution2d",
+    "Unstack",
 ]

@@ -1,15 +1,22 @@
 """Elementwise arithmetic on two tensors, with numpy's broadcasting."""
 
+import functools
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
 from nnkit.errors import ModelError
-from nnkit.ops.base import Operands, Operator, require
+from nnkit.ops.base import Operands, Operator, require, require_choice
 from nnkit.ops.fixed_point import rescale
+from nnkit.ops.functions import divide, power
 from nnkit.ops.fused import FusedActivation, finish
+from nnkit.ops.real import on_reals
 from nnkit.ops.weighted import centred
 from nnkit.tensor import Shape, Tensor, TensorInfo
+
+BinaryFunction = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
 def broadcast_shape(*tensors: TensorInfo) -> Shape:
@@ -17,6 +24,13 @@ def broadcast_shape(*tensors: TensorInfo) -> Shape:
         return np.broadcast_shapes(*(tensor.shape for tensor in tensors))
     except ValueError:
         raise ModelError(f"the shapes {[tensor.shape for tensor in tensors]} do not broadcast") from None
+
+
+def broadcast_info(first: TensorInfo, *others: TensorInfo) -> TensorInfo:
+    """The first tensor, at the shape that all of them broadcast to. They must be of one type."""
+    for other in others:
+        require(first.dtype == other.dtype, f"the inputs' types differ: {first.dtype} and {other.dtype}")
+    return first.with_shape(broadcast_shape(first, *others))
 
 
 @dataclass(frozen=True)
@@ -36,19 +50,123 @@ class AdditionScales:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Addition(Operator):
+class Arithmetic(Operator):
     activation: FusedActivation = None
+    real: ClassVar[BinaryFunction]
 
     def infer(self, a: Tensor, b: Tensor) -> TensorInfo:
-        require(a.dtype == b.dtype, f"the inputs' types differ: {a.dtype} and {b.dtype}")
-        return a.with_shape(broadcast_shape(a, b))
+        return broadcast_info(a, b)
 
     def compute(self, operands: Operands, a: np.ndarray, b: np.ndarray) -> np.ndarray:
-        if not operands.output.quantization:
-            return finish(a + b, self.activation, operands.output)
+        if operands.all_quantized:
+            return finish(self.steps(operands, a, b), self.activation, operands.output)
+        return on_reals(type(self).real, operands, a, b, activation=self.activation)
+
+    def steps(self, operands: Operands, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        """The quantized result, in steps from the output's zero point."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True, kw_only=True)
+class AlignedArithmetic(Arithmetic):
+    """Arithmetic that needs both inputs on one scale."""
+
+    def steps(self, operands: Operands, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         scales, rounding = AdditionScales.of(operands), operands.rounding or "double"
         left, right = (
             rescale(centred(values, info, np.int64) << scales.headroom, scale, rounding)
             for values, info, scale in zip((a, b), operands.inputs, scales.inputs, strict=True)
         )
-        return finish(rescale(left + right, scales.output, rounding), self.activation, operands.output)
+        return rescale(type(self).real(left, right), scales.output, rounding)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Addition(AlignedArithmetic):
+    real = np.add
+
+
+@dataclass(frozen=True, kw_only=True)
+class Subtraction(AlignedArithmetic):
+    real = np.subtract
+
+
+@dataclass(frozen=True, kw_only=True)
+class Multiplication(Arithmetic):
+    real = np.multiply
+
+    def output_scale(self, operands: Operands) -> float:
+        """Output steps per step of the product. LiteRT works this out in float32."""
+        a, b = operands.inputs
+        return float(np.float32(a.scale) * np.float32(b.scale) / np.float32(operands.output.scale))
+
+    def steps(self, operands: Operands, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        product = centred(a, operands.inputs[0], np.int64) * centred(b, operands.inputs[1], np.int64)
+        return rescale(product, self.output_scale(operands), operands.rounding or "double")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Division(Arithmetic):
+    """Plain integers round towards zero."""
+
+    real = divide
+
+    def steps(self, operands: Operands, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        return centred(on_reals(divide, operands, a, b), operands.output, np.int64)
+
+
+@dataclass(frozen=True)
+class Maximum(Operator):
+    def infer(self, a: Tensor, b: Tensor) -> TensorInfo:
+        return broadcast_info(a, b)
+
+    def compute(self, operands: Operands, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        return on_reals(np.maximum, operands, a, b)
+
+
+@dataclass(frozen=True)
+class Minimum(Operator):
+    def infer(self, a: Tensor, b: Tensor) -> TensorInfo:
+        return broadcast_info(a, b)
+
+    def compute(self, operands: Operands, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        return on_reals(np.minimum, operands, a, b)
+
+
+FUNCTIONS: dict[str, BinaryFunction] = {
+    "power": power,
+    "squared_difference": lambda a, b: np.square(a - b),
+    "floor_div": lambda a, b: np.floor(a / b) if a.dtype.kind == "f" else a // b,
+    "floor_mod": np.mod,
+    "truncate_mod": np.fmod,
+    "atan2": np.arctan2,
+    "bitwise_and": np.bitwise_and,
+    "bitwise_or": np.bitwise_or,
+    "bitwise_xor": np.bitwise_xor,
+    "shift_left": np.left_shift,
+    "shift_right": np.right_shift,
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class ElementwiseBinary(Operator):
+    """`function` is a key of `FUNCTIONS`. An exponent may be of another type than its base."""
+
+    function: str
+
+    def infer(self, a: Tensor, b: Tensor) -> TensorInfo:
+        require_choice("function", self.function, FUNCTIONS)
+        return a.with_shape(broadcast_shape(a, b)) if self.function == "power" else broadcast_info(a, b)
+
+    def compute(self, operands: Operands, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        return on_reals(FUNCTIONS[self.function], operands, a, b)
+
+
+@dataclass(frozen=True)
+class AddN(Operator):
+    """The sum of any number of tensors."""
+
+    def infer(self, first: Tensor, *others: Tensor) -> TensorInfo:
+        return broadcast_info(first, *others)
+
+    def compute(self, operands: Operands, *arrays: np.ndarray) -> np.ndarray:
+        return on_reals(lambda *terms: functools.reduce(np.add, terms), operands, *arrays)

@@ -1,5 +1,6 @@
 """What every operator provides."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,6 +22,10 @@ class Operands:
     @property
     def output(self) -> Tensor:
         return self.outputs[0]
+
+    @property
+    def all_quantized(self) -> bool:
+        return all(tensor.quantization for tensor in (*self.inputs, *self.outputs))
 
 
 @dataclass(frozen=True)
@@ -49,6 +54,10 @@ class Operator:
 def require(condition: object, message: str) -> None:
     if not condition:
         raise ModelError(message)
+
+
+def require_choice(attribute: str, value: object, choices: Collection[str]) -> None:
+    require(value in choices, f"the {attribute} {value!r} is not one of {', '.join(choices)}")
 
 
 def normalize_axis(axis: int, rank: int) -> int:

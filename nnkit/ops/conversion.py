@@ -1,6 +1,7 @@
 """Operators that change how values are stored."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
@@ -11,9 +12,14 @@ from nnkit.ops.weighted import centred
 from nnkit.tensor import Tensor, TensorInfo
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Quantize(Operator):
-    """From float, or from one quantization to another. The output tensor says to which."""
+    """From float, or from one quantization to another. The output tensor says to which.
+
+    From float, ties go away from zero as in TFLite, or to even as in ONNX.
+    """
+
+    ties: Literal["away", "even"] = "away"
 
     def infer(self, x: Tensor) -> TensorInfo:
         return x.info
@@ -21,7 +27,7 @@ class Quantize(Operator):
     def compute(self, operands: Operands, x: np.ndarray) -> np.ndarray:
         data, output = operands.inputs[0], operands.output
         if not data.quantization:
-            return output.quantize(np.where(np.isnan(x), 0, x))
+            return output.quantize(np.where(np.isnan(x), 0, x), ties=self.ties)
         steps = rescale(centred(x, data, np.int64), data.scale / output.scale, operands.rounding or "double")
         return finish(steps, None, output)
 
@@ -35,3 +41,16 @@ class Dequantize(Operator):
 
     def compute(self, operands: Operands, x: np.ndarray) -> np.ndarray:
         return operands.inputs[0].dequantize(x)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cast(Operator):
+    """Converts stored values as C does, whatever their quantization."""
+
+    dtype: str
+
+    def infer(self, x: Tensor) -> TensorInfo:
+        return TensorInfo(x.shape, np.dtype(self.dtype))
+
+    def compute(self, operands: Operands, x: np.ndarray) -> np.ndarray:
+        return (x if operands.output.dtype.kind in "cb" else x.real).astype(operands.output.dtype)

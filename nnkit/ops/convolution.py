@@ -23,8 +23,11 @@ class SlidingSum(WeightedSum):
         require(len(weights) == len(self.stride) + 2, f"the weights must have rank {len(self.stride) + 2}: {weights}")
         return Window(weights[1:-1], self.stride, self.padding, self.dilation)
 
+    def output_sizes(self, x: Shape, weights: Shape) -> Shape:
+        return self.window(weights).output_sizes(x)
+
     def output_shape(self, x: Shape, weights: Shape) -> Shape:
-        sizes = self.window(weights).output_sizes(x)
+        sizes = self.output_sizes(x, weights)
         require(self.channels_fit(x[-1], weights), f"the weights {weights} do not fit {x[-1]} input channels")
         return (x[0], *sizes, weights[self.channel_axis])
 
@@ -33,8 +36,8 @@ class SlidingSum(WeightedSum):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Convolution2d(SlidingSum):
-    """Weights are [output channels, height, width, input channels / groups]."""
+class GroupedSum(SlidingSum):
+    """Each of `groups` equal runs of output channels sees only its own run of input channels."""
 
     groups: int = 1
 
@@ -45,6 +48,20 @@ class Convolution2d(SlidingSum):
         window = self.window(weights.shape)
         groups = zip(np.split(x, self.groups, axis=-1), np.split(weights, self.groups), strict=True)
         return _joined([_correlate(window, *group) for group in groups])
+
+
+@dataclass(frozen=True, kw_only=True)
+class Convolution2d(GroupedSum):
+    """Weights are [output channels, height, width, input channels / groups]."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Convolution3d(GroupedSum):
+    """On NDHWC data. Weights are [output channels, depth, height, width, input channels / groups]."""
+
+    stride: Shape = (1, 1, 1)
+    padding: Padding = ((0, 0),) * 3
+    dilation: Shape = (1, 1, 1)
 
 
 def _correlate(window: Window, x: np.ndarray, weights: np.ndarray) -> np.ndarray:

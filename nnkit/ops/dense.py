@@ -5,10 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nnkit.ops.base import Operands, require
-from nnkit.ops.fixed_point import Rounding
-from nnkit.ops.weighted import WeightedSum
-from nnkit.tensor import Shape
+from nnkit.ops.arithmetic import broadcast_shape
+from nnkit.ops.base import Operands, Operator, require
+from nnkit.ops.fixed_point import Rounding, rescale
+from nnkit.ops.fused import finish
+from nnkit.ops.real import on_reals
+from nnkit.ops.weighted import WeightedSum, centred
+from nnkit.tensor import Shape, Tensor, TensorInfo
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,3 +32,37 @@ class FullyConnected(WeightedSum):
 
     def litert_rounding(self, operands: Operands) -> Rounding:
         return "float64"
+
+
+@dataclass(frozen=True, kw_only=True)
+class BatchMatMul(Operator):
+    """`a @ b` for ranks of 2 or more, after swapping the last two axes of either on request."""
+
+    transpose_a: bool = False
+    transpose_b: bool = False
+
+    def infer(self, a: Tensor, b: Tensor) -> TensorInfo:
+        require(min(a.rank, b.rank) >= 2, f"the inputs must be matrices, but have the shapes {a.shape} and {b.shape}")
+        rows, depth = a.shape[-2:][:: -1 if self.transpose_a else 1]
+        other_depth, columns = b.shape[-2:][:: -1 if self.transpose_b else 1]
+        require(depth == other_depth, f"cannot multiply {a.shape} by {b.shape}")
+        batch = broadcast_shape(*(TensorInfo(side.shape[:-2], side.dtype) for side in (a, b)))
+        return a.with_shape((*batch, rows, columns))
+
+    def multiply(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        return (a.swapaxes(-1, -2) if self.transpose_a else a) @ (b.swapaxes(-1, -2) if self.transpose_b else b)
+
+    def output_scale(self, operands: Operands) -> float:
+        """Output steps per accumulator step."""
+        a, b = operands.inputs
+        return float(np.float32(a.scale) * np.float32(b.scale)) / operands.output.scale
+
+    def compute(self, operands: Operands, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        if not operands.all_quantized:
+            return on_reals(self.multiply, operands, a, b)
+        left, right = operands.inputs
+        sums = self.multiply(centred(a, left, np.float64), centred(b, right, np.float64)).astype(np.int64)
+        return finish(rescale(sums, self.output_scale(operands), operands.rounding or "double"), None, operands.output)
+
+    def count_operations(self, operands: Operands) -> int:
+        return 2 * operands.output.size * operands.inputs[0].shape[-2 if self.transpose_a else -1]

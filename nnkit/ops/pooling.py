@@ -1,4 +1,4 @@
-"""Pooling, on NHWC data."""
+"""Pooling, on data whose channels come last."""
 
 import functools
 import math
@@ -7,52 +7,83 @@ from typing import Literal
 
 import numpy as np
 
-from nnkit.ops.base import Operands, Operator, require
+from nnkit.ops.base import Operands, Operator, require, require_choice
 from nnkit.ops.fused import FusedActivation, finish
+from nnkit.ops.real import on_reals
 from nnkit.ops.windows import NO_PADDING, Padding, Window
 from nnkit.tensor import Shape, Tensor, TensorInfo
 
 
 @dataclass(frozen=True, kw_only=True)
-class Pooling2d(Operator):
-    """Padding takes no part in a maximum or an average. Stored values are pooled as they are, without rescaling."""
+class Pooling(Operator):
+    """The kind "l2" is the root of the mean square. `dilation` defaults to ones.
 
-    kind: Literal["max", "average"]
+    Padding takes no part, except that an average counts `counted_padding`, the part next to the data, as zeros.
+    """
+
+    kind: Literal["max", "average", "l2"]
     kernel: Shape
     stride: Shape = (1, 1)
     padding: Padding = NO_PADDING
+    dilation: Shape | None = None
+    counted_padding: Padding | None = None
     activation: FusedActivation = None
 
     @property
     def window(self) -> Window:
-        return Window(self.kernel, self.stride, self.padding, (1,) * len(self.kernel))
+        return Window(self.kernel, self.stride, self.padding, self.dilation or (1,) * len(self.kernel))
+
+    def is_plain(self, operands: Operands) -> bool:
+        """Whether this is a maximum or an average of stored values as they are, with no gaps and no counted padding."""
+        data, output = operands.inputs[0], operands.output
+        has_extras = max(self.window.dilation) > 1 or np.any(self.counted_padding)
+        return self.kind != "l2" and not has_extras and data.quantization == output.quantization
 
     def infer(self, x: Tensor) -> TensorInfo:
+        require_choice("kind", self.kind, ("max", "average", "l2"))
         sizes = self.window.output_sizes(x.shape)
-        covered = all(max(pad) < taps for pad, taps in zip(self.padding, self.kernel, strict=True))
-        require(covered, f"with the padding {self.padding}, a window of {self.kernel} would hold no data")
+        covered = all(max(pad) < span for pad, span in zip(self.padding, self.window.extent, strict=True))
+        require(covered or self.counted_padding, f"with the padding {self.padding}, a window would hold no data")
         return x.with_shape((x.shape[0], *sizes, x.shape[-1]))
 
     def compute(self, operands: Operands, x: np.ndarray) -> np.ndarray:
-        values = x.astype(np.float32 if x.dtype.kind == "f" else np.int64)
-        pooled = self._maximum(values) if self.kind == "max" else self._average(values)
-        return finish(pooled - operands.output.zero_point, self.activation, operands.output)
+        if x.dtype.kind == "f" or (operands.all_quantized and not self.is_plain(operands)):
+            return on_reals(self._pool, operands, x, activation=self.activation)
+        return finish(self._pool(x.astype(np.int64)) - operands.output.zero_point, self.activation, operands.output)
 
     def sums_and_counts(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each window's sum, and how many of its values lie inside the input."""
-        sums, counts = (
-            functools.reduce(np.add, (view for _, view in self.window.taps(values)))
-            for values in (x, np.ones_like(x[:1, ..., :1]))
-        )
-        return sums, counts
+        """Each window's sum, and how many of its values count."""
+        counted, window = np.ones_like(x[:1, ..., :1]), self.window
+        if self.counted_padding:
+            counted = np.pad(counted, ((0, 0), *self.counted_padding, (0, 0)), constant_values=1)
+            rest = tuple(map(tuple, np.subtract(self.padding, self.counted_padding).tolist()))
+            window = Window(window.kernel, window.stride, rest, window.dilation)
+        return _combine(np.add, self.window, x), _combine(np.add, window, counted)
 
     def count_operations(self, operands: Operands) -> int:
         return operands.output.size * math.prod(self.kernel)
 
-    def _maximum(self, x: np.ndarray) -> np.ndarray:
-        lowest = -np.inf if x.dtype.kind == "f" else np.iinfo(x.dtype).min
-        return functools.reduce(np.maximum, (view for _, view in self.window.taps(x, lowest)))
-
-    def _average(self, x: np.ndarray) -> np.ndarray:
+    def _pool(self, x: np.ndarray) -> np.ndarray:
+        if self.kind == "max":
+            return _combine(np.maximum, self.window, x, -np.inf if x.dtype.kind == "f" else np.iinfo(x.dtype).min)
+        if self.kind == "l2":
+            return np.sqrt(np.divide(*self.sums_and_counts(np.square(x))))
         sums, counts = self.sums_and_counts(x)
         return sums / counts if x.dtype.kind == "f" else np.sign(sums) * ((np.abs(sums) + counts // 2) // counts)
+
+
+def _combine(function: np.ufunc, window: Window, x: np.ndarray, pad_value: float = 0) -> np.ndarray:
+    return functools.reduce(function, (view for _, view in window.taps(x, pad_value)))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pooling2d(Pooling):
+    """On NHWC data."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pooling3d(Pooling):
+    """On NDHWC data."""
+
+    stride: Shape = (1, 1, 1)
+    padding: Padding = ((0, 0),) * 3

@@ -1,13 +1,15 @@
 """Operators that collapse axes."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
-from nnkit.ops.base import Operands, Operator, normalize_axis
+from nnkit.ops.base import Operands, Operator, normalize_axis, require_choice
 from nnkit.ops.fixed_point import rescale, round_twice, split_scale
 from nnkit.ops.fused import finish
+from nnkit.ops.real import on_reals
 from nnkit.ops.weighted import centred
 from nnkit.tensor import Shape, Tensor, TensorInfo
 
@@ -52,3 +54,62 @@ class Mean(Reduction):
         multiplier, shift = map(int, split_scale(operands.inputs[0].scale / operands.output.scale))
         extra = min(count.bit_length() - 1, 32, 62 - shift)
         return (multiplier << extra) // count, shift + extra
+
+
+def _extreme(dtype: np.dtype, *, highest: bool) -> float:
+    if dtype.kind in "iu":
+        return np.iinfo(dtype).max if highest else np.iinfo(dtype).min
+    return highest if dtype.kind == "b" else math.inf if highest else -math.inf
+
+
+REDUCERS: dict[str, Callable[[np.ndarray, tuple[int, ...]], np.ndarray]] = {
+    "sum": lambda x, axes: x.sum(axes, np.float64 if x.dtype.kind == "f" else None),
+    "prod": np.prod,
+    "max": lambda x, axes: x.max(axes, initial=_extreme(x.dtype, highest=False)),
+    "min": lambda x, axes: x.min(axes, initial=_extreme(x.dtype, highest=True)),
+    "any": np.any,
+    "all": np.all,
+    "l1": lambda x, axes: np.abs(x).sum(axes),
+    "l2": lambda x, axes: np.sqrt(np.square(x).sum(axes)),
+    "sum_square": lambda x, axes: np.square(x).sum(axes),
+    "log_sum": lambda x, axes: np.log(x.sum(axes)),
+    "log_sum_exp": lambda x, axes: np.logaddexp.reduce(x.astype(np.float64), axes),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reduce(Reduction):
+    """`function` is a key of `REDUCERS`. With no axes, nothing collapses."""
+
+    function: str
+
+    def infer(self, x: Tensor) -> TensorInfo:
+        require_choice("function", self.function, REDUCERS)
+        return super().infer(x)
+
+    def compute(self, operands: Operands, x: np.ndarray) -> np.ndarray:
+        reduced = on_reals(lambda real: REDUCERS[self.function](real, self.sorted_axes(x.ndim)), operands, x)
+        return reduced.reshape(operands.output.shape)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CumSum(Operator):
+    """Running sums along the axis: from its end if `reverse`, and without each value itself if `exclusive`."""
+
+    axis: int
+    exclusive: bool = False
+    reverse: bool = False
+
+    def infer(self, x: Tensor) -> TensorInfo:
+        normalize_axis(self.axis, x.rank)
+        return x.info
+
+    def real(self, x: np.ndarray) -> np.ndarray:
+        direction = -1 if self.reverse else 1
+        sums = np.moveaxis(x, self.axis, 0)[::direction].cumsum(0)
+        if self.exclusive:
+            sums = np.concatenate([np.zeros_like(sums[:1]), sums[:-1]])
+        return np.moveaxis(sums[::direction], 0, self.axis)
+
+    def compute(self, operands: Operands, x: np.ndarray) -> np.ndarray:
+        return on_reals(self.real, operands, x)

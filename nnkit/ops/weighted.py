@@ -9,6 +9,7 @@ import numpy as np
 from nnkit.ops.base import Operands, Operator, require
 from nnkit.ops.fixed_point import Rounding, rescale
 from nnkit.ops.fused import FusedActivation, finish
+from nnkit.ops.real import to_real
 from nnkit.tensor import Shape, Tensor, TensorInfo
 
 
@@ -37,7 +38,7 @@ class WeightedSum(Operator):
     def compute(self, operands: Operands, x: np.ndarray, w: np.ndarray, bias: np.ndarray | None = None) -> np.ndarray:
         data, weights = operands.inputs[:2]
         if not data.quantization:
-            sums = self.accumulate(data.dequantize(x), weights.dequantize(w))
+            sums = self.accumulate(to_real(x, data), to_real(w, weights))
             return finish(sums if bias is None else sums + bias, self.activation, operands.output)
         sums = self.integer_sums(operands, x, w, bias)
         steps = rescale(sums, self.output_scale(operands), operands.rounding or self.litert_rounding(operands))

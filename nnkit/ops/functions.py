@@ -1,0 +1,28 @@
+"""Real functions that numpy lacks."""
+
+import math
+
+import numpy as np
+
+
+def erf(x: np.ndarray) -> np.ndarray:
+    return np.fromiter(map(math.erf, x.ravel().tolist()), x.dtype, x.size).reshape(x.shape)
+
+
+def sigmoid(x: np.ndarray) -> np.ndarray:
+    return 1 / (1 + np.exp(-x))
+
+
+def softplus(x: np.ndarray) -> np.ndarray:
+    return np.logaddexp(x, 0)
+
+
+def divide(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """C's division: integers round towards zero."""
+    return a / b if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b
+
+
+def power(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    if a.dtype.kind == "f":
+        return np.power(a, b.astype(a.dtype))
+    return np.power(a, b) if b.dtype.kind != "f" and (b >= 0).all() else np.power(a, b, dtype=np.float64)

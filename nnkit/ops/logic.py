@@ -1,0 +1,63 @@
+"""Operators that make booleans, or choose by them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from nnkit.ops.arithmetic import BinaryFunction, broadcast_info, broadcast_shape
+from nnkit.ops.base import Operands, Operator, require, require_choice
+from nnkit.ops.real import on_reals, requantize
+from nnkit.tensor import Tensor, TensorInfo
+
+COMPARISONS: dict[str, BinaryFunction] = {
+    "equal": np.equal,
+    "not_equal": np.not_equal,
+    "greater": np.greater,
+    "greater_equal": np.greater_equal,
+    "less": np.less,
+    "less_equal": np.less_equal,
+}
+
+CONNECTIVES: dict[str, BinaryFunction] = {"and": np.logical_and, "or": np.logical_or, "xor": np.logical_xor}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Comparison(Operator):
+    """`function` is a key of `COMPARISONS`."""
+
+    function: str
+
+    def infer(self, a: Tensor, b: Tensor) -> TensorInfo:
+        require_choice("function", self.function, COMPARISONS)
+        return TensorInfo(broadcast_info(a, b).shape, np.dtype(bool))
+
+    def compute(self, operands: Operands, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        return on_reals(COMPARISONS[self.function], operands, a, b)
+
+
+@dataclass(frozen=True, kw_only=True)
+class LogicalBinary(Operator):
+    """`function` is "and", "or" or "xor"."""
+
+    function: str
+
+    def infer(self, a: Tensor, b: Tensor) -> TensorInfo:
+        require_choice("function", self.function, CONNECTIVES)
+        require(a.dtype == bool, f"the inputs must be bool, not {a.dtype}")
+        return broadcast_info(a, b)
+
+    def compute(self, operands: Operands, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        return CONNECTIVES[self.function](a, b)
+
+
+@dataclass(frozen=True)
+class Select(Operator):
+    """The second input where the first is true, and the third elsewhere. All three broadcast."""
+
+    def infer(self, condition: Tensor, a: Tensor, b: Tensor) -> TensorInfo:
+        require(condition.dtype == bool, f"the condition must be bool, not {condition.dtype}")
+        return a.with_shape(broadcast_shape(condition, broadcast_info(a, b)))
+
+    def compute(self, operands: Operands, condition: np.ndarray, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        _, a_info, b_info = operands.inputs
+        return np.where(condition, requantize(a, a_info, operands.output), requantize(b, b_info, operands.output))

@@ -6,30 +6,58 @@ import numpy as np
 
 from nnkit.backends.tosa_ref.lowering import lower, refusal
 from nnkit.backends.tosa_ref.worker import Worker
+from nnkit.errors import BackendError
 from nnkit.graph.layer import Layer
 from nnkit.graph.subgraph import Subgraph
+from nnkit.ops.fixed_point import Rounding
 from nnkit.runtime.backend import Backend, OptimizationViews, Support, Workload
+from nnkit.runtime.options import Option
+
+ROUNDINGS: dict[str, Rounding | None] = {"LiteRT": None, "Double": "double", "Single": "single"}
 
 
 class TosaRef(Backend):
+    options = (
+        Option(
+            "Rounding",
+            "LiteRT",
+            "How RESCALE rounds: as LiteRT does for each operator, or always twice, or always once.",
+            choices=tuple(ROUNDINGS),
+        ),
+    )
+    uses_host_memory = False
     context: Worker
 
     def create_context(self) -> Worker:
         return Worker()
 
     def probe(self) -> str:
+        try:
+            from tosa_tools import tosa_serializer  # noqa: F401
+        except ImportError as error:
+            raise BackendError(
+                f"it needs the package tosa-tools, which has wheels for Linux, Windows and macOS 15 on Arm ({error})"
+            ) from None
         return f"Arm's TOSA reference model {importlib.metadata.version('tosa-tools')}"
 
     def is_layer_supported(self, layer: Layer) -> Support:
-        reason = refusal(layer)
+        reason = refusal(layer, self._rounding)
         return Support(reason is None, reason or "")
 
     def optimize_subgraph(self, subgraph: Subgraph) -> OptimizationViews:
-        lowered, worker = lower(subgraph), self.context
+        rounding, worker = self._rounding, self.context
+        lowered = lower(subgraph, rounding, self.progress)
 
         def run(*arrays: np.ndarray) -> tuple[np.ndarray, ...]:
-            outputs = zip(subgraph.outputs, worker.run(lowered.flatbuffer, arrays), strict=True)
-            return tuple(np.frombuffer(raw, tensor.dtype).reshape(tensor.shape) for tensor, raw in outputs)
+            return lowered.decode(worker.run(lowered.flatbuffer, lowered.encode(arrays)))
 
-        artifacts = {"tosa": lowered.flatbuffer, "tosa_operators": lowered.operators}
+        artifacts = {
+            "tosa": lowered.flatbuffer,
+            "tosa_operators": lowered.operators,
+            "lower_to_tosa": lambda part: lower(part, rounding),
+        }
         return OptimizationViews().substitute(subgraph, Workload(run, artifacts))
+
+    @property
+    def _rounding(self) -> Rounding | None:
+        return ROUNDINGS[self.settings["Rounding"]]

@@ -4,10 +4,9 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
-from tosa_tools import tosa_serializer as ts
 
-from nnkit.backends.tosa_ref.graph import PROPAGATE_NAN, TosaGraph, Value
-from nnkit.ops.fixed_point import split_scale
+from nnkit.backends.tosa_ref.graph import PROPAGATE_NAN, Member, TosaGraph, Value, constant, sizes
+from nnkit.ops.fixed_point import Rounding, split_scale
 from nnkit.ops.fused import FusedActivation, output_bounds
 from nnkit.tensor import Shape, TensorInfo
 
@@ -26,11 +25,15 @@ def signed_zero_point(tensor: TensorInfo) -> int:
 
 
 class Emitter(TosaGraph):
+    def __init__(self, rounding: Rounding | None) -> None:
+        super().__init__()
+        self.rounding = rounding
+
     def reshape(self, x: Value, shape: Shape) -> Value:
-        return x if x.shape == shape else self.apply("RESHAPE", [x, self.shape(shape)], shape, x.dtype)
+        return x if x.shape == shape else self.apply("RESHAPE", [x, sizes(shape)], shape, x.dtype)
 
     def slice(self, x: Value, start: Shape, shape: Shape) -> Value:
-        return x if x.shape == shape else self.apply("SLICE", [x, self.shape(start), self.shape(shape)], shape, x.dtype)
+        return x if x.shape == shape else self.apply("SLICE", [x, sizes(start), sizes(shape)], shape, x.dtype)
 
     def unary(self, operator: str, x: Value, dtype: DTypeLike | None = None) -> Value:
         return self.apply(operator, [x], x.shape, dtype or x.dtype)
@@ -43,7 +46,7 @@ class Emitter(TosaGraph):
     def multiply(self, a: Value | float, b: Value | float, shift: int = 0) -> Value:
         """For int32, the product is divided by `2**shift`, ties up."""
         inputs, shape = self._aligned(a, b)
-        return self.apply("MUL", [*inputs, self.constant([shift], np.int8)], shape, inputs[0].dtype)
+        return self.apply("MUL", [*inputs, constant([shift], np.int8)], shape, inputs[0].dtype)
 
     def reduce(self, operator: str, x: Value, axis: int, *attributes: Any) -> Value:
         return self.apply(operator, [x], (*x.shape[:axis], 1, *x.shape[axis + 1 :]), x.dtype, axis, *attributes)
@@ -61,9 +64,10 @@ class Emitter(TosaGraph):
         multiplier, shift = np.atleast_1d(*scale)
         shift = np.where(multiplier == 0, 62, shift)  # TOSA bounds the values by the shift, even for a scale of 0
         dtypes = (x.dtype, np.dtype(dtype))
-        inputs = [x, self.constant(multiplier, np.int32), self.constant(shift, np.int8)]
-        inputs += [self.constant([point], kind) for point, kind in zip(zero_points, dtypes, strict=True)]
-        rounding = ts.RoundingMode.DOUBLE_ROUND if double else ts.RoundingMode.SINGLE_ROUND
+        inputs = [x, constant(multiplier, np.int32), constant(shift, np.int8)]
+        inputs += [constant([point], kind) for point, kind in zip(zero_points, dtypes, strict=True)]
+        double = self.rounding == "double" if self.rounding else double
+        rounding = Member("RoundingMode", "DOUBLE_ROUND") if double else Member("RoundingMode", "SINGLE_ROUND")
         unsigned = (kind == np.uint8 for kind in dtypes)
         return self.apply("RESCALE", inputs, x.shape, dtype, True, rounding, multiplier.size > 1, *unsigned)
 
@@ -89,6 +93,6 @@ class Emitter(TosaGraph):
         return [
             self.reshape(side, (1,) * (len(shape) - len(side.shape)) + side.shape)
             if isinstance(side, Value)
-            else self.constant(np.full((1,) * len(shape), side, given[0].dtype))
+            else constant(np.full((1,) * len(shape), side, given[0].dtype))
             for side in (a, b)
         ], shape

@@ -1,82 +1,84 @@
-"""Writing a TOSA graph, one operator at a time."""
+"""A TOSA graph as plain data, checked against the specification as it grows."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
-from tosa_tools import tosa_serializer as ts
 
+from nnkit.backends.tosa_ref.specification import INPUT_TYPES, MAX_BYTES, MAX_RANK, need, within_level
 from nnkit.tensor import Shape
 
-DTYPES = {
-    np.dtype(np.bool_): ts.DType.BOOL,
-    np.dtype(np.int8): ts.DType.INT8,
-    np.dtype(np.uint8): ts.DType.INT8,  # TOSA's integers have no sign; only RESCALE can read one as unsigned
-    np.dtype(np.int16): ts.DType.INT16,
-    np.dtype(np.int32): ts.DType.INT32,
-    np.dtype(np.float32): ts.DType.FP32,
-}
-PROPAGATE_NAN = ts.NanPropagationMode.PROPAGATE
+
+class Member(NamedTuple):
+    """An attribute that is a member of one of TOSA's enumerations."""
+
+    enumeration: str
+    name: str
+
+
+PROPAGATE_NAN = Member("NanPropagationMode", "PROPAGATE")
+
+
+@dataclass(frozen=True, eq=False)
+class Value:
+    """A tensor of the graph. A constant has `data`, and joins the graph when an operator reads it."""
+
+    shape: Shape
+    dtype: np.dtype
+    data: np.ndarray | None = None
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def is_float(self) -> bool:
+        return self.dtype.kind == "f"
+
+
+class Sizes(Value):
+    """A constant of TOSA's shape type."""
+
+
+def constant(values: ArrayLike, dtype: DTypeLike | None = None) -> Value:
+    array = np.asarray(values, dtype)
+    return Value(array.shape, array.dtype, array)
+
+
+def sizes(values: Sequence[int]) -> Value:
+    return Sizes((len(values),), np.dtype(np.int64), np.array(values, np.int64))
 
 
 @dataclass(frozen=True)
-class Value:
-    name: str
-    shape: Shape
-    dtype: np.dtype
+class Node:
+    operator: str
+    inputs: Sequence[Value]
+    output: Value
+    attributes: Sequence[Any]
 
 
 class TosaGraph:
-    """Names are generated, so none from a model reaches the serializer."""
-
     def __init__(self) -> None:
-        self._serializer = ts.TosaSerializer(targetMajor=1, targetMinor=0, targetPatch=0, targetDraft=False)
-        self._block = self._serializer.currRegion.currBasicBlock
-        self._count = 0
-        self.operators: list[str] = []
-
-    def input(self, shape: Shape, dtype: DTypeLike) -> Value:
-        value = self._tensor(shape, dtype)
-        self._block.addInput(value.name)
-        return value
-
-    def output(self, value: Value) -> None:
-        self._block.addOutput(value.name)
-
-    def constant(self, values: ArrayLike, dtype: DTypeLike | None = None) -> Value:
-        array = np.asarray(values, dtype, order="C")
-        value = self._tensor(array.shape, array.dtype, array)
-        self._operator("CONST", [], value)
-        return value
-
-    def shape(self, sizes: Sequence[int]) -> Value:
-        value = Value(self._name(), (len(sizes),), np.dtype(np.int64))
-        self._block.addShape(value.name, len(sizes), np.array(sizes, np.int64))
-        self._operator("CONST_SHAPE", [], value)
-        return value
+        self.nodes: list[Node] = []
 
     def apply(self, operator: str, inputs: Sequence[Value], shape: Shape, dtype: DTypeLike, *attributes: Any) -> Value:
         """`attributes` are the operator's, in the specification's order."""
-        value = self._tensor(shape, dtype)
-        self._operator(operator, inputs, value, *attributes)
-        self.operators.append(operator)
-        return value
+        output = Value(tuple(shape), np.dtype(dtype))
+        need(inputs[0].dtype.name in INPUT_TYPES[operator], f"TOSA's {operator} does not take {inputs[0].dtype}")
+        for value in (*inputs, output):
+            check_level(value)
+        self.nodes.append(Node(operator, inputs, output, attributes))
+        return output
 
-    def serialize(self) -> bytes:
-        return bytes(self._serializer.serialize())
 
-    def _name(self) -> str:
-        self._count += 1
-        return f"t{self._count}"
-
-    def _tensor(self, shape: Shape, dtype: DTypeLike, data: np.ndarray | None = None) -> Value:
-        value = Value(self._name(), tuple(shape), np.dtype(dtype))
-        self._block.addTensor(value.name, list(shape), DTYPES[value.dtype], data)
-        return value
-
-    def _operator(self, operator: str, inputs: Sequence[Value], output: Value, *attributes: Any) -> None:
-        code, table = getattr(ts.Op, operator), ts.TosaSerializerAttribute()
-        table.setAttribute(code, *attributes)
-        self._block.addOperator(code, [value.name for value in inputs], [output.name], table)
+def check_level(value: Value) -> None:
+    need(value.size or isinstance(value, Sizes), "TOSA has no empty tensors")
+    within_level("a rank", value.rank, MAX_RANK)
+    within_level("a tensor's size in bytes", value.size * value.dtype.itemsize, MAX_BYTES)

@@ -4,7 +4,7 @@ import numpy as np
 
 from nnkit import ops
 from nnkit.backends.tosa_ref.emitter import Emitter
-from nnkit.backends.tosa_ref.graph import PROPAGATE_NAN, Value
+from nnkit.backends.tosa_ref.graph import PROPAGATE_NAN, Value, constant
 from nnkit.graph.layer import Layer
 from nnkit.ops.softmax import SUM_BITS
 from nnkit.ops.transcendental import NEWTON_START
@@ -35,7 +35,7 @@ def _look_up(emit: Emitter, index: Value, table: np.ndarray) -> Value:
     """A table of 256 non-negative int32 values, as four tables of bytes."""
     result = None
     for bit in range(0, 32, 8):
-        entries = emit.constant(((table >> bit) & 255) - 128, np.int8)
+        entries = constant(((table >> bit) & 255) - 128, np.int8)
         byte = emit.rescale(
             emit.apply("TABLE", [index, entries], index.shape, np.int8), np.int32, zero_points=(-128, 0)
         )

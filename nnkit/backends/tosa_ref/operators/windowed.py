@@ -1,11 +1,10 @@
 """Lowering convolutions, dense layers and pooling."""
 
 import numpy as np
-from tosa_tools import tosa_serializer as ts
 
 from nnkit import ops
 from nnkit.backends.tosa_ref.emitter import Emitter, signed_offset, signed_zero_point
-from nnkit.backends.tosa_ref.graph import PROPAGATE_NAN, Value
+from nnkit.backends.tosa_ref.graph import PROPAGATE_NAN, Member, Value, constant
 from nnkit.graph.layer import Layer
 from nnkit.ops.fixed_point import split_scale
 from nnkit.ops.weighted import WeightedSum
@@ -41,7 +40,7 @@ def pooling(emit: Emitter, layer: Layer, x: Value) -> Value:
         result = emit.apply("MAX_POOL2D", [x], output.shape, x.dtype, *geometry, PROPAGATE_NAN)
     else:
         # LiteRT rounds the average of the stored values, whatever their zero point.
-        origin = emit.constant([signed_offset(output)], x.dtype)
+        origin = constant([signed_offset(output)], x.dtype)
         result = emit.apply("AVG_POOL2D", [x, origin, origin], output.shape, x.dtype, *geometry, _accumulator(x))
     return emit.activate(result, pool.activation, output)
 
@@ -53,10 +52,8 @@ def _weighted_sum(
     assert isinstance(definition, WeightedSum)
     dtype = np.int32 if output.quantization else np.float32
     x, padding = _fit(emit, x, window)
-    zero_points = [
-        emit.constant([signed_zero_point(info)], v.dtype) for info, v in zip(layer.inputs, (x, w), strict=False)
-    ]
-    inputs = [x, w, bias or emit.constant(np.zeros(shape[-1], dtype)), *zero_points]
+    zero_points = [constant([signed_zero_point(info)], v.dtype) for info, v in zip(layer.inputs, (x, w), strict=False)]
+    inputs = [x, w, bias or constant(np.zeros(shape[-1], dtype)), *zero_points]
     geometry = (padding, list(window.stride), list(window.dilation))
     result = emit.apply(operator, inputs, shape, dtype, *geometry, False, _accumulator(x))
     if output.quantization:
@@ -66,7 +63,7 @@ def _weighted_sum(
 
 
 def _accumulator(x: Value) -> object:
-    return ts.DType.FP32 if x.dtype.kind == "f" else ts.DType.INT32
+    return Member("DType", "FP32") if x.dtype.kind == "f" else Member("DType", "INT32")
 
 
 def _fit(emit: Emitter, x: Value, window: Window) -> tuple[Value, list[int]]:

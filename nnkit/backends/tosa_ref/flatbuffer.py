@@ -1,0 +1,70 @@
+"""From a graph to a TOSA 1.0 file, through Arm's serializer."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from nnkit.backends.tosa_ref.graph import Member, Node, Sizes, Value
+from nnkit.graph.names import Names
+
+TYPE_NAMES = {
+    "bool": "BOOL",
+    "int8": "INT8",
+    "uint8": "INT8",  # TOSA's integers have no sign; only RESCALE can read one as unsigned
+    "int16": "INT16",
+    "int32": "INT32",
+    "int64": "INT48",
+    "float16": "FP16",
+    "float32": "FP32",
+}
+
+
+def serialize(nodes: Sequence[Node], inputs: Mapping[Value, str], outputs: Mapping[Value, str]) -> bytes:
+    """`inputs` and `outputs` give the boundary its order and its names."""
+    return _Writer({**inputs, **outputs}).write(nodes, list(inputs), list(outputs))
+
+
+class _Writer:
+    def __init__(self, given_names: Mapping[Value, str]) -> None:
+        from tosa_tools import tosa_serializer
+
+        self._ts = tosa_serializer
+        self._file = self._ts.TosaSerializer(targetMajor=1, targetMinor=0, targetPatch=0, targetDraft=False)
+        self._block = self._file.currRegion.currBasicBlock
+        self._given_names = given_names
+        self._free_names = Names(given_names.values())
+        self._declared: dict[Value, str] = {}
+
+    def write(self, nodes: Sequence[Node], inputs: Sequence[Value], outputs: Sequence[Value]) -> bytes:
+        for value in inputs:
+            self._block.addInput(self._name(value))
+        for node in nodes:
+            names = [self._name(value) for value in node.inputs]
+            self._operator(node.operator, names, self._name(node.output), node.attributes)
+        for value in outputs:
+            self._block.addOutput(self._name(value))
+        return self._file.serialize()
+
+    def _name(self, value: Value) -> str:
+        if value not in self._declared:
+            self._declared[value] = self._given_names.get(value) or self._free_names.claim("t")
+            self._declare(self._declared[value], value)
+        return self._declared[value]
+
+    def _declare(self, name: str, value: Value) -> None:
+        data = None if value.data is None else np.asarray(value.data, order="C")
+        if isinstance(value, Sizes):
+            self._block.addShape(name, value.size, data)
+        else:
+            self._block.addTensor(name, value.shape, getattr(self._ts.DType, TYPE_NAMES[value.dtype.name]), data)
+        if data is not None:
+            self._operator("CONST_SHAPE" if isinstance(value, Sizes) else "CONST", [], name, ())
+
+    def _operator(self, operator: str, inputs: list[str], output: str, attributes: Sequence[Any]) -> None:
+        code, table = getattr(self._ts.Op, operator), self._ts.TosaSerializerAttribute()
+        table.setAttribute(code, *map(self._attribute, attributes))
+        self._block.addOperator(code, inputs, [output], table)
+
+    def _attribute(self, value: Any) -> Any:
+        return getattr(getattr(self._ts, value.enumeration), value.name) if isinstance(value, Member) else value

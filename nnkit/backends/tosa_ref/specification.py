@@ -1,0 +1,48 @@
+"""What TOSA 1.0 allows at level 8K. The reference model checks only some of it."""
+
+import numpy as np
+
+MAX_RANK = 6
+MAX_KERNEL = MAX_STRIDE = 8192
+MAX_SCALE = 256
+MAX_BYTES = 2**31 - 1
+MAX_TENSOR_LIST = 64
+
+INT48 = np.dtype(np.int64)  # the accumulator of 16-bit data; TOSA has no int64
+
+_FLOAT = "float16 float32"
+_INTEGER = "int8 int16 int32"
+_WIDE = f"int32 {_FLOAT}"
+_NARROW = f"int8 int16 {_FLOAT}"
+_NUMBER = f"{_INTEGER} {_FLOAT}"
+
+_OPERATORS_BY_TYPES = {
+    _FLOAT: "CEIL COS ERF EXP FLOOR LOG POW RECIPROCAL REDUCE_PRODUCT RSQRT SIGMOID SIN TANH",
+    _INTEGER: "ARITHMETIC_RIGHT_SHIFT BITWISE_AND BITWISE_NOT BITWISE_OR BITWISE_XOR LOGICAL_LEFT_SHIFT "
+    "LOGICAL_RIGHT_SHIFT",
+    _WIDE: "ABS ADD EQUAL GREATER GREATER_EQUAL MAXIMUM MINIMUM REDUCE_SUM SUB",
+    _NARROW: "ARGMAX AVG_POOL2D CLAMP CONV2D CONV3D DEPTHWISE_CONV2D MATMUL MAX_POOL2D RESIZE TRANSPOSE_CONV2D",
+    _NUMBER: "GATHER MUL NEGATE REDUCE_MAX REDUCE_MIN SCATTER",
+    f"bool {_NUMBER}": "CAST CONCAT PAD RESHAPE REVERSE SLICE TILE TRANSPOSE",
+    f"bool uint8 {_NUMBER}": "IDENTITY",
+    f"uint8 int64 {_INTEGER}": "RESCALE",
+    "bool": "LOGICAL_AND LOGICAL_NOT LOGICAL_OR LOGICAL_XOR REDUCE_ALL REDUCE_ANY SELECT",
+    "int8 int16": "TABLE",
+    "int32": "CLZ INTDIV",
+    "float32": "FFT2D RFFT2D",
+}
+# The types that each operator takes as its first input.
+INPUT_TYPES = {name: types.split() for types, names in _OPERATORS_BY_TYPES.items() for name in names.split()}
+
+
+class Inexpressible(Exception):
+    """TOSA cannot express a layer. The message is the reason that the placement shows."""
+
+
+def need(condition: object, reason: str) -> None:
+    if not condition:
+        raise Inexpressible(reason)
+
+
+def within_level(what: str, value: float, limit: int) -> None:
+    need(value <= limit, f"TOSA's level 8K allows {what} of at most {limit}, not {value:.10g}")

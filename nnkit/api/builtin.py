@@ -1,11 +1,9 @@
-"""The process's registry, holding the built-in backends."""
+"""The process's registry, holding the built-in and the installed backends."""
 
-import functools
-import pkgutil
+from nnkit.runtime.plugins.installed import InstalledPlugins, lazy_factory
+from nnkit.runtime.registry import Registration, Registry
 
-from nnkit.runtime.backend import Backend
-from nnkit.runtime.registry import Registry
-
+# Imported only when they are wanted, so that `import nnkit` loads no driver.
 BUILT_IN = {
     "CpuRef": "nnkit.backends.cpu_ref:CpuRef",
     "GpuAcc": "nnkit.backends.gpu_acc.backend:GpuAcc",
@@ -13,12 +11,7 @@ BUILT_IN = {
     "TosaRef": "nnkit.backends.tosa_ref.backend:TosaRef",
 }
 
-
-def _create(location: str) -> Backend:
-    """Imports the backend only now, so that `import nnkit` loads no driver."""
-    return pkgutil.resolve_name(location)()
-
-
-registry = Registry()
-for _backend_id, _location in BUILT_IN.items():
-    registry.register(_backend_id, functools.partial(_create, _location), origin="built in")
+registry = Registry(
+    {backend_id: Registration(lazy_factory(location), "built in") for backend_id, location in BUILT_IN.items()},
+    InstalledPlugins(reserved_ids=BUILT_IN),
+)

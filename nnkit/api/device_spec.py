@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from nnkit.errors import BackendError
+from nnkit.errors import BackendError, InputError
 from nnkit.runtime.host import Host
 from nnkit.runtime.options import Option
 
@@ -20,18 +20,14 @@ class BackendInfo:
 
 @dataclass(frozen=True, repr=False)
 class DeviceSpec:
+    """`backends` describes each one by id, available or not. `skipped` says why each plug-in file did not load."""
+
     backends: dict[str, BackendInfo]
+    skipped: dict[str, str]
 
     @classmethod
     def of(cls, host: Host) -> "DeviceSpec":
-        infos = {}
-        for backend_id, entry in host.registrations.items():
-            try:
-                backend = host.start(backend_id)
-                infos[backend_id] = BackendInfo(entry.origin, entry.dynamic, True, backend.probe(), (*backend.options,))
-            except BackendError as error:
-                infos[backend_id] = BackendInfo(entry.origin, entry.dynamic, False, str(error))
-        return cls(infos)
+        return cls({backend_id: _examine(host, backend_id) for backend_id in host.registrations}, host.skipped)
 
     @property
     def supported_backends(self) -> list[str]:
@@ -43,7 +39,18 @@ class DeviceSpec:
         return [backend_id for backend_id in self.supported_backends if self.backends[backend_id].dynamic]
 
     def __repr__(self) -> str:
-        return "\n".join(
-            f"{backend_id}: {'' if info.available else 'unavailable: '}{info.description}"
+        lines = [
+            f"{backend_id}: {'' if info.available else 'unavailable: '}{info.description or info.origin}"
             for backend_id, info in self.backends.items()
-        )
+        ]
+        return "\n".join([*lines, *(f"Skipped {path}: {reason}" for path, reason in self.skipped.items())])
+
+
+def _examine(host: Host, backend_id: str) -> BackendInfo:
+    entry = host.registrations[backend_id]
+    options: tuple[Option, ...] = ()
+    try:
+        options = tuple(host.create(backend_id).options)
+        return BackendInfo(entry.origin, entry.dynamic, True, str(host.start(backend_id).probe() or ""), options)
+    except (BackendError, InputError) as error:
+        return BackendInfo(entry.origin, entry.dynamic, False, str(error), options)

@@ -1,46 +1,114 @@
 """The runtime that users hold."""
 
 import weakref
-from collections.abc import Iterable
-from functools import cached_property
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
 from typing import Self
 
 from nnkit.api.builtin import registry
 from nnkit.api.device_spec import DeviceSpec
 from nnkit.api.model import Model
+from nnkit.errors import InputError
 from nnkit.graph.network import Network
-from nnkit.progress import Progress
+from nnkit.progress import Progress, reporting
 from nnkit.runtime.config import ConfigLike, as_config
+from nnkit.runtime.execution import Allocator
 from nnkit.runtime.host import Host
 from nnkit.runtime.options import BackendOptions, as_groups
+from nnkit.runtime.plugins.discovery import PathLike, search_paths
+from nnkit.runtime.plugins.loading import PluginSet
+from nnkit.runtime.registry import Scope
 
 
 class Runtime:
-    """Owns a set of backends, and loads networks onto them. Close it, or use it in a `with` block."""
+    """Owns a set of backends, and loads networks onto them. Close it, or use it in a `with` block.
 
-    def __init__(self, options: BackendOptions | Iterable[BackendOptions] = ()) -> None:
-        self._host = Host(registry.snapshot(), as_groups(options))
-        self._release = weakref.finalize(self, self._host.close)
+    Its backends are those registered when it is made, and the plug-ins in the directories `dynamic_backends_path`,
+    which replace those of `NNKIT_BACKEND_PATHS`. `gpu_profiling` times GpuAcc's kernels in every model.
+    `allocator(nbytes)` returns the writable buffer that holds a model's intermediate tensors.
+    """
 
-    @cached_property
+    def __init__(
+        self,
+        options: BackendOptions | Iterable[BackendOptions] = (),
+        dynamic_backends_path: PathLike | Iterable[PathLike] | None = None,
+        gpu_profiling: bool = False,
+        *,
+        allocator: Allocator | None = None,
+    ) -> None:
+        if not (allocator is None or callable(allocator)):
+            raise InputError(f"An allocator is a function from a number of bytes to a buffer, not {allocator!r}")
+        groups, registered = as_groups(options), registry.snapshot()
+        overrides = [BackendOptions("GpuAcc", KernelProfilingEnabled=True)] if gpu_profiling else []
+        plugins = PluginSet(registered)
+        with ExitStack() as owned:
+            owned.callback(plugins.release)
+            plugins.add_directories(search_paths(dynamic_backends_path))
+            self._own(Host(registered | plugins.scope, groups, overrides, allocator, plugins.skipped), owned)
+
+    def _own(self, host: Host, owned: ExitStack) -> None:
+        owned.callback(host.close)
+        self._host = host
+        self._device_spec: DeviceSpec | None = None
+        self._release = weakref.finalize(self, owned.pop_all().close)
+
+    @property
     def device_spec(self) -> DeviceSpec:
-        return DeviceSpec.of(self._host)
+        """Which backends this runtime offers. The first use starts them all."""
+        self._host.check_open()
+        self._device_spec = self._device_spec or DeviceSpec.of(self._host)
+        return self._device_spec
 
     def load(self, network: Network, backends: ConfigLike = "CpuRef", *, progress: Progress | None = None) -> Model:
         """Places and compiles a network. `backends` is an id, ids in order of preference, or a `Config`."""
-        return Model(self, self._host, self._host.load(network, as_config(backends), progress or Progress()))
+        if not isinstance(network, Network):
+            raise InputError(f"A runtime loads a Network, such as nk.load(path) returns, not {type(network).__name__}")
+        with reporting(progress) as reporter:
+            return Model(self, self._host, self._host.load(network, as_config(backends), reporter))
 
     def unload(self, model: Model) -> None:
         model.unload()
 
     def close(self) -> None:
+        """Unloads its models, and releases its backends and plug-ins."""
         self._release()
 
     def __enter__(self) -> Self:
+        self._host.check_open()
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def __repr__(self) -> str:
+        return f"<Runtime: {', '.join(self._host.registrations) if self._release.alive else 'closed'}>"
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """What another process needs to make an equal runtime, plug-ins' code included. cloudpickle can carry it."""
+
+    registrations: Scope
+    options: Sequence[BackendOptions]
+    overrides: Sequence[BackendOptions]
+
+    @classmethod
+    def of(cls, runtime: Runtime, ids: Iterable[str] | None = None) -> "Recipe":
+        """With `ids`, only those backends travel."""
+        host = runtime._host
+        host.check_open()
+        wanted = set(host.registrations if ids is None else ids) & set(host.registrations)
+        return cls(
+            {key: replace(entry, fingerprint=None) for key, entry in host.registrations.items() if key in wanted},
+            [group for group in host.options if group.backend_id in wanted],
+            host.overrides,
+        )
+
+    def build(self) -> Runtime:
+        runtime = Runtime.__new__(Runtime)  # owing nothing to this process's registry and environment
+        runtime._own(Host(self.registrations, self.options, self.overrides), ExitStack())
+        return runtime
 
 
 def available_backends() -> list[str]:

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from nnkit.errors import BackendError
 from nnkit.graph.layer import Layer
 from nnkit.graph.network import Network
 from nnkit.graph.subgraph import Subgraph
@@ -56,6 +57,8 @@ class OptimizationViews:
 
     def substitute(self, part: Subgraph, workload: Run) -> "OptimizationViews":
         """Replaces a part by one precompiled layer: a workload from `part.inputs` to `part.outputs`."""
+        if not isinstance(part, Subgraph):
+            raise BackendError("substitute takes the subgraph, or `subgraph.part(layers)`")
         self.substitutions.append((part, workload))
         return self
 

@@ -2,22 +2,29 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import NoReturn
 
 from nnkit.errors import BackendError, Cancelled, InputError, NnkitError, NnkitWarning
 
 # These are about the user's own request, and pass through as they are.
-NOT_THE_BACKENDS = (Cancelled, InputError, NnkitWarning)
+NOT_THE_BACKENDS = (Cancelled, InputError, NnkitWarning, KeyboardInterrupt)
 
 
 def describe(error: BaseException) -> str:
+    if isinstance(error, SystemExit):
+        return f"it called sys.exit({'' if error.code is None else repr(error.code)}), which raises SystemExit"
     return str(error) if isinstance(error, NnkitError) else f"{type(error).__name__}: {error}"
+
+
+def blame(error: BaseException, backend_id: str, task: str) -> NoReturn:
+    if isinstance(error, NOT_THE_BACKENDS):
+        raise error
+    raise BackendError(f"{backend_id} failed {task}: {describe(error)}") from error
 
 
 @contextmanager
 def blaming(backend_id: str, task: str) -> Iterator[None]:
     try:
         yield
-    except NOT_THE_BACKENDS:
-        raise
     except (Exception, SystemExit) as error:
-        raise BackendError(f"{backend_id} failed {task}: {describe(error)}") from error
+        blame(error, backend_id, task)

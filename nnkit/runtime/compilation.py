@@ -4,6 +4,7 @@ import graphlib
 from collections import Counter
 from collections.abc import Mapping
 from contextlib import ExitStack
+from dataclasses import replace
 
 from nnkit.errors import BackendError
 from nnkit.graph.layer import Layer
@@ -12,6 +13,7 @@ from nnkit.graph.subgraph import Subgraph
 from nnkit.progress import Progress
 from nnkit.runtime.backend import Backend, OptimizationViews
 from nnkit.runtime.blame import blaming
+from nnkit.runtime.config import AfterLayer
 from nnkit.runtime.placement import Placement, Placer, partition
 from nnkit.runtime.step import Step, as_workload
 
@@ -19,12 +21,16 @@ Failures = list[tuple[Layer, str]]
 
 
 def compile_network(
-    network: Network, placer: Placer, backends: Mapping[str, Backend], progress: Progress
+    network: Network, placer: Placer, backends: Mapping[str, Backend], progress: Progress, after_layer: AfterLayer | None
 ) -> tuple[dict[str, Placement], list[Step]]:
     """Places and compiles, again for as long as a backend reports failed parts."""
     while True:
         placements = placer.place()
-        subgraphs = partition(network, {name: placement.backend for name, placement in placements.items()})
+        backend_of = {name: placement.backend for name, placement in placements.items()}
+        if after_layer is None:
+            subgraphs = partition(network, backend_of)
+        else:  # the callback must see every layer, so none may be fused with another
+            subgraphs = [(backend_of[layer.name], Subgraph.of(network, [layer])) for layer in network.layers]
         steps: list[Step] = []
         any_failed = False
         with ExitStack() as unless_kept:
@@ -38,25 +44,34 @@ def compile_network(
                     any_failed = True
             if not any_failed:
                 unless_kept.pop_all()
-                return placements, steps
+                return placements, [replace(step, after_layer=after_layer) for step in steps]
 
 
 def compile_subgraph(backend_id: str, backend: Backend, subgraph: Subgraph) -> tuple[list[Step], Failures]:
     """The steps that run the subgraph, in order, and the layers that the backend gave up on."""
-    with blaming(backend_id, f"to compile the subgraph that starts at {subgraph.layers[0].name!r}"):
-        views = backend.optimize_subgraph(subgraph)
-        _check_coverage(views, subgraph)
-        steps = [Step(backend_id, p.layers, p.inputs, p.outputs, as_workload(run)) for p, run in views.substitutions]
-    for layer in views.untouched:
-        with blaming(backend_id, f"to create a workload for layer {layer.name!r}"):
-            workload = as_workload(backend.create_workload(layer))
-        steps.append(Step(backend_id, (layer,), layer.variable_inputs, layer.outputs, workload))
-    return _in_order(steps, subgraph), views.failed
+    steps: list[Step] = []
+    with ExitStack() as unless_kept:
+        with blaming(backend_id, f"to compile the subgraph that starts at {subgraph.layers[0].name!r}"):
+            views = backend.optimize_subgraph(subgraph)
+            if not isinstance(views, OptimizationViews):
+                raise BackendError(f"optimize_subgraph must return OptimizationViews, not {views!r}")
+            for part, run in views.substitutions:
+                steps.append(Step(backend_id, part.layers, part.inputs, part.outputs, as_workload(run)))
+                unless_kept.callback(steps[-1].close)
+            _check_coverage(views, subgraph)
+        for layer in views.untouched:
+            with blaming(backend_id, f"to create a workload for layer {layer.name!r}"):
+                workload = as_workload(backend.create_workload(layer))
+            steps.append(Step(backend_id, (layer,), layer.variable_inputs, layer.outputs, workload))
+            unless_kept.callback(steps[-1].close)
+        steps = _in_order(steps, subgraph)
+        unless_kept.pop_all()
+    return steps, views.failed
 
 
 def _check_coverage(views: OptimizationViews, subgraph: Subgraph) -> None:
-    if not isinstance(views, OptimizationViews):
-        raise BackendError(f"optimize_subgraph must return OptimizationViews, not {views!r}")
+    if not all(part.layers for part, _ in views.substitutions):
+        raise BackendError("it substituted a part that has no layers")
     substituted = (layer for part, _ in views.substitutions for layer in part.layers)
     answered = Counter(layer.name for layer in (*substituted, *views.untouched, *(layer for layer, _ in views.failed)))
     asked = Counter(layer.name for layer in subgraph.layers)

@@ -1,41 +1,92 @@
-"""Running steps in order."""
+"""Running steps in order, in planned memory."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
+from nnkit.errors import InputError
+from nnkit.limits import limits
+from nnkit.runtime.memory import ALIGNMENT, find_lifetimes, plan_memory
 from nnkit.runtime.step import Step
 from nnkit.tensor import Tensor
 
 Arrays = dict[str, np.ndarray]
+Allocator = Callable[[int], Any]  # from a number of bytes to a writable buffer
+
+
+def allocate_aligned(nbytes: int) -> np.ndarray:
+    block = np.empty(nbytes + ALIGNMENT, np.uint8)
+    start = -block.ctypes.data % ALIGNMENT
+    return block[start : start + nbytes]
 
 
 class Schedule:
-    """Steps in order, and the tensors to deliver. Every other tensor is dropped after its last use."""
+    """Steps in order, and the tensors to deliver, which get new arrays. The others live in an arena, as planned."""
 
-    def __init__(self, steps: Sequence[Step], wanted: Iterable[Tensor]) -> None:
+    def __init__(
+        self, steps: Sequence[Step], wanted: Iterable[Tensor], allocator: Allocator = allocate_aligned
+    ) -> None:
         self.steps = steps
-        self._wanted = tuple(wanted)
-        last_use = {tensor.name: step for step in steps for tensor in (*step.outputs, *step.inputs)}
-        for tensor in self._wanted:
-            last_use.pop(tensor.name, None)
-        self._dead_after: dict[Step, list[str]] = {step: [] for step in steps}
-        for name, step in last_use.items():
-            self._dead_after[step].append(name)
+        self._wanted = {tensor.name: tensor for tensor in wanted}
+        written = {tensor.name: tensor for step in steps for tensor in step.outputs}
+        self._delivered = [tensor for name, tensor in written.items() if name in self._wanted]
+        self._passed_on = [tensor for name, tensor in self._wanted.items() if name not in written]
+        self._planned = [tensor for name, tensor in written.items() if name not in self._wanted]
+        uses = ([tensor.name for tensor in (*step.inputs, *step.outputs)] for step in steps)
+        self.plan = plan_memory(find_lifetimes(uses, {tensor.name: tensor.nbytes for tensor in self._planned}))
+        needed = self.plan.size + sum(tensor.nbytes for tensor in self._delivered)
+        limits.check("memory_bytes", needed, "The memory in bytes that a run needs")
+        self._allocator = allocator
+        self._idle_arenas = [self._new_arena()]
 
     def run(self, sources: Mapping[str, np.ndarray]) -> Arrays:
-        values = dict(sources)
-        for step in self.steps:
-            values.update(run_step(step, values))
-            for name in self._dead_after[step]:
-                del values[name]
-        # Copies, since a workload may return a view of its input or a buffer that it uses again.
-        return {t.name: np.array(values[t.name] if t.value is None else t.value, order="C") for t in self._wanted}
+        try:
+            arena = self._idle_arenas.pop()
+        except IndexError:  # other threads have them all
+            arena = self._new_arena()
+        try:
+            values = {**sources, **arena}
+            for tensor in self._delivered:
+                values[tensor.name] = np.empty(tensor.shape, tensor.dtype)
+            for step in self.steps:
+                step.run_into(_read_only_inputs(step, values), [values[tensor.name] for tensor in step.outputs])
+        finally:
+            self._idle_arenas.append(arena)
+        for tensor in self._passed_on:
+            values[tensor.name] = np.array(values[tensor.name] if tensor.value is None else tensor.value, order="C")
+        return {name: values[name] for name in self._wanted}
+
+    def release(self) -> None:
+        self._idle_arenas.clear()
+
+    def _new_arena(self) -> Arrays:
+        """Each planned tensor's array, all in one block."""
+        if not self._planned:
+            return {}
+        block = _as_bytes(self._allocator(self.plan.size), self.plan.size)
+        return {t.name: np.ndarray(t.shape, t.dtype, block, self.plan.offsets[t.name]) for t in self._planned}
 
 
 def run_step(step: Step, values: Mapping[str, np.ndarray]) -> Arrays:
-    """Calls the step on read-only views, so that no workload can change a tensor that others read."""
+    results = step(*_read_only_inputs(step, values))
+    return {tensor.name: array for tensor, array in zip(step.outputs, results, strict=True)}
+
+
+def _read_only_inputs(step: Step, values: Mapping[str, np.ndarray]) -> list[np.ndarray]:
+    """So that no workload can change a tensor that others read."""
     arrays = [values[tensor.name].view() for tensor in step.inputs]
     for array in arrays:
-        array.flags.writeable = False
-    return {tensor.name: array for tensor, array in zip(step.outputs, step(*arrays), strict=True)}
+        array.setflags(write=False)
+    return arrays
+
+
+def _as_bytes(buffer: Any, nbytes: int) -> np.ndarray:
+    demand = f"The allocator must return a writable buffer of {nbytes} bytes"
+    try:
+        block = np.frombuffer(buffer, np.uint8, nbytes)
+    except (TypeError, ValueError, BufferError) as error:
+        raise InputError(f"{demand}: {error}") from None
+    if not block.flags.writeable:
+        raise InputError(f"{demand}, but returned a read-only one")
+    return block

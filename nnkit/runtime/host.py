@@ -1,16 +1,20 @@
 """One runtime's backends, their contexts, and the networks loaded on them."""
 
 import threading
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import ExitStack
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 
 from nnkit.errors import BackendError, InputError, NnkitError, suggest, warn
 from nnkit.graph.network import Network
+from nnkit.limits import limits
 from nnkit.progress import Progress
 from nnkit.runtime.backend import Backend, BackendContext
 from nnkit.runtime.blame import NOT_THE_BACKENDS, blaming, describe
 from nnkit.runtime.compilation import compile_network
 from nnkit.runtime.config import Config
+from nnkit.runtime.execution import Allocator, allocate_aligned
+from nnkit.runtime.hooks import apply_passes
 from nnkit.runtime.loaded import LoadedNetwork
 from nnkit.runtime.options import BackendOptions, resolve
 from nnkit.runtime.placement import Placer
@@ -18,40 +22,117 @@ from nnkit.runtime.registry import Registration
 
 
 class Host:
-    """A backend is started, and its context made, only when something first needs it."""
+    """A backend is started, and its context made, only when something first needs it.
 
-    def __init__(self, registrations: Mapping[str, Registration], options: Sequence[BackendOptions]) -> None:
+    `overrides` win over every other option. `skipped` says why each plug-in file that is absent did not load.
+    """
+
+    def __init__(
+        self,
+        registrations: Mapping[str, Registration],
+        options: Sequence[BackendOptions],
+        overrides: Sequence[BackendOptions] = (),
+        allocator: Allocator | None = None,
+        skipped: Mapping[str, str] | None = None,
+    ) -> None:
         self.registrations = dict(registrations)
         self.options = options
+        self.overrides = overrides
+        self.skipped = dict(skipped or {})
+        self._allocator = allocator or allocate_aligned
         self._contexts: dict[str, BackendContext] = {}
-        self._loaded: list[LoadedNetwork] = []
+        self._loaded: dict[LoadedNetwork, None] = {}
         self._lock = threading.RLock()
         self._closed = False
         self._warn_of_stray(options)
 
     def start(self, backend_id: str, options: Iterable[BackendOptions] = ()) -> Backend:
         """A working instance of the backend, with the runtime's options and then these. Raises if it is unavailable."""
-        self._check_open()
+        self.check_open()
         if backend_id not in self.registrations:
-            raise InputError(f"There is no backend {backend_id!r}. {suggest(backend_id, self.registrations)}")
-        try:
-            backend = self.registrations[backend_id].factory()
-            if not isinstance(backend, Backend):
-                raise BackendError(f"its factory returned {backend!r}, which is no nk.Backend")
-            backend.settings = resolve(backend_id, backend.options, (*self.options, *options))
+            skipped = "".join(f"\n  Skipped {path}: {reason}" for path, reason in self.skipped.items())
+            raise InputError(f"There is no backend {backend_id!r}. {suggest(backend_id, self.registrations)}{skipped}")
+        with _unavailable_on_error():
+            backend = self.registrations[backend_id].create()
+            backend.settings = resolve(backend_id, backend.options, (*self.options, *options, *self.overrides))
             with self._lock:
+                self.check_open()
                 if backend_id not in self._contexts:
-                    self._contexts[backend_id] = backend.create_context()
+                    self._contexts[backend_id] = _create_context(backend)
                 backend.context = self._contexts[backend_id]
             backend.probe()
-        except NOT_THE_BACKENDS:
-            raise
-        except (Exception, SystemExit) as error:
-            raise BackendError(describe(error)) from error
         return backend
 
+    def create(self, backend_id: str) -> Backend:
+        """An instance that has not been started, which is enough to read its declarations."""
+        with _unavailable_on_error():
+            return self.registrations[backend_id].create()
+
+    def context(self, backend_id: str) -> BackendContext | None:
+        """The backend's context, if it has been started."""
+        self.check_open()
+        return self._contexts.get(backend_id)
+
     def load(self, network: Network, config: Config, progress: Progress) -> LoadedNetwork:
+        self.check_open()
         self._warn_of_stray(config.options)
+        started = time.perf_counter()
+        network = apply_passes(network, config)
+        for tensor in network.activations:  # before any backend allocates one
+            limits.check("memory_bytes", tensor.nbytes, f"The size in bytes of tensor {tensor.name!r}")
+        backends, unavailable = self._start_all(config)
+        placer = Placer(network, config, backends, unavailable)
+        with ExitStack() as unless_loaded:
+            for backend_id in backends:
+                self._notify(backend_id, "before_load", network)
+                unless_loaded.callback(self._notify, backend_id, "after_unload", network)
+            with _reporting_to(progress, backends.values()):
+                placements, steps = compile_network(network, placer, backends, progress, config.after_layer)
+            for step in steps:
+                unless_loaded.callback(step.close)
+            loaded = LoadedNetwork(network, config, backends, placements, steps, self._allocator)
+            loaded.load_seconds = time.perf_counter() - started
+            for backend_id in backends:
+                self._notify(backend_id, "after_load", network)
+            with self._lock:
+                self.check_open()
+                self._loaded[loaded] = None
+                unless_loaded.pop_all()
+        return loaded
+
+    def is_loaded(self, loaded: LoadedNetwork) -> bool:
+        return loaded in self._loaded
+
+    def unload(self, loaded: LoadedNetwork) -> None:
+        """Goes through with every stage, even if one raises."""
+        with self._lock:
+            if loaded not in self._loaded:
+                return
+            del self._loaded[loaded]
+        with ExitStack() as last_first:
+            for backend_id in loaded.backends:
+                last_first.callback(self._notify, backend_id, "after_unload", loaded.network)
+            last_first.callback(loaded.close)
+            for backend_id in loaded.backends:
+                last_first.callback(self._notify, backend_id, "before_unload", loaded.network)
+
+    def close(self) -> None:
+        """Unloads every network and ends every context, even if some raise."""
+        with self._lock:
+            self._closed = True
+        with ExitStack() as last_first:
+            last_first.callback(self.registrations.clear)
+            for backend_id in self._contexts:
+                last_first.callback(self._end_context, backend_id)
+            for loaded in tuple(self._loaded):
+                last_first.callback(self.unload, loaded)
+
+    def check_open(self) -> None:
+        if self._closed:
+            raise NnkitError("This runtime is closed. Make a new one.")
+
+    def _start_all(self, config: Config) -> tuple[dict[str, Backend], dict[str, str]]:
+        """The backends that work, and the reasons of those that do not."""
         backends, unavailable = {}, {}
         for backend_id in dict.fromkeys((*config.backends, *config.pin.values())):
             try:
@@ -59,53 +140,45 @@ class Host:
             except BackendError as error:
                 unavailable[backend_id] = str(error)
                 warn(f"{backend_id} is unavailable: {error}")
+        return backends, unavailable
 
-        placer = Placer(network, config, backends, unavailable)
-        self._notify("before_load", network, backends)
-        for backend in backends.values():
-            backend.progress = progress
-        try:
-            loaded = LoadedNetwork(network, config, backends, *compile_network(network, placer, backends, progress))
-        finally:
-            # Single layers are compiled later, when this progress may long have been cancelled.
-            for backend in backends.values():
-                backend.progress = Progress()
-        self._loaded.append(loaded)
-        self._notify("after_load", network, backends)
-        return loaded
-
-    def is_loaded(self, loaded: LoadedNetwork) -> bool:
-        return loaded in self._loaded
-
-    def unload(self, loaded: LoadedNetwork) -> None:
-        with self._lock:
-            if loaded not in self._loaded:
-                return
-            self._loaded.remove(loaded)
-        self._notify("before_unload", loaded.network, loaded.backends)
-        loaded.close()
-        self._notify("after_unload", loaded.network, loaded.backends)
-
-    def close(self) -> None:
-        """Unloads every network and ends every context, even if some raise."""
-        self._closed = True
-        with ExitStack() as stack:
-            stack.callback(self.registrations.clear)
-            stack.callback(self._contexts.clear)
-            for context in self._contexts.values():
-                stack.callback(context.close)
-            for loaded in self._loaded:
-                stack.callback(self.unload, loaded)
-
-    def _notify(self, event: str, network: Network, backends: Iterable[str]) -> None:
-        for backend_id in backends:
+    def _notify(self, backend_id: str, event: str, network: Network) -> None:
+        if (context := self._contexts.get(backend_id)) is not None:  # another thread may have closed the runtime
             with blaming(backend_id, f"in its context's {event}"):
-                getattr(self._contexts[backend_id], event)(network)
+                getattr(context, event)(network)
+
+    def _end_context(self, backend_id: str) -> None:
+        with blaming(backend_id, "to close its context"):
+            self._contexts.pop(backend_id).close()
 
     def _warn_of_stray(self, options: Iterable[BackendOptions]) -> None:
         for stray in (group.backend_id for group in options if group.backend_id not in self.registrations):
             warn(f"Options for the unknown backend {stray!r} are ignored. {suggest(stray, self.registrations)}")
 
-    def _check_open(self) -> None:
-        if self._closed:
-            raise NnkitError("This runtime is closed")
+
+def _create_context(backend: Backend) -> BackendContext:
+    if not isinstance(context := backend.create_context(), BackendContext):
+        raise BackendError(f"create_context returned {context!r}, which is no nk.BackendContext")
+    return context
+
+
+@contextmanager
+def _unavailable_on_error() -> Iterator[None]:
+    try:
+        yield
+    except NOT_THE_BACKENDS:
+        raise
+    except (Exception, SystemExit) as error:
+        raise BackendError(describe(error)) from error
+
+
+@contextmanager
+def _reporting_to(progress: Progress, backends: Iterable[Backend]) -> Iterator[None]:
+    for backend in backends:
+        backend.progress = progress
+    try:
+        yield
+    finally:
+        # Single layers are compiled later, when this progress may long have been cancelled.
+        for backend in backends:
+            backend.progress = Progress()

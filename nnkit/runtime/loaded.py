@@ -1,10 +1,13 @@
 """A network that has been placed and compiled."""
 
+import threading
+import time
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 
 import numpy as np
 
-from nnkit.errors import BackendError
+from nnkit.errors import BackendError, NnkitError
 from nnkit.graph.layer import Layer
 from nnkit.graph.network import Network
 from nnkit.graph.subgraph import Subgraph
@@ -12,7 +15,7 @@ from nnkit.progress import Progress
 from nnkit.runtime.backend import Backend
 from nnkit.runtime.compilation import compile_subgraph
 from nnkit.runtime.config import Config
-from nnkit.runtime.execution import Arrays, Schedule
+from nnkit.runtime.execution import Allocator, Arrays, Schedule
 from nnkit.runtime.placement import Placement
 from nnkit.runtime.step import Step
 
@@ -27,13 +30,19 @@ class LoadedNetwork:
         backends: Mapping[str, Backend],
         placements: Mapping[str, Placement],
         steps: Sequence[Step],
+        allocator: Allocator,
     ) -> None:
         self.network = network
         self.config = config
         self.backends = backends
         self.placements = placements
         self.steps = steps
-        self._fused = Schedule(steps, network.sinks)
+        self.load_seconds = 0.0
+        self.first_run_seconds: float | None = None
+        self._fused = Schedule(steps, network.sinks, allocator)
+        self.memory_plan = self._fused.plan
+        self._lock = threading.RLock()
+        self._closed = False
         self._single_steps = {step.layers[0].name: step for step in steps if len(step.layers) == 1}
 
     @property
@@ -46,25 +55,46 @@ class LoadedNetwork:
 
     def run(self, sources: Mapping[str, np.ndarray]) -> Arrays:
         """From the inputs and the state to the outputs and the next state."""
-        return self._fused.run(sources)
+        started = time.perf_counter()
+        results = self._complete(self._fused, sources)
+        if self.first_run_seconds is None:
+            self.first_run_seconds = time.perf_counter() - started
+        return results
 
     def run_unfused(self, sources: Mapping[str, np.ndarray], progress: Progress) -> Arrays:
         """Every tensor that is not constant."""
         steps = [self.step_for(layer) for layer in progress.track("Compiling single layers", self.network.layers)]
-        return Schedule(steps, self.network.activations).run(sources)
+        return self._complete(Schedule(steps, self.network.activations), sources)
 
     def step_for(self, layer: Layer) -> Step:
         """The layer alone, on the backend where it was placed. Compiled on first use."""
-        if layer.name not in self._single_steps:
-            backend_id = self.placements[layer.name].backend
-            steps, failures = compile_subgraph(
-                backend_id, self.backends[backend_id], Subgraph.of(self.network, [layer])
-            )
-            if failures:
-                raise BackendError(f"{backend_id} cannot run layer {layer.name!r} alone: {failures[0][1]}")
-            self._single_steps[layer.name] = steps[0]
-        return self._single_steps[layer.name]
+        with self._lock:
+            self._check_open()
+            if layer.name not in self._single_steps:
+                self._single_steps[layer.name] = self._compile_alone(self.network.layer(layer.name))
+            return self._single_steps[layer.name]
 
     def close(self) -> None:
-        for step in {*self.steps, *self._single_steps.values()}:
-            step.close()
+        """Releases every workload, even if some raise."""
+        with self._lock, ExitStack() as stack:
+            self._closed = True
+            self._fused.release()
+            for step in dict.fromkeys((*self.steps, *self._single_steps.values())):
+                stack.callback(step.close)
+
+    def _compile_alone(self, layer: Layer) -> Step:
+        backend_id = self.placements[layer.name].backend
+        steps, failures = compile_subgraph(backend_id, self.backends[backend_id], Subgraph.of(self.network, [layer]))
+        if failures:
+            raise BackendError(f"{backend_id} cannot run layer {layer.name!r} alone: {failures[0][1]}")
+        return steps[0]
+
+    def _complete(self, schedule: Schedule, sources: Mapping[str, np.ndarray]) -> Arrays:
+        try:
+            return schedule.run(sources)
+        finally:
+            self._check_open()  # if another thread unloaded the network meanwhile, the results are worthless
+
+    def _check_open(self) -> None:
+        if self._closed:
+            raise NnkitError("This model was unloaded, or its runtime is closed. Load the network again.")

@@ -25,6 +25,13 @@ class Option:
     range: tuple[float, float] | None = None
     choices: tuple[str, ...] = ()
 
+    def __post_init__(self) -> None:
+        vars(self).update(choices=tuple(self.choices))
+        if self.type not in (bool, int, float, str):
+            raise InputError(f"The default of option {self.name} must be a bool, int, float or str: {self.default!r}")
+        if self.accept(self.default) is None:
+            raise InputError(f"Option {self.name} takes {self.allowed}, but its default is {self.default!r}")
+
     @property
     def type(self) -> Any:
         return type(self.default)
@@ -100,7 +107,7 @@ class BackendOptions:
 
 def as_groups(options: BackendOptions | Iterable[BackendOptions]) -> tuple[BackendOptions, ...]:
     """Copies of the groups, so that a later `add` changes nothing that was made from them."""
-    groups = [options] if isinstance(options, BackendOptions) else list(options)
+    groups = [options] if isinstance(options, BackendOptions | dict | str) else list(options or ())
     for group in groups:
         if not isinstance(group, BackendOptions):
             raise InputError(f"Options must be nk.BackendOptions, but {group!r} came")

@@ -8,7 +8,9 @@ import numpy as np
 from nnkit.errors import BackendError
 from nnkit.graph.layer import Layer
 from nnkit.runtime.backend import Run, Workload
-from nnkit.runtime.blame import blaming
+from nnkit.runtime.blame import blame, blaming
+from nnkit.runtime.config import AfterLayer
+from nnkit.runtime.hooks import call_after_layer
 from nnkit.tensor import Tensor
 
 
@@ -21,6 +23,7 @@ class Step:
     inputs: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...]
     workload: Workload
+    after_layer: AfterLayer | None = None  # only on a step of one layer
 
     @property
     def label(self) -> str:
@@ -28,12 +31,26 @@ class Step:
         return f"layer {first!r}" if len(self.layers) == 1 else f"the {len(self.layers)} layers {first!r} to {last!r}"
 
     def __call__(self, *arrays: np.ndarray) -> tuple[np.ndarray, ...]:
-        with blaming(self.backend, f"to run {self.label}"):
-            return self._checked(self.workload.run(*arrays))
+        try:
+            results = self._checked(self.workload.run(*arrays))
+        except (Exception, SystemExit) as error:
+            blame(error, self.backend, f"to run {self.label}")
+        return results if self.after_layer is None else call_after_layer(self.after_layer, self.layers[0], results)
+
+    def run_into(self, inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray]) -> None:
+        if self.workload.run_into is None or self.after_layer is not None:
+            for output, result in zip(outputs, self(*inputs), strict=True):
+                output[...] = result
+            return
+        try:
+            self.workload.run_into(inputs, outputs)
+        except (Exception, SystemExit) as error:
+            blame(error, self.backend, f"to run {self.label}")
 
     def close(self) -> None:
         if self.workload.close:
-            self.workload.close()
+            with blaming(self.backend, f"to release {self.label}"):
+                self.workload.close()
 
     def _checked(self, results: Sequence[np.ndarray]) -> tuple[np.ndarray, ...]:
         if not isinstance(results, tuple | list) or len(results) != len(self.outputs):

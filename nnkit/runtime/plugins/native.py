@@ -1,0 +1,116 @@
+"""A plug-in that is a shared library."""
+
+import ctypes
+import threading
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from nnkit.errors import BackendError
+from nnkit.graph.layer import Layer
+from nnkit.graph.subgraph import Subgraph
+from nnkit.runtime.backend import Backend, OptimizationViews, Support, Workload
+from nnkit.runtime.plugins.c_interface import CBackend, Description, addresses, dense
+from nnkit.runtime.plugins.entry_points import check_version, checked_id
+from nnkit.runtime.plugins.library import open_library
+
+
+class NativePlugin:
+    """The factory of a library's backend. The library stays loaded while this lives, and pickles as its bytes."""
+
+    def __init__(self, path: Path, content: bytes) -> None:
+        self._path, self._content = path, content
+        self._lock = threading.RLock()
+        library = open_library(path, content, owner=self)
+        major, minor = ctypes.c_uint32(), ctypes.c_uint32()
+        library.GetVersion(ctypes.byref(major), ctypes.byref(minor))
+        check_version((major.value, minor.value))
+        library.GetBackendId.restype = ctypes.c_char_p
+        self.backend_id = checked_id(_text(library.GetBackendId()))
+        library.BackendFactory.restype = ctypes.POINTER(CBackend)
+        if not (table := library.BackendFactory()):
+            raise BackendError("its BackendFactory returned NULL")
+        self._table = table.contents
+        if missing := [name for name in ("refusal", "compile", "run") if not getattr(self._table, name)]:
+            raise BackendError(f"its nnkit_backend has NULL for {' and '.join(missing)}")
+        self.description = _text(self._table.description) or f"the native library {path.name}"
+
+    def __call__(self) -> Backend:
+        return NativeBackend(self)
+
+    def call(self, function: str, *arguments: Any) -> str | None:
+        """Calls one of the backend's functions, if it has it. Returns its message, which is None for success."""
+        with self._lock:
+            pointer = getattr(self._table, function)
+            return _text(pointer(*arguments)) if pointer else None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return NativePlugin, (self._path, self._content)
+
+
+class NativeBackend(Backend):
+    """Substitutes a precompiled layer for each layer that the library takes."""
+
+    def __init__(self, plugin: NativePlugin) -> None:
+        self._plugin = plugin
+
+    def probe(self) -> str:
+        return self._plugin.description
+
+    def is_layer_supported(self, layer: Layer) -> Support:
+        description = Description(layer)
+        reason = self._plugin.call("refusal", description.struct)
+        return Support(reason is None, reason or "")
+
+    def optimize_subgraph(self, subgraph: Subgraph) -> OptimizationViews:
+        views = OptimizationViews()
+        for layer in subgraph.layers:
+            part = subgraph.part([layer])
+            try:
+                compiled = PrecompiledLayer(self._plugin, part)
+            except BackendError as error:
+                views.fail([layer], str(error))
+            else:
+                views.substitute(part, Workload(compiled.run, close=compiled.close, run_into=compiled.run_into))
+        return views
+
+
+class PrecompiledLayer:
+    def __init__(self, plugin: NativePlugin, part: Subgraph) -> None:
+        self._plugin, self._part = plugin, part
+        self._description = Description(part.layers[0])
+        self._handle = ctypes.c_void_p()
+        self._lock = threading.Lock()
+        self._released = False
+        if (reason := plugin.call("compile", self._description.struct, ctypes.byref(self._handle))) is not None:
+            raise BackendError(reason)
+
+    def run(self, *inputs: np.ndarray) -> tuple[np.ndarray, ...]:
+        outputs = tuple(np.empty(tensor.shape, tensor.dtype) for tensor in self._part.outputs)
+        self.run_into(inputs, outputs)
+        return outputs
+
+    def run_into(self, inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray]) -> None:
+        arrays = dict(self._description.constants)
+        for tensor, array in zip(self._part.inputs, inputs, strict=True):
+            if (array.shape, array.dtype) != (tensor.shape, tensor.dtype):  # C would read past its end
+                raise BackendError(f"{tensor.name!r} must be {tensor}, but is {array.dtype}{list(array.shape)}")
+            arrays[tensor.name] = dense(array)
+        sources = addresses([arrays[tensor.name] for tensor in self._part.layers[0].inputs])
+        with self._lock:
+            if self._released:
+                raise BackendError("the workload has been released")
+            if (reason := self._plugin.call("run", self._handle, sources, addresses(outputs))) is not None:
+                raise BackendError(reason)
+
+    def close(self) -> None:
+        with self._lock:
+            if not self._released:
+                self._released = True
+                self._plugin.call("release", self._handle)
+
+
+def _text(raw: bytes | None) -> str | None:
+    return None if raw is None else raw.decode(errors="replace")

@@ -21,7 +21,11 @@ Failures = list[tuple[Layer, str]]
 
 
 def compile_network(
-    network: Network, placer: Placer, backends: Mapping[str, Backend], progress: Progress, after_layer: AfterLayer | None
+    network: Network,
+    placer: Placer,
+    backends: Mapping[str, Backend],
+    progress: Progress,
+    after_layer: AfterLayer | None,
 ) -> tuple[dict[str, Placement], list[Step]]:
     """Places and compiles, again for as long as a backend reports failed parts."""
     while True:

@@ -38,6 +38,11 @@ class DeviceSpec:
         """The supported backends that came from plug-ins."""
         return [backend_id for backend_id in self.supported_backends if self.backends[backend_id].dynamic]
 
+    def _repr_html_(self) -> str:
+        from nnkit.views.device_spec import device_spec_html
+
+        return device_spec_html(self.backends)
+
     def __repr__(self) -> str:
         lines = [
             f"{backend_id}: {'' if info.available else 'unavailable: '}{info.description or info.origin}"

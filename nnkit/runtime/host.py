@@ -90,7 +90,7 @@ class Host:
                 placements, steps = compile_network(network, placer, backends, progress, config.after_layer)
             for step in steps:
                 unless_loaded.callback(step.close)
-            loaded = LoadedNetwork(network, config, backends, placements, steps, self._allocator)
+            loaded = LoadedNetwork(network, config, backends, unavailable, placements, steps, self._allocator)
             loaded.load_seconds = time.perf_counter() - started
             for backend_id in backends:
                 self._notify(backend_id, "after_load", network)

@@ -28,6 +28,7 @@ class LoadedNetwork:
         network: Network,
         config: Config,
         backends: Mapping[str, Backend],
+        unavailable: Mapping[str, str],
         placements: Mapping[str, Placement],
         steps: Sequence[Step],
         allocator: Allocator,
@@ -35,6 +36,7 @@ class LoadedNetwork:
         self.network = network
         self.config = config
         self.backends = backends
+        self.unavailable = unavailable
         self.placements = placements
         self.steps = steps
         self.load_seconds = 0.0

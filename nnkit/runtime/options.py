@@ -107,7 +107,7 @@ class BackendOptions:
 
 def as_groups(options: BackendOptions | Iterable[BackendOptions]) -> tuple[BackendOptions, ...]:
     """Copies of the groups, so that a later `add` changes nothing that was made from them."""
-    groups = [options] if isinstance(options, BackendOptions | dict | str) else list(options or ())
+    groups: list[Any] = [options] if isinstance(options, BackendOptions | dict | str) else list(options or ())
     for group in groups:
         if not isinstance(group, BackendOptions):
             raise InputError(f"Options must be nk.BackendOptions, but {group!r} came")

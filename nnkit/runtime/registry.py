@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
 from nnkit.errors import BackendError, InputError
 from nnkit.runtime.backend import Backend
@@ -13,12 +14,13 @@ Factory = Callable[[], Backend]
 
 @dataclass(frozen=True)
 class Registration:
-    """`fingerprint` is equal for two loads of the same code from the same place."""
+    """`file` is a plug-in's path. `fingerprint` is equal for two loads of the same code from the same place."""
 
     factory: Factory
     origin: str
     dynamic: bool = False
     fingerprint: object = None
+    file: Path | None = None
 
     def create(self) -> Backend:
         backend = self.factory()

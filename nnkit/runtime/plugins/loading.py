@@ -72,7 +72,7 @@ class PluginSet:
             else:
                 plugin = PythonPlugin(real, content)
                 unless_added.callback(plugin.release)
-            self._add(plugin.backend_id, Registration(plugin, str(path), True, (real, content)), str(path))
+            self._add(plugin.backend_id, Registration(plugin, str(path), True, (real, content), path), str(path))
             self._releases.push(unless_added.pop_all())
 
     def _add(self, backend_id: str, registration: Registration, label: str) -> None:

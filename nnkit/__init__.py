@@ -7,8 +7,8 @@ from nnkit import examples, ops
 from nnkit.api.builtin import registry
 from nnkit.api.comparison import compare
 from nnkit.api.model import Model
-from nnkit.api.quantization import quantize
 from nnkit.api.runtime import Runtime, available_backends
+from nnkit.api.transforms import optimize, quantize
 from nnkit.errors import Cancelled, NnkitError, NnkitWarning
 from nnkit.formats.arrays import random_inputs
 from nnkit.formats.images import image_input
@@ -56,6 +56,7 @@ __all__ = [
     "limits",
     "load",
     "ops",
+    "optimize",
     "quantize",
     "random_inputs",
     "registry",

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+import numpy as np
+
 from nnkit.errors import InputError, ModelError, suggest
 from nnkit.graph.layer import Layer
 from nnkit.tensor import Tensor, TensorInfo
@@ -83,6 +85,9 @@ class Network:
         if name not in self._layers_by_name:
             raise InputError(f"There is no layer {name!r}. {suggest(name, self._layers_by_name)}")
         return self._layers_by_name[name]
+
+    def zero_state(self) -> dict[str, np.ndarray]:
+        return {before.name: np.full(before.shape, before.zero_point, before.dtype) for before, _ in self.states}
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a `.tflite` file."""

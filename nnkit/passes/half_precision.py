@@ -1,0 +1,56 @@
+"""Storing float32 tensors as float16."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from nnkit import ops
+from nnkit.graph.layer import Layer, infer_outputs
+from nnkit.graph.network import Network
+from nnkit.passes.retyping import Retyping, retyped
+from nnkit.tensor import Tensor, TensorInfo
+
+HALF = np.dtype(np.float16)
+HALF_MAX = float(np.finfo(HALF).max)
+
+
+def reduce_to_float16(network: Network) -> Network:
+    """Inputs, outputs and state stay float32. So do layers with a constant that float16 cannot hold."""
+    retyping = Retyping(network)
+
+    def as_half(tensor: Tensor) -> Tensor:
+        if tensor.dtype != np.float32:
+            return tensor
+        if tensor.value is not None:
+            return Tensor.constant(retyping.names.claim(f"{tensor.name}/float16"), tensor.value.astype(HALF))
+        return retyping.convert(tensor, TensorInfo(tensor.shape, HALF), ops.Cast(dtype="float16"))
+
+    def as_single(tensor: Tensor) -> Tensor:
+        return retyping.restore(tensor, ops.Cast(dtype="float32"))
+
+    def halved_output(tensor: Tensor) -> Tensor:
+        if tensor.dtype != np.float32:
+            return tensor
+        name = retyping.names.claim(f"{tensor.name}/float16") if tensor.name in network.sink_names else None
+        return retyped(tensor, TensorInfo(tensor.shape, HALF), name)
+
+    for layer in network.layers:
+        if _can_halve(layer):
+            retyping.add(layer, tuple(map(as_half, layer.inputs)), tuple(map(halved_output, layer.outputs)))
+        else:
+            retyping.add(layer, tuple(map(as_single, layer.inputs)), layer.outputs)
+    for tensor in network.sinks:
+        as_single(tensor)
+    return replace(network, layers=tuple(retyping.layers))
+
+
+def _can_halve(layer: Layer) -> bool:
+    """Whether the layer works on floats alone, and its outputs' type follows its inputs'."""
+    floats = [tensor for tensor in layer.inputs if tensor.dtype == np.float32]
+    if not floats or any(tensor.quantization for tensor in (*layer.inputs, *layer.outputs)):
+        return False
+    if any((np.isfinite(t.value) & (np.abs(t.value) > HALF_MAX)).any() for t in floats if t.value is not None):
+        return False
+    halved = [replace(tensor, dtype=HALF) if tensor in floats else tensor for tensor in layer.inputs]
+    inferred = infer_outputs(layer.name, layer.attributes, halved)
+    return all(info.dtype == HALF for info, old in zip(inferred, layer.outputs, strict=True) if old.dtype == np.float32)

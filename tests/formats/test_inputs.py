@@ -1,0 +1,90 @@
+import io
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import nnkit as nk
+from nnkit.formats.input_files import decode_inputs, decode_labels
+
+FLOAT, INT8 = nk.examples.network("float32"), nk.examples.network("int8")
+IMAGE = nk.examples.sample("float32")
+
+
+class Foreign:
+    def __array__(self, dtype=None, copy=None):
+        return IMAGE
+
+
+@pytest.mark.parametrize(
+    "given",
+    [np.asfortranarray(IMAGE), IMAGE.tolist(), Foreign(), IMAGE.astype(np.float64), IMAGE.astype(">f4"), IMAGE[0]],
+    ids=["fortran", "list", "__array__", "float64", "big-endian", "no batch"],
+)
+def test_inputs_as_people_have_them(runtime, given):
+    model = runtime.load(FLOAT)
+    np.testing.assert_equal(model.run(given), model.run({"image": IMAGE}))
+
+
+@pytest.mark.parametrize(
+    ("net", "given", "message"),
+    [
+        (INT8, IMAGE, r"must be int8\[1, 28, 28, 1\].*float32\[1, 28, 28, 1\] came.*quantize"),
+        (INT8, np.zeros((1, 28, 28, 1), np.uint8), "uint8.*image_input"),
+        (INT8, np.full((1, 28, 28, 1), 200), "200 to 200, do not fit"),
+        (FLOAT, np.zeros((1, 28, 28, 1), np.uint8), "uint8.*image_input"),
+        (FLOAT, np.zeros((1, 1, 28, 28)), "channels"),
+        (FLOAT, np.zeros((4, 28, 28, 1)), r"shapes=\{'image': \(4, 28, 28, 1\)\}"),
+        (FLOAT, {"imag": IMAGE}, "Did you mean 'image'"),
+        (FLOAT, {}, "did not come"),
+        (FLOAT, [[1, 2], [3]], "no array"),
+    ],
+)
+def test_a_wrong_input_shows_what_was_expected_and_what_came(runtime, net, given, message):
+    with pytest.raises(nk.NnkitError, match=message):
+        runtime.load(net).run(given)
+
+
+def saved(image, **options):
+    content = io.BytesIO()
+    image.save(content, "PNG", **options)
+    return io.BytesIO(content.getvalue())
+
+
+GREY = np.arange(0, 240, 10, dtype=np.uint8).reshape(4, 6)
+RGB_BYTES = nk.TensorInfo((1, 4, 6, 3), np.uint8)
+
+
+def test_grey_16_bit_transparent_and_rotated_photos_give_the_same_input():
+    upright, turned = Image.fromarray(GREY), Image.Exif()
+    turned[0x0112] = 6  # the camera was on its side
+    photos = [
+        saved(upright),
+        saved(upright.convert("RGBA")),
+        saved(upright.convert("P")),
+        saved(Image.fromarray(GREY.astype(np.uint16) * 257)),
+        saved(upright.transpose(Image.Transpose.ROTATE_90), exif=turned),
+    ]
+    for photo in photos:
+        np.testing.assert_array_equal(nk.image_input(photo, RGB_BYTES)[0], np.dstack([GREY] * 3))
+
+
+def test_scaling_is_stated_and_never_guessed():
+    channels_first = nk.TensorInfo((1, 3, 4, 6), np.float32)
+    np.testing.assert_allclose(nk.image_input(Image.fromarray(GREY), channels_first, "0..1")[0, 2], GREY / 255)
+    with pytest.raises(nk.NnkitError, match="needs the scaling"):
+        nk.image_input(Image.fromarray(GREY), channels_first)
+    with pytest.raises(nk.NnkitError, match="Cannot read the image"):
+        nk.image_input(io.BytesIO(b"not a photo"), RGB_BYTES)
+
+
+def test_array_files_are_never_unpickled():
+    content = io.BytesIO()
+    np.save(content, np.array([{}]), allow_pickle=True)
+    with pytest.raises(nk.NnkitError, match="plain numpy arrays"):
+        decode_inputs(FLOAT, content.getvalue(), "X.NPY")
+
+
+@pytest.mark.parametrize("text", ["cat\ndog", "\ufeffcat \r\ndog\r\n\r\n", "0  cat\n1 dog\n", "0: cat\n\n1: dog"])
+def test_labels_as_people_save_them(text):
+    assert decode_labels(text.encode()) == {0: "cat", 1: "dog"}

@@ -1,0 +1,129 @@
+"""What tuning tried, and what it bought.
+
+A workload may have the artifact "tuning", with a record for each tuned launch, and "untuned", a function that makes
+the workload as it would be without tuning.
+"""
+
+import dataclasses
+import math
+import time
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from nnkit.analysis.recording import median_and_spread, seconds_of
+from nnkit.formats.arrays import random_inputs
+from nnkit.graph.network import Network
+from nnkit.progress import Progress
+from nnkit.runtime.execution import Schedule
+from nnkit.runtime.loaded import LoadedNetwork
+from nnkit.runtime.step import Step
+
+KERNEL_COLUMNS = ["kernel", "layer", "uses", "default_ms", "tuned_ms", "gain", "schedule", "level", "origin"]
+TRIAL_COLUMNS = ["kernel", "layer", "schedule", "ms", "spread_ms", "timings", "status", "detail"]
+MOST_RUNS, FEWEST_RUNS, ENOUGH_SECONDS = 100, 5, 1.0
+
+Record = Mapping[str, Any]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Tuning:
+    """`Model.tuning`. `kernels` has a row for each distinct kernel with a tuning result, from this load or an earlier
+    one, and `trials` a row for each schedule that this load tried.
+
+    `runs` has whole runs of the model on seeded random input, with the default schedules and the tuned ones in turn.
+    """
+
+    network: Network
+    kernels: pd.DataFrame
+    trials: pd.DataFrame
+    runs: pd.DataFrame
+
+    @property
+    def before_ms(self) -> float:
+        """The whole model's median time with the default schedules. NaN if nothing was tuned."""
+        return float(self.runs.before_ms.median())
+
+    @property
+    def after_ms(self) -> float:
+        return float(self.runs.after_ms.median())
+
+    @property
+    def speedup(self) -> float:
+        return self.before_ms / self.after_ms
+
+    def plot(self, ax: Any = None) -> Any:
+        """Each kernel's time before and after, with every trial."""
+        from nnkit.views.tuning import plot_tuning
+
+        return plot_tuning(self, ax)
+
+    def __repr__(self) -> str:
+        from nnkit.views.tuning import tuning_text
+
+        return tuning_text(self)
+
+    def _repr_html_(self) -> str:
+        from nnkit.views.tuning import tuning_html
+
+        return tuning_html(self)
+
+
+def summarize_tuning(loaded: LoadedNetwork, can_run: bool, progress: Progress) -> Tuning:
+    records = [record for step in loaded.steps for record in step.workload.artifacts.get("tuning", ())]
+    uses = Counter(record["key"] for record in records)
+    first = {record["key"]: record for record in reversed(records)}
+    kernels = [first[key] | {"kernel": first[key]["shape"], "uses": count} for key, count in uses.items()]
+    table = pd.DataFrame(kernels, columns=KERNEL_COLUMNS)
+    return Tuning(
+        network=loaded.network,
+        kernels=table.assign(gain=table.default_ms / table.tuned_ms),
+        trials=pd.DataFrame([row for kernel in kernels for row in _trial_rows(kernel)], columns=TRIAL_COLUMNS),
+        runs=pd.DataFrame(
+            _time_both(loaded, progress) if records and can_run else [], columns=["before_ms", "after_ms"], dtype=float
+        ),
+    )
+
+
+def _trial_rows(kernel: Record) -> Iterator[tuple]:
+    for trial in kernel["trials"]:
+        samples = trial["samples"]
+        times = median_and_spread(samples) if samples else (math.nan, math.nan)
+        yield (
+            kernel["kernel"],
+            kernel["layer"],
+            trial["schedule"],
+            *times,
+            len(samples),
+            trial["status"],
+            trial["detail"],
+        )
+
+
+def _time_both(loaded: LoadedNetwork, progress: Progress) -> list[Sequence[float]]:
+    sources = random_inputs(loaded.network) | loaded.zero_state()
+    with ExitStack() as stack:
+
+        def untuned(step: Step) -> Step:
+            if all(record["is_default"] for record in step.workload.artifacts.get("tuning", ())):
+                return step
+            twin = dataclasses.replace(step, workload=step.workload.artifacts["untuned"]())
+            stack.callback(twin.close)
+            return twin
+
+        steps = [untuned(step) for step in progress.track("Building the untuned model", loaded.steps)]
+        before, after = (Schedule(each, loaded.network.sinks) for each in (steps, loaded.steps))
+        before.run(sources)
+        after.run(sources)
+        rows: list[Sequence[float]] = []
+        deadline = time.monotonic() + ENOUGH_SECONDS
+        for number in progress.track("Timing before and after", range(MOST_RUNS)):
+            order = -1 if number % 2 else 1
+            rows.append([seconds_of(each.run, sources) * 1e3 for each in (before, after)[::order]][::order])
+            if len(rows) >= FEWEST_RUNS and time.monotonic() > deadline:
+                break
+        return rows

@@ -1,0 +1,1 @@
+"""Finding the fastest schedule of each kernel, and remembering it."""

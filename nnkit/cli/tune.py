@@ -1,0 +1,43 @@
+"""`nnkit tune`."""
+
+import argparse
+import sys
+
+from nnkit.backends.gpu_acc.tuning.file import TuningFile
+from nnkit.cli import arguments as shared
+from nnkit.errors import BackendError
+from nnkit.runtime.options import BackendOptions
+
+HELP = "Find the fastest schedule of each of a model's GpuAcc kernels, and keep them in a file"
+LEVELS = ["0", "1", "2", "3", "none", "rapid", "normal", "exhaustive"]
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    shared.add_model(parser)
+    shared.add_runtime(parser)
+    parser.add_argument(
+        "--level",
+        type=str.lower,
+        choices=LEVELS,
+        default="rapid",
+        metavar="LEVEL",
+        help="1 or rapid (the default), 2 or normal, 3 or exhaustive; 0 only measures what the file buys",
+    )
+    parser.add_argument("--tuning-file", "--file", default="tuning.json", metavar="FILE", help="default: tuning.json")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    network, file = shared.network_of(arguments), TuningFile(arguments.tuning_file)
+    file.read()  # a load would only warn of a foreign file, but here the search would be for nothing
+    level = int(arguments.level) if arguments.level.isdigit() else arguments.level
+    with shared.runtime_of(arguments, BackendOptions("GpuAcc", TuningLevel=level, TuningFile=file.path)) as runtime:
+        try:
+            model = runtime.load(network, ["GpuAcc", "CpuRef"])
+        except KeyboardInterrupt:
+            print(f"nnkit: interrupted. What was found is in {file.path}; run again to go on.", file=sys.stderr)
+            raise
+        if "GpuAcc" not in model.devices:
+            raise BackendError(f"No layer runs on GpuAcc, so there is nothing to tune. {model.placement.reason[0]}")
+        print(model.tuning)
+    print(f"Entries in {file.path}: {len(file.read())}")
+    return 0

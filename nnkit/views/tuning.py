@@ -1,0 +1,94 @@
+"""A model's tuning in words, as HTML and as a plot."""
+
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from nnkit.analysis.tuning import Tuning
+from nnkit.views import html, text
+from nnkit.views.colours import NEUTRAL, backend_colour
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+LARGEST = 5
+NOTHING = "Nothing is tuned. Load the network on GpuAcc with a TuningLevel above 0, or with a TuningFile for it."
+
+
+def tuning_text(tuning: Tuning) -> str:
+    lines = [f"{text.shorten(tuning.network.name, 60)}: {_headline(tuning)}", *_facts(tuning)]
+    for row in _improved(tuning).head(LARGEST).to_dict("records"):
+        times = " -> ".join(text.duration(row[column] / 1e3) for column in ("default_ms", "tuned_ms"))
+        lines.append(f"  {row['gain']:.2f}x  {times}  {text.shorten(row['layer'])}: {row['schedule']}")
+    return "\n".join(lines)
+
+
+def tuning_html(tuning: Tuning) -> str:
+    improved = _improved(tuning)[["layer", "uses", "default_ms", "tuned_ms", "gain", "schedule"]]
+    return html.card(
+        html.name(tuning.network.name, 60),
+        *map(html.paragraph, _facts(tuning)),
+        "" if improved.empty else html.frame(improved, limit=2 * LARGEST),
+        subtitle=_headline(tuning),
+    )
+
+
+def plot_tuning(tuning: Tuning, ax: "Axes | None" = None) -> Any:
+    from nnkit.views import style
+
+    kernels, trials = tuning.kernels, tuning.trials
+    ax = style.axes(ax, height=style.HEIGHT + (0 < len(kernels) <= style.MOST_NAMED_TICKS))
+    if kernels.empty:
+        ax.set_axis_off()
+        ax.text(0.5, 0.5, NOTHING, ha="center", wrap=True, transform=ax.transAxes)
+        return ax.figure
+    places = pd.Series(range(len(kernels)), pd.MultiIndex.from_frame(kernels[["kernel", "layer"]]))
+    ax.bar(places - 0.2, kernels.default_ms, 0.4, color=NEUTRAL, alpha=0.5, label="before")
+    ax.bar(places + 0.2, kernels.tuned_ms, 0.4, color=backend_colour("GpuAcc"), label="after")
+    top = 2.2 * kernels.default_ms.max()
+    if not trials.empty:
+        at = places[pd.MultiIndex.from_frame(trials[["kernel", "layer"]])].to_numpy()
+        top = min(top, 1.05 * max(trials.ms.max(), kernels.default_ms.max()))
+        marks = {
+            "a trial": (trials.ms <= top, trials.ms, ".", "#222222"),
+            "a trial off the scale": (trials.ms > top, top, "^", "#222222"),
+            "wrong or failed": (trials.ms.isna(), 0, "x", "#D55E00"),
+        }
+        for name, (chosen, ms, marker, colour) in marks.items():
+            if chosen.any():
+                heights = pd.Series(ms, trials.index)[chosen]
+                ax.plot(at[chosen], heights, marker, color=colour, markersize=4, alpha=0.6, clip_on=False, label=name)
+        ax.set_ylim(0, top)
+    ax.set_ylabel("Kernel's time (ms)")
+    style.layer_axis(ax.xaxis, list(kernels.layer))
+    if len(kernels) > style.MOST_NAMED_TICKS:
+        ax.set_xlabel("Kernel, in order of first use")
+    style.title(ax, f"Tuning {style.label(tuning.network.name, 24)}: {_headline(tuning)}")
+    style.legend(ax)
+    return ax.figure
+
+
+def _headline(tuning: Tuning) -> str:
+    if tuning.runs.empty:
+        return "not tuned" if tuning.kernels.empty else "not timed, since the model was unloaded"
+    before, after = (text.duration(ms / 1e3) for ms in (tuning.before_ms, tuning.after_ms))
+    return f"{before} before, {after} after ({tuning.speedup:.2f}x)"
+
+
+def _facts(tuning: Tuning) -> list[str]:
+    kernels, trials = tuning.kernels, tuning.trials
+    if kernels.empty:
+        return [NOTHING]
+    places = {"tuned": "searched now", "file": "from the file", "runtime": "from an earlier load"}
+    origins = ", ".join(f"{count} {places[str(origin)]}" for origin, count in kernels.origin.value_counts().items())
+    facts = [f"{len(_improved(tuning))} of {text.count(len(kernels), 'kernel')} beat the default ({origins})."]
+    if not trials.empty:
+        statuses = ", ".join(f"{count} {status}" for status, count in trials.status.value_counts().items())
+        facts.append(f"{text.count(len(trials), 'trial')}: {statuses}.")
+    return facts
+
+
+def _improved(tuning: Tuning) -> pd.DataFrame:
+    """Those that save the most time come first."""
+    kernels = tuning.kernels[tuning.kernels.gain > 1]
+    return kernels.loc[((kernels.tuned_ms - kernels.default_ms) * kernels.uses).sort_values().index]

@@ -1,5 +1,6 @@
 """The runtime that users hold."""
 
+import os
 import weakref
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
@@ -10,6 +11,7 @@ from nnkit.api.builtin import registry
 from nnkit.api.device_spec import DeviceSpec
 from nnkit.api.model import Model
 from nnkit.errors import InputError
+from nnkit.api.tuning import save_tuning
 from nnkit.graph.network import Network
 from nnkit.progress import Progress, reporting
 from nnkit.runtime.config import ConfigLike, as_config
@@ -69,6 +71,10 @@ class Runtime:
 
     def unload(self, model: Model) -> None:
         model.unload()
+
+    def save_tuning(self, path: str | os.PathLike[str]) -> None:
+        """Adds to a tuning file every result that this runtime has found or used."""
+        save_tuning(self._host, path)
 
     def close(self) -> None:
         """Unloads its models, and releases its backends and plug-ins."""

@@ -3,7 +3,6 @@
 import os
 from typing import TYPE_CHECKING
 
-from nnkit.backends.gpu_acc.tuning.file import TuningFile
 from nnkit.progress import reporting
 from nnkit.runtime.host import Host
 from nnkit.runtime.loaded import LoadedNetwork
@@ -20,5 +19,7 @@ def tuning(host: Host, loaded: LoadedNetwork) -> "Tuning":
 
 
 def save_tuning(host: Host, path: str | os.PathLike[str]) -> None:
+    from nnkit.backends.gpu_acc.tuning.file import TuningFile
+
     context = host.context("GpuAcc")
     TuningFile(path).add(list(getattr(context, "tuning", {}).values()))

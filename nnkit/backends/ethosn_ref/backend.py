@@ -3,42 +3,60 @@
 from functools import cached_property, partial
 
 from nnkit import ops
-from nnkit.backends.ethosn_ref.algorithm import BLOCKS, choose_algorithm, parse_blocks
+from nnkit.backends.ethosn_ref.algorithm import choose_algorithm
 from nnkit.backends.ethosn_ref.arithmetic import average_pool, convolve, multiplier_and_shift
+from nnkit.backends.ethosn_ref.options import OPTIONS, Block, parse_blocks
+from nnkit.backends.ethosn_ref.tolerance import declared_tolerance
 from nnkit.graph.layer import Layer
 from nnkit.runtime.backend import Backend, Run, Support, Workload
-from nnkit.runtime.options import Option
+
+CONVOLUTIONS = (ops.Convolution2d, ops.DepthwiseConvolution2d, ops.TransposeConvolution2d)
 
 
 class EthosnRef(Backend):
-    options = (
-        Option("EnableWinograd", False, "Use Winograd convolution where it saves multiplications. It changes results."),
-        Option("BlockConfigs", "", f"Allowed blocks, separated by commas, of {', '.join(BLOCKS)}. Empty allows all."),
-    )
+    options = OPTIONS
 
     def probe(self) -> str:
         return "Ethos-N arithmetic in numpy"
 
     def is_layer_supported(self, layer: Layer) -> Support:
-        operator, x = layer.attributes, layer.inputs[0]
-        is_average = isinstance(operator, ops.Pooling2d) and operator.kind == "average"
-        if not (is_average or isinstance(operator, ops.Convolution2d | ops.DepthwiseConvolution2d)):
-            return Support(False, "only convolutions and average pooling")
-        if not x.quantization or x.dtype.itemsize > 2:
-            return Support(False, f"only quantized 8-bit and 16-bit data, not {x.dtype}")
-        if is_average:
-            return Support(x.quantization == layer.outputs[0].quantization, "pooling cannot rescale")
-        if getattr(operator, "groups", 1) != 1:
-            return Support(False, "no grouped convolutions")
-        return Support(multiplier_and_shift(layer)[1].min() >= 0, "input scale * weight scale / output scale >= 65536")
+        _ = self._blocks  # a typo must warn even if no layer comes here
+        reason = _refusal(layer)
+        return Support(reason is None, reason or "")
 
     def create_workload(self, layer: Layer) -> Run:
         if isinstance(layer.attributes, ops.Pooling2d):
             return partial(average_pool, layer)
         algorithm = choose_algorithm(layer, self.settings["EnableWinograd"], self._blocks)
-        artifacts = {"algorithm": "winograd" if algorithm.winograd else "direct", "algorithm_reason": algorithm.reason}
-        return Workload(partial(convolve, layer, algorithm.winograd), artifacts)
+        artifacts = {"algorithm": algorithm.name, "algorithm_reason": algorithm.reason}
+        run = partial(convolve, layer, algorithm.winograd)
+        return Workload(run, artifacts | declared_tolerance(layer, algorithm.winograd))
 
     @cached_property
-    def _blocks(self) -> tuple[str, ...]:
+    def _blocks(self) -> tuple[Block, ...]:
         return parse_blocks(self.settings["BlockConfigs"])
+
+
+def _refusal(layer: Layer) -> str | None:
+    operator = layer.attributes
+    is_average = isinstance(operator, ops.Pooling2d) and operator.kind == "average"
+    if not (is_average or isinstance(operator, CONVOLUTIONS)):
+        return "only convolutions and average pooling"
+    for tensor in (*layer.inputs[:2], *layer.outputs):
+        if not tensor.quantization or tensor.dtype.name not in ("int8", "uint8", "int16"):
+            return f"only quantized int8, uint8 and int16 data, not {tensor.dtype}"
+    if any(
+        tensor.quantization and tensor.quantization.axis is not None for tensor in (layer.inputs[0], *layer.outputs)
+    ):
+        return "only weights may be quantized per channel"
+    if layer.inputs[0].rank != 4:
+        return "only windows of two dimensions"
+    if isinstance(operator, ops.Pooling2d):
+        return None if operator.is_plain(layer.operands) else "pooling cannot rescale, dilate or count its padding"
+    if getattr(operator, "groups", 1) != 1:
+        return "no grouped convolutions"
+    if not layer.inputs[1].is_constant:
+        return "the weights must be constant"
+    if not layer.outputs[0].scale or multiplier_and_shift(layer)[1].min() < 0:
+        return "input scale * weight scale / output scale must be below 65536"
+    return None

@@ -1,0 +1,38 @@
+"""A limit that a layer breaks, and the pieces that the rules share."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from nnkit.tensor import Shape
+
+
+class BrokenLimit(NamedTuple):
+    limit: str
+    found: str
+    allowed: str
+
+    def __str__(self) -> str:
+        return f"{self.limit} is {self.found} (allowed: {self.allowed})"
+
+
+Broken = Iterator[BrokenLimit]
+
+
+def check(holds: object, limit: str, found: object, allowed: str) -> Broken:
+    if not holds:
+        yield BrokenLimit(limit, f"{found:.6g}" if isinstance(found, float) else str(found), allowed)
+
+
+def by(sizes: Iterable[int]) -> str:
+    return "x".join(map(str, sizes))
+
+
+def round_up(value: int, multiple: int) -> int:
+    return value + -value % multiple
+
+
+def as_nhwc(shape: Shape) -> Shape:
+    """Arm NN's backend makes every tensor 4-D: with a batch of 1 in front if need be, and then ones behind."""
+    if 0 < len(shape) < 4 and shape[0] > 1:
+        shape = (1, *shape)
+    return (*shape, *(1,) * (4 - len(shape)))

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from nnkit import examples, ops
 from nnkit.api.builtin import registry
 from nnkit.api.comparison import compare
+from nnkit.api.dynamic import dynamic_backends
 from nnkit.api.model import Model
 from nnkit.api.runtime import Runtime, available_backends
 from nnkit.api.transforms import optimize, quantize
@@ -16,6 +17,7 @@ from nnkit.formats.loading import load
 from nnkit.graph.builder import Builder
 from nnkit.graph.layer import Layer
 from nnkit.graph.network import Network
+from nnkit.graph.subgraph import Subgraph
 from nnkit.limits import limits
 from nnkit.progress import Progress
 from nnkit.runtime.backend import Backend, BackendContext, OptimizationViews, Support, Workload
@@ -44,6 +46,7 @@ __all__ = [
     "Progress",
     "Quantization",
     "Runtime",
+    "Subgraph",
     "Support",
     "Tensor",
     "TensorInfo",
@@ -51,6 +54,7 @@ __all__ = [
     "Workload",
     "available_backends",
     "compare",
+    "dynamic_backends",
     "examples",
     "image_input",
     "limits",

@@ -4,6 +4,7 @@ import weakref
 from collections import Counter
 from typing import TYPE_CHECKING, Any, Self
 
+from nnkit.api import memory
 from nnkit.errors import NnkitError
 from nnkit.formats.arrays import Arrays, bind_inputs
 from nnkit.graph.network import Network
@@ -69,6 +70,16 @@ class Model:
     def devices(self) -> dict[str, str]:
         """What computes for each backend in use, such as GpuAcc's OpenCL device."""
         return self._loaded.devices
+
+    @property
+    def transfers(self) -> "pd.DataFrame":
+        """A row for each tensor that passes between two backends: imported or copied, and the bytes moved."""
+        return memory.transfers(self._loaded)
+
+    @property
+    def memory_plan(self) -> "pd.DataFrame":
+        """Where and when each tensor between two steps lives in the arena. `.attrs` has the totals."""
+        return memory.memory_plan(self._loaded)
 
     def unload(self) -> None:
         self._release()

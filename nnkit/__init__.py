@@ -7,6 +7,7 @@ from nnkit import examples, ops
 from nnkit.api.builtin import registry
 from nnkit.api.comparison import compare
 from nnkit.api.dynamic import dynamic_backends
+from nnkit.api.estimate import estimate
 from nnkit.api.model import Model
 from nnkit.api.runtime import Runtime, available_backends
 from nnkit.api.transforms import optimize, quantize
@@ -55,6 +56,7 @@ __all__ = [
     "available_backends",
     "compare",
     "dynamic_backends",
+    "estimate",
     "examples",
     "image_input",
     "limits",

@@ -52,6 +52,7 @@ def reporting(progress: Progress | None) -> Iterator[Progress]:
 class _Bar:
     def __init__(self) -> None:
         self._due = time.monotonic() + QUIET_SECONDS
+        self._stage = ""
         self._tqdm: Any = None
 
     def show(self, stage: str, done: int, total: int) -> None:
@@ -61,7 +62,8 @@ class _Bar:
             with warnings.catch_warnings(action="ignore"):
                 from tqdm.auto import tqdm
             self._tqdm = tqdm(total=total, desc=stage, leave=False, disable=None)
-        if stage != self._tqdm.desc or done < self._tqdm.n:
+        if stage != self._stage or done < self._tqdm.n:
+            self._stage = stage
             self._tqdm.set_description_str(stage, refresh=False)
             self._tqdm.reset(total)
         self._tqdm.update(done - self._tqdm.n)

@@ -1,10 +1,12 @@
 """A network loaded on a runtime."""
 
+import os
 import weakref
 from collections import Counter
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
-from nnkit.api import memory
+from nnkit.api import estimate, export, memory, profiling, tuning
 from nnkit.errors import NnkitError
 from nnkit.formats.arrays import Arrays, bind_inputs
 from nnkit.graph.network import Network
@@ -15,6 +17,10 @@ from nnkit.runtime.loaded import LoadedNetwork
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from nnkit.analysis.export import TosaExport
+    from nnkit.analysis.profile import Profile
+    from nnkit.analysis.tuning import Tuning
 
 
 class Model:
@@ -80,6 +86,34 @@ class Model:
     def memory_plan(self) -> "pd.DataFrame":
         """Where and when each tensor between two steps lives in the arena. `.attrs` has the totals."""
         return memory.memory_plan(self._loaded)
+
+    def profile(self, inputs: Any = None, runs: int = 20, *, progress: Progress | None = None) -> "Profile":
+        """Times the model and each layer, from zero state. Without inputs it uses seeded random data."""
+        return profiling.profile(self._loaded, inputs, runs, progress)
+
+    @cached_property
+    def tuning(self) -> "Tuning":
+        """Every trial and each kernel's gain. The first look times the whole model, before and after."""
+        return tuning.tuning(self._host, self._loaded_network)
+
+    @property
+    def kernel_sources(self) -> dict[str, str]:
+        """The source of the kernels that compute each layer, for backends that have any."""
+        return profiling.kernel_sources(self._loaded_network)
+
+    def export_tosa(self, path: str | os.PathLike[str], *, partial: bool = False) -> "TosaExport":
+        """Writes a TOSA 1.0 file. Layers off TosaRef are an error, unless `partial` asks for a file per subgraph."""
+        return export.export_tosa(self._loaded, path, partial)
+
+    @property
+    def tosa_operators(self) -> "pd.DataFrame":
+        """A row for each layer, with the TOSA operators that it became."""
+        return export.tosa_operators(self._loaded)
+
+    @property
+    def algorithms(self) -> "pd.DataFrame":
+        """A row for each layer whose backend chose an algorithm, such as EthosnRef's Winograd, with the reason."""
+        return estimate.algorithms(self._loaded)
 
     def unload(self) -> None:
         self._release()

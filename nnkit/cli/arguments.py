@@ -1,12 +1,12 @@
 """The arguments that several subcommands take."""
 
 import argparse
-import os
 import re
+from collections.abc import Mapping, Sequence
 
 from nnkit import examples
 from nnkit.api.runtime import Runtime
-from nnkit.errors import InputError
+from nnkit.errors import InputError, collecting_warnings
 from nnkit.formats.arrays import Arrays, bind_inputs
 from nnkit.formats.images import SCALINGS
 from nnkit.formats.input_files import decode_inputs, read_file
@@ -33,7 +33,7 @@ def add_backends(parser: argparse.ArgumentParser, help: str) -> None:
     parser.add_argument("--backends", nargs="+", action=_Ids, metavar="ID", help=help)
 
 
-def add_runtime(parser: argparse.ArgumentParser) -> None:
+def add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--option",
         action="append",
@@ -42,6 +42,10 @@ def add_runtime(parser: argparse.ArgumentParser) -> None:
         metavar="BACKEND.NAME=VALUE",
         help="a backend's option; `nnkit backends` lists them",
     )
+
+
+def add_runtime(parser: argparse.ArgumentParser) -> None:
+    add_options(parser)
     parser.add_argument("--plugins", action="append", metavar="DIR", help="a folder of plug-in backends")
 
 
@@ -56,17 +60,23 @@ def inputs_of(arguments: argparse.Namespace, network: Network) -> Arrays | None:
     return None if arguments.model else bind_inputs(network, examples.sample())
 
 
+def options_of(arguments: argparse.Namespace, declared: Mapping[str, Sequence[Option]]) -> list[BackendOptions]:
+    """Each `--option`, in the type that its backend declares."""
+    groups = []
+    for backend_id, name, text in arguments.option:
+        known = {option.name: option for option in declared.get(backend_id, ())}
+        groups.append(BackendOptions(backend_id).add(name, _typed(known[name], text) if name in known else text))
+    return groups
+
+
 def runtime_of(arguments: argparse.Namespace, *defaults: BackendOptions) -> Runtime:
     """A runtime with the plug-ins and options asked for, which win over `defaults`."""
-    plugins = {"dynamic_backends_path": os.pathsep.join(arguments.plugins)} if arguments.plugins else {}
-    options = list(defaults)
+    declared = {}
     if arguments.option:
-        with Runtime(**plugins) as runtime:
-            declared = runtime.device_spec.backends
-        for backend_id, name, text in arguments.option:
-            known = {option.name: option for option in declared[backend_id].options} if backend_id in declared else {}
-            options.append(BackendOptions(backend_id).add(name, _typed(known[name], text) if name in known else text))
-    return Runtime(options, **plugins)
+        # The runtime that is returned gives the same warnings again.
+        with collecting_warnings(), Runtime(dynamic_backends_path=arguments.plugins) as runtime:
+            declared = {backend_id: info.options for backend_id, info in runtime.device_spec.backends.items()}
+    return Runtime([*defaults, *options_of(arguments, declared)], dynamic_backends_path=arguments.plugins)
 
 
 class _Ids(argparse.Action):

@@ -1,0 +1,56 @@
+"""Plain kernels, one work item for each output, for the layers that have no tiled one."""
+
+from collections.abc import Callable
+
+from nnkit import ops
+from nnkit.backends.gpu_acc.generic import along_axes, products, windows
+from nnkit.backends.gpu_acc.generic.elementwise import elementwise
+from nnkit.backends.gpu_acc.generic.indexing import gather
+from nnkit.backends.gpu_acc.generic.movement import movement
+from nnkit.backends.gpu_acc.generic.source import Refusal, need
+from nnkit.backends.gpu_acc.kernel import Kernel
+from nnkit.graph.layer import Layer
+
+FAMILIES: dict[Callable[[Layer], list[Kernel]], tuple[type[ops.Operator], ...]] = {
+    elementwise: (
+        *(ops.Activation, ops.Prelu, ops.ElementwiseUnary, ops.Cast, ops.Quantize, ops.Dequantize),
+        *(ops.Addition, ops.Subtraction, ops.Multiplication, ops.Division, ops.Maximum, ops.Minimum),
+        *(ops.ElementwiseBinary, ops.Comparison, ops.LogicalBinary, ops.Select),
+    ),
+    movement: (
+        *(ops.Reshape, ops.Transpose, ops.StridedSlice, ops.Pad, ops.Tile, ops.BroadcastTo, ops.ReverseV2),
+        *(ops.Concat, ops.Stack, ops.Splitter, ops.Unstack),
+        *(ops.SpaceToDepth, ops.DepthToSpace, ops.SpaceToBatchNd, ops.BatchToSpaceNd),
+    ),
+    gather: (ops.Gather, ops.GatherNd, ops.EmbeddingLookup),
+    along_axes.reduction: (ops.Reduce, ops.Mean),
+    along_axes.arg_min_max: (ops.ArgMinMax,),
+    along_axes.normalization: (ops.Softmax, ops.LogSoftmax, ops.L2Normalization),
+    along_axes.local_response: (ops.Normalization,),
+    products.convolution: (
+        ops.Convolution2d,
+        ops.Convolution3d,
+        ops.DepthwiseConvolution2d,
+        ops.TransposeConvolution2d,
+    ),
+    products.fully_connected: (ops.FullyConnected,),
+    products.matrix_product: (ops.BatchMatMul,),
+    windows.pooling: (ops.Pooling2d, ops.Pooling3d),
+    windows.resize: (ops.Resize,),
+}
+KERNELS = {operator: family for family, operators in FAMILIES.items() for operator in operators}
+
+
+def kernels(layer: Layer) -> list[Kernel]:
+    need(type(layer.attributes) in KERNELS, f"no kernel for {layer.op}")
+    sizes = [tensor.size for tensor in (*layer.inputs, *layer.outputs)]
+    need(min(sizes) > 0 and sum(sizes) < 2**31, "a tensor is empty, or they have 2**31 values or more")
+    return KERNELS[type(layer.attributes)](layer)
+
+
+def refusal(layer: Layer) -> str | None:
+    try:
+        kernels(layer)
+    except Refusal as reason:
+        return str(reason)
+    return None

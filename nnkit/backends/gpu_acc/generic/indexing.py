@@ -1,0 +1,34 @@
+"""Operators whose indices are known only at run time. Each is checked before it is used."""
+
+import numpy as np
+
+from nnkit import ops
+from nnkit.backends.gpu_acc.generic.source import Source, coordinates, flat_index
+from nnkit.backends.gpu_acc.kernel import FAULT, Kernel
+from nnkit.graph.layer import Layer
+from nnkit.tensor import Tensor
+
+
+def gather(layer: Layer) -> list[Kernel]:
+    operator, (x, indices), y = layer.attributes, layer.inputs, layer.outputs[0]
+    source, at = Source("gather"), coordinates(y.shape)
+    batch, from_end = getattr(operator, "batch_dims", 0), getattr(operator, "from_end", False)
+    if isinstance(operator, ops.GatherNd):
+        axis, taken = batch, indices.rank - 1
+        places = [[*at[:taken], str(number)] for number in range(indices.shape[-1])]
+    else:
+        axis = getattr(operator, "axis", 0) % x.rank
+        taken = axis + indices.rank - batch
+        places = [[*at[:batch], *at[axis:taken]]]
+
+    statements, fault = [], source.pointer(Tensor((1,), np.dtype(np.int32), name=FAULT))
+    for number, place in enumerate(places):
+        name, size = f"index{number}", x.shape[axis + number]
+        statements += [
+            f"long {name} = {source.stored(indices, flat_index(indices.shape, place))};",
+            f"if ({name} < 0) {name} += {size if from_end else 0};",
+            f"if ({name} < 0 || {name} >= {size}) {{ atomic_or({fault}, 1); return; }}",
+        ]
+    origin = flat_index(x.shape, [*at[:axis], *(f"index{number}" for number in range(len(places))), *at[taken:]])
+    value = source.real(x, origin) if isinstance(operator, ops.EmbeddingLookup) else source.stored(x, origin)
+    return [source.kernel(y.size, *statements, source.store(Tensor(y.shape, y.dtype, name=y.name), "i", value))]

@@ -1,0 +1,86 @@
+"""Sums of products: convolutions of every kind, dense layers and matrix products."""
+
+import numpy as np
+
+from nnkit import ops
+from nnkit.backends.gpu_acc.generic.source import Source, coordinates, flat_index, is_float, loop, need
+from nnkit.backends.gpu_acc.generic.windows import window_loops
+from nnkit.backends.gpu_acc.kernel import Kernel
+from nnkit.graph.layer import Layer
+from nnkit.ops.convolution import SlidingSum
+from nnkit.ops.fixed_point import Rounding, narrow_multiplier, split_scale
+from nnkit.ops.weighted import WeightedSum
+
+
+def convolution(layer: Layer) -> list[Kernel]:
+    conv, (x, weights, *_), y = layer.attributes, layer.inputs, layer.outputs[0]
+    assert isinstance(conv, SlidingSum)
+    spatial, channels = range(x.rank - 2), y.shape[-1]
+    taps = [f"t{n}" for n in spatial]
+    if isinstance(conv, ops.DepthwiseConvolution2d):
+        depth, groups, weight = 1, x.shape[-1], ["0", *taps, "channel"]
+    else:
+        depth, groups, weight = weights.shape[-1], x.shape[-1] // weights.shape[-1], ["channel", *taps, "k"]
+    value = [coordinates(y.shape)[0], *(f"s{n}" for n in spatial), f"channel / {channels // groups} * {depth} + k"]
+    is_transposed = isinstance(conv, ops.TransposeConvolution2d)
+    loops = window_loops(conv.window(weights.shape), x.shape, y.shape, transposed=is_transposed)
+    indices = flat_index(x.shape, value), flat_index(weights.shape, weight)
+    return _weighted_sum(layer, "convolution", [*loops, loop("k", depth)], indices, blocks=len(spatial))
+
+
+def fully_connected(layer: Layer) -> list[Kernel]:
+    units, depth = layer.inputs[1].shape
+    indices = f"i / {units} * {depth} + k", f"channel * {depth} + k"
+    return _weighted_sum(layer, "fully_connected", [loop("k", depth)], indices)
+
+
+def matrix_product(layer: Layer) -> list[Kernel]:
+    operator, (a, b), y, source = layer.attributes, layer.inputs, layer.outputs[0], Source("matrix_product")
+    assert isinstance(operator, ops.BatchMatMul)
+    is_integer = layer.operands.all_quantized
+    need(is_integer or is_float(a, y) or not any(t.quantization for t in (a, b, y)), "no mixed quantization")
+    *batch, row, column = coordinates(y.shape)
+    left = flat_index(a.shape, [*batch, *(("k", row) if operator.transpose_a else (row, "k"))])
+    right = flat_index(b.shape, [*batch, *((column, "k") if operator.transpose_b else ("k", column))])
+    read = source.steps if is_integer else source.real
+    result = _rescaled(source, np.asarray(operator.output_scale(layer.operands)), "double") if is_integer else "total"
+    return [
+        source.kernel(
+            y.size,
+            f"{'float' if is_float(y) else 'long'} total = 0;",
+            f"{loop('k', a.shape[-2 if operator.transpose_a else -1])} total += {read(a, left)} * {read(b, right)};",
+            source.store(y, "i", result),
+        )
+    ]
+
+
+def _weighted_sum(layer: Layer, name: str, loops: list[str], indices: tuple[str, str], blocks: int = 0) -> list[Kernel]:
+    """`indices` are of the input and the weight, inside `loops`, which leave `blocks` open."""
+    operator, (x, weights, *bias), y, source = layer.attributes, layer.inputs, layer.outputs[0], Source(name)
+    assert isinstance(operator, WeightedSum)
+    need(is_float(x, weights) or x.quantization, "no dynamic-range weights")
+    result = "total"
+    if x.quantization:
+        result = _rescaled(source, operator.output_scale(layer.operands), operator.litert_rounding(layer.operands))
+    return [
+        source.kernel(
+            y.size,
+            f"const int channel = i % {y.shape[-1]};",
+            f"{'float' if is_float(x) else 'long'} total = {source.stored(bias[0], 'channel') if bias else 0};",
+            *loops,
+            f"total += {source.steps(x, indices[0])} * {source.steps(weights, indices[1], 'channel')};",
+            "}" * blocks,
+            source.store(y, "i", result, operator.activation),
+        )
+    ]
+
+
+def _rescaled(source: Source, scale: np.ndarray, rounding: Rounding) -> str:
+    """`total * scale`, rounded as `fixed_point.rescale` does."""
+    if rounding == "float64":
+        function, (multiplier, shift) = "round_float64", split_scale(scale, bits=53)
+    elif rounding == "16-bit":
+        function, (multiplier, shift) = "round_once", narrow_multiplier(*split_scale(scale))
+    else:
+        function, (multiplier, shift) = "round_twice" if rounding == "double" else "round_once", split_scale(scale)
+    return f"{function}(total, {source.per_channel(multiplier, 'channel')}, {source.per_channel(shift, 'channel')})"

@@ -52,7 +52,7 @@ class InstalledPlugins:
                 backend_id, factory = entry.name, functools.partial(_refuse, describe(error))
                 problems.append(f"The plug-in {entry.value}, {origin}, is unavailable: {describe(error)}")
             if backend_id in found or backend_id in self._reserved_ids:
-                problems.append(f"Skipped the plug-in {entry.value}, {origin}: the id {backend_id!r} is taken")
+                problems.append(f"The plug-in {entry.value}, {origin}, is skipped: the id {backend_id!r} is taken")
             else:
                 found[backend_id] = Registration(factory, origin)
         self._found = found

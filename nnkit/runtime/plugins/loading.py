@@ -18,9 +18,13 @@ from nnkit.runtime.registry import Factory, Registration, Scope
 
 
 class PluginSet:
-    """Plug-ins that are loaded together and released together. The first with an id wins, after those `taken`."""
+    """Plug-ins that are loaded together and released together. The first with an id wins, after those `taken`.
 
-    def __init__(self, taken: Mapping[str, Registration]) -> None:
+    One that fails is skipped with a warning or, if `strict`, is an error.
+    """
+
+    def __init__(self, taken: Mapping[str, Registration], *, strict: bool = False) -> None:
+        self._strict = strict
         self.scope: Scope = {}
         self.ids: list[str] = []
         self.skipped: dict[str, str] = {}
@@ -33,7 +37,7 @@ class PluginSet:
             files = []
             with self._skipping(str(directory)):
                 if not directory.is_dir():
-                    raise BackendError("it is not a directory" if directory.exists() else "the path does not exist")
+                    raise BackendError(_why_not_a("directory", directory))
                 files = sorted(directory.iterdir())
             for path in files:
                 if PLUGIN_NAME.fullmatch(path.name):
@@ -44,7 +48,7 @@ class PluginSet:
     def add_file(self, path: Path) -> None:
         with self._skipping(str(path)):
             if not path.is_file():
-                raise BackendError("it is not a file" if path.exists() else "it is a dangling link")
+                raise BackendError(_why_not_a("file", path))
             if (real := path.resolve()) not in self._real_files:
                 self._real_files.add(real)
                 self._load(path, real)
@@ -96,7 +100,15 @@ class PluginSet:
             raise
         except BaseException as error:
             self.skipped[label] = f"{describe(error)}{_line_of(error, label)}"
+            if self._strict:
+                raise BackendError(f"Cannot load {label}: {self.skipped[label]}") from error
             warn(f"Skipped the plug-in {label}: {self.skipped[label]}")
+
+
+def _why_not_a(kind: str, path: Path) -> str:
+    if path.exists():
+        return f"it is not a {kind}"
+    return "it is a dangling link" if path.is_symlink() else "the path does not exist"
 
 
 def _line_of(error: BaseException, path: str) -> str:

@@ -1,0 +1,106 @@
+"""`check_backend`."""
+
+import os
+import random
+from collections import Counter
+from collections.abc import Collection, Iterable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from nnkit.api.runtime import Recipe, Runtime
+from nnkit.errors import BackendError, InputError, suggest
+from nnkit.progress import Progress, reporting
+from nnkit.runtime.backend import Backend
+from nnkit.runtime.config import Config
+from nnkit.runtime.options import BackendOptions
+from nnkit.runtime.plugins.discovery import LIBRARY_NAME, search_paths
+from nnkit.runtime.plugins.loading import PluginSet
+from nnkit.testing import elementwise, movement, windowed
+from nnkit.testing.cases import Template, make_case
+from nnkit.testing.judging import Tolerance, judge
+from nnkit.testing.report import BackendReport
+
+
+def check_backend(
+    backend: Any,
+    *,
+    options: BackendOptions | Iterable[BackendOptions] = (),
+    operators: str | Iterable[str] | None = None,
+    dtypes: str | Iterable[str] | None = None,
+    cases: int | None = None,
+    steps: float = 1,
+    of_range: float = 1e-4,
+    seed: int = 0,
+    runtime: Runtime | None = None,
+    progress: Progress | None = None,
+) -> BackendReport:
+    """Generates layers, edge cases included, and compares those that the backend accepts with CpuRef.
+
+    `backend` is an id, a `Backend` subclass, instance or factory, or a plug-in file. `operators` and `dtypes` narrow
+    what is generated, and `cases` is the most to run for each operator. A quantized output may be off by `steps`, and
+    a float by `of_range` of its range, or by what its workload declares.
+    """
+    if cases is not None and cases < 1:
+        raise InputError(f"cases must be at least 1, but is {cases}")
+    chosen = _choose(operators, dtypes, seed if cases else None)
+    with ExitStack() as stack:
+        runtime = runtime or stack.enter_context(Runtime())
+        if not _is_id(backend):
+            backend, runtime = _adopt(backend, runtime, stack)
+        config = Config(dict.fromkeys([backend, "CpuRef"]), options)
+        try:
+            runtime._host.start(backend, config.options)
+        except BackendError as error:
+            raise BackendError(f"{backend} is unavailable: {error}") from error
+        outcomes, tried = [], Counter[str]()
+        for template, dtype in stack.enter_context(reporting(progress)).track(f"Checking {backend}", chosen):
+            if tried[template.op] != cases:
+                case = make_case(template, dtype, seed)
+                outcomes.append(judge(case, runtime._host, config, Tolerance(steps, of_range)))
+                tried[template.op] += outcomes[-1].verdict != "refused"
+    return BackendReport(backend, outcomes)
+
+
+def _choose(operators: Any, dtypes: Any, shuffle_seed: int | None) -> list[tuple[Template, str]]:
+    templates = [template for family in (windowed, elementwise, movement) for template in family.templates()]
+    pairs = [(template, dtype) for template in templates for dtype in template.dtypes]
+    if shuffle_seed is not None:  # so that a few cases of an operator are varied ones
+        random.Random(shuffle_seed).shuffle(pairs)
+    wanted_ops = _among(operators, {template.op for template in templates}, "operator")
+    wanted_dtypes = _among(dtypes, {dtype for _, dtype in pairs}, "type")
+    chosen = [(template, dtype) for template, dtype in pairs if template.op in wanted_ops and dtype in wanted_dtypes]
+    if not chosen:
+        raise InputError(f"There are no cases of {sorted(wanted_ops)} on {sorted(wanted_dtypes)}")
+    return sorted(chosen, key=lambda pair: pair[0].op)
+
+
+def _among(given: Any, known: Collection[str], kind: str) -> Collection[str]:
+    if given is None:
+        return known
+    listed = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    names = [getattr(item, "__name__", str(item)) for item in listed]  # nk.ops.Addition and np.int8 work too
+    for name in names:
+        if name not in known:
+            raise InputError(f"There are no cases for the {kind} {name!r}. {suggest(name, sorted(known))}")
+    return names
+
+
+def _is_id(backend: Any) -> bool:
+    return isinstance(backend, str) and not (backend.endswith(".py") or LIBRARY_NAME.fullmatch(backend))
+
+
+def _adopt(backend: Any, runtime: Runtime, stack: ExitStack) -> tuple[str, Runtime]:
+    """The id of a backend that need not be registered, and a runtime like the given one that has it."""
+    recipe = Recipe.of(runtime)
+    plugins = PluginSet({"CpuRef": recipe.registrations["CpuRef"]}, strict=True)
+    stack.callback(plugins.release)
+    if isinstance(backend, str | os.PathLike):
+        plugins.add_file(*search_paths(Path(backend)))
+    elif isinstance(backend, Backend) or callable(backend):
+        name = getattr(backend, "__name__", type(backend).__name__)
+        plugins.add_object("CpuRef (given)" if name == "CpuRef" else name, backend)
+    else:
+        raise InputError(f"Expected a backend's id, class, instance or plug-in file, but {backend!r} came")
+    extended = Recipe(recipe.registrations | plugins.scope, recipe.options, recipe.overrides)
+    return plugins.ids[0], stack.enter_context(extended.build())

@@ -1,0 +1,116 @@
+"""What `check_backend` found."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+
+from nnkit.errors import InputError, suggest
+from nnkit.testing.cases import Case
+from nnkit.views import html
+from nnkit.views.text import count
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Verdict = Literal["exact", "close", "fault", "refused"]
+VERDICTS = ("exact", "close", "fault", "refused")
+FAULTS_SHOWN = 20
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """`detail` is a refusal's reason, what went wrong, or why the backend is allowed a larger error."""
+
+    case: Case
+    verdict: Verdict
+    detail: str = ""
+    error: float = float("nan")
+    unit: str = ""
+
+
+class BackendReport:
+    """True if the backend took at least one case and got none wrong."""
+
+    def __init__(self, backend: str, outcomes: Sequence[Outcome]) -> None:
+        self.backend = backend
+        self._outcomes = outcomes
+        self._faults = [outcome for outcome in outcomes if outcome.verdict == "fault"]
+        self._accepted = [outcome for outcome in outcomes if outcome.verdict != "refused"]
+
+    @property
+    def passed(self) -> bool:
+        return bool(self._accepted) and not self._faults
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+    def assert_passed(self) -> None:
+        """Raises an AssertionError that lists the faults."""
+        __tracebackhide__ = True  # pytest then points at the caller's line
+        if not self.passed:
+            raise AssertionError(repr(self))
+
+    @property
+    def cases(self) -> "pd.DataFrame":
+        """A row for each case, refused ones included."""
+        import pandas as pd
+
+        rows = [
+            (o.case.name, o.case.layer.op, o.case.dtype, o.verdict, o.error, o.unit, o.detail) for o in self._outcomes
+        ]
+        return pd.DataFrame(rows, columns=["case", "op", "dtype", "verdict", "error", "unit", "detail"])
+
+    def case(self, name: str) -> Case:
+        """To try one again: its one-layer `.network`, and `.inputs`, a list of what it was run on."""
+        by_name = {outcome.case.name: outcome.case for outcome in self._outcomes}
+        if name not in by_name:
+            raise InputError(f"There is no case {name!r}. {suggest(name, by_name)}")
+        return by_name[name]
+
+    def __repr__(self) -> str:
+        lines = [self._headline()]
+        for op, counts in self._by_operator().items():
+            lines.append(
+                f"  {op}: {', '.join(f'{counts[verdict]} {verdict}' for verdict in VERDICTS if counts[verdict])}"
+            )
+        if self._faults:
+            lines += ["Faults:", *(f"  {o.case.name}\n      {o.detail}" for o in self._faults[:FAULTS_SHOWN])]
+        if len(self._faults) > FAULTS_SHOWN:
+            lines.append(f"  and {len(self._faults) - FAULTS_SHOWN} more, which are in report.cases")
+        if not self._accepted:
+            lines += [f"  {number} x {reason}" for reason, number in self._refusals()[:5]]
+        return "\n".join(lines)
+
+    def _repr_html_(self) -> str:
+        body = [html.note(self._headline(), tone="good" if self.passed else "error")]
+        if self._accepted:
+            rows = [
+                (op, *(counts[verdict] or None for verdict in VERDICTS)) for op, counts in self._by_operator().items()
+            ]
+            body.append(html.table(["operator", *VERDICTS], rows))
+        if self._faults:
+            faults = [(outcome.case.name, outcome.detail) for outcome in self._faults]
+            body += [html.heading("Faults"), html.table(["case", "what went wrong"], faults, limit=FAULTS_SHOWN)]
+        if refusals := self._refusals():
+            body.append(html.details("Why cases were refused", html.table(["reason", "cases"], refusals, limit=20)))
+        return html.card(self.backend, *body, subtitle="checked against CpuRef")
+
+    def _headline(self) -> str:
+        accepted, refused = count(len(self._accepted), "case"), len(self._outcomes) - len(self._accepted)
+        if not self._accepted:
+            return f"{self.backend} failed: it refused all {count(refused, 'case')}, so nothing was checked."
+        if self._faults:
+            return f"{self.backend} failed {len(self._faults)} of {accepted}. The first is {self._faults[0].case.name}."
+        exact = sum(outcome.verdict == "exact" for outcome in self._accepted)
+        return f"{self.backend} passed {accepted}, {exact} of them exactly, and refused {refused}."
+
+    def _by_operator(self) -> dict[str, Counter[str]]:
+        """Of the operators that it took at all."""
+        counts: dict[str, Counter[str]] = {outcome.case.layer.op: Counter() for outcome in self._accepted}
+        for outcome in self._outcomes:
+            counts.get(outcome.case.layer.op, Counter())[outcome.verdict] += 1
+        return counts
+
+    def _refusals(self) -> list[tuple[str, int]]:
+        return Counter(outcome.detail for outcome in self._outcomes if outcome.verdict == "refused").most_common()

@@ -7,6 +7,7 @@ import numpy as np
 from nnkit.errors import InputError
 from nnkit.graph.layer import Layer
 from nnkit.graph.network import Network
+from nnkit.passes.half_precision import reduce_to_float16
 from nnkit.runtime.config import AfterLayer, Config
 
 
@@ -16,11 +17,7 @@ def apply_passes(network: Network, config: Config) -> Network:
         if not isinstance(network, Network):
             name = getattr(graph_pass, "__name__", graph_pass)
             raise InputError(f"The pass {name} must return a Network, but returned {network!r}")
-    if config.reduce_fp32_to_fp16:
-        from nnkit.passes.half_precision import reduce_to_float16
-
-        network = reduce_to_float16(network)
-    return network
+    return reduce_to_float16(network) if config.reduce_fp32_to_fp16 else network
 
 
 def call_after_layer(callback: AfterLayer, layer: Layer, arrays: Sequence[np.ndarray]) -> tuple[np.ndarray, ...]:

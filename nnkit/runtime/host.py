@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 
 from nnkit.errors import BackendError, InputError, NnkitError, suggest, warn
@@ -17,7 +17,7 @@ from nnkit.runtime.execution import Allocator, allocate_aligned
 from nnkit.runtime.hooks import apply_passes
 from nnkit.runtime.loaded import LoadedNetwork
 from nnkit.runtime.options import BackendOptions, resolve
-from nnkit.runtime.placement import Placer
+from nnkit.runtime.placement import Placement, Placer
 from nnkit.runtime.registry import Registration
 
 
@@ -39,6 +39,7 @@ class Host:
         self.options = options
         self.overrides = overrides
         self.skipped = dict(skipped or {})
+        self.close_listeners: list[Callable[[], None]] = []
         self._allocator = allocator or allocate_aligned
         self._contexts: dict[str, BackendContext] = {}
         self._loaded: dict[LoadedNetwork, None] = {}
@@ -72,6 +73,10 @@ class Host:
         """The backend's context, if it has been started."""
         self.check_open()
         return self._contexts.get(backend_id)
+
+    def place(self, network: Network, config: Config) -> dict[str, Placement]:
+        """Where each layer would go, by the backends' own word: nothing is compiled."""
+        return Placer(apply_passes(network, config), config, *self._start_all(config)).place()
 
     def load(self, network: Network, config: Config, progress: Progress) -> LoadedNetwork:
         self.check_open()
@@ -121,6 +126,8 @@ class Host:
         with self._lock:
             self._closed = True
         with ExitStack() as last_first:
+            for listener in tuple(self.close_listeners):
+                last_first.callback(listener)
             last_first.callback(self.registrations.clear)
             for backend_id in self._contexts:
                 last_first.callback(self._end_context, backend_id)

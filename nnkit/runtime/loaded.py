@@ -53,7 +53,7 @@ class LoadedNetwork:
         return {backend: self.backends[backend].probe() for backend in dict.fromkeys(s.backend for s in self.steps)}
 
     def zero_state(self) -> Arrays:
-        return {t.name: np.full(t.shape, t.zero_point, t.dtype) for t, _ in self.network.states}
+        return self.network.zero_state()
 
     def run(self, sources: Mapping[str, np.ndarray]) -> Arrays:
         """From the inputs and the state to the outputs and the next state."""

@@ -17,9 +17,10 @@ from nnkit.graph.network import Network
 class Profile:
     """Made by `Model.profile`. Every `ms` is a median over the runs, and `spread_ms` its interquartile range.
 
-    `phases` keeps apart compilation, the first run, the steady state and the transfers within it. `layers` has a row
-    for each layer, whose `method` says how its time was found. `kernels` has a row for each launch, and is empty unless
-    kernel profiling is on. `timeline` has the spans of one typical run, and `run_ms` the time of each steady run.
+    `phases` keeps apart compilation, the first run and the steady state, and splits the last into layers, transfers
+    and overhead. `layers` has a row for each layer, whose `method` says how its time was found. `kernels` has a row
+    for each launch, and is empty unless kernel profiling is on. `timeline` has the spans of one typical run, and
+    `run_ms` the time of each steady run.
     """
 
     network: Network

@@ -1,6 +1,7 @@
 """Measuring a loaded network, whatever its backends, and tabulating what was seen."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -40,10 +41,11 @@ def profile_network(
     steady, detailed = _record(loaded, sources, runs, progress)
     spans = {step: [recording.spans[step] for recording in detailed] for step in loaded.steps}
     typical = sorted(detailed, key=lambda recording: recording.seconds)[len(detailed) // 2]
+    costs = attribute(loaded, spans, sources, progress)
     return Profile(
         network=loaded.network,
-        phases=_phases(loaded, steady, detailed),
-        layers=_layers(loaded, attribute(loaded, spans, sources, progress)),
+        phases=_phases(loaded, steady, detailed, costs),
+        layers=_layers(loaded, costs),
         kernels=pd.DataFrame(_kernel_rows(spans, typical), columns=KERNEL_COLUMNS),
         timeline=pd.DataFrame(_timeline_rows(typical), columns=TIMELINE_COLUMNS),
         run_ms=np.array(steady) * 1e3,
@@ -67,15 +69,21 @@ def _record(
     return steady, detailed
 
 
-def _phases(loaded: LoadedNetwork, steady: Sequence[float], detailed: Sequence[Recording]) -> pd.DataFrame:
-    def transfers(recording: Recording) -> float:
-        return sum(duration(event) for span in recording.spans.values() for event in of_kind("transfer", span))
-
-    seconds = {
+def _phases(
+    loaded: LoadedNetwork, steady: Sequence[float], detailed: Sequence[Recording], costs: Mapping[str, LayerCost]
+) -> pd.DataFrame:
+    transfers = [
+        sum(duration(event) for span in recording.spans.values() for event in of_kind("transfer", span))
+        for recording in detailed
+    ]
+    in_layers = sum((cost.seconds for cost in costs.values()), np.zeros(len(steady)))
+    seconds: dict[str, Any] = {
         "compilation": [loaded.load_seconds],
-        "first run": [loaded.first_run_seconds or 0.0],
+        "first run": [loaded.first_run_seconds],
         "steady state": steady,
-        "transfers": [transfers(recording) for recording in detailed],
+        "layers": in_layers,
+        "transfers": transfers,
+        "overhead": np.maximum(np.array(steady) - in_layers - transfers, 0),
     }
     rows = [(*median_and_spread(each), min(each) * 1e3, max(each) * 1e3, len(each)) for each in seconds.values()]
     return pd.DataFrame(rows, pd.Index(seconds, name="phase"), PHASE_COLUMNS)

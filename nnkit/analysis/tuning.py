@@ -23,7 +23,7 @@ from nnkit.runtime.execution import Schedule
 from nnkit.runtime.loaded import LoadedNetwork
 from nnkit.runtime.step import Step
 
-KERNEL_COLUMNS = ["kernel", "layer", "uses", "default_ms", "tuned_ms", "gain", "schedule", "level", "origin"]
+KERNEL_COLUMNS = ["kernel", "layer", "shape", "uses", "default_ms", "tuned_ms", "gain", "schedule", "level", "origin"]
 TRIAL_COLUMNS = ["kernel", "layer", "schedule", "ms", "spread_ms", "timings", "status", "detail"]
 MOST_RUNS, FEWEST_RUNS, ENOUGH_SECONDS = 100, 5, 1.0
 
@@ -33,7 +33,7 @@ Record = Mapping[str, Any]
 @dataclass(frozen=True, eq=False, repr=False)
 class Tuning:
     """`Model.tuning`. `kernels` has a row for each distinct kernel with a tuning result, from this load or an earlier
-    one, and `trials` a row for each schedule that this load tried.
+    one, and `trials` a row for each schedule that this load tried. Their column `kernel` joins them.
 
     `runs` has whole runs of the model on seeded random input, with the default schedules and the tuned ones in turn.
     """
@@ -77,7 +77,7 @@ def summarize_tuning(loaded: LoadedNetwork, can_run: bool, progress: Progress) -
     records = [record for step in loaded.steps for record in step.workload.artifacts.get("tuning", ())]
     uses = Counter(record["key"] for record in records)
     first = {record["key"]: record for record in reversed(records)}
-    kernels = [first[key] | {"kernel": first[key]["shape"], "uses": count} for key, count in uses.items()]
+    kernels = [first[key] | {"kernel": number, "uses": uses[key]} for number, key in enumerate(uses)]
     table = pd.DataFrame(kernels, columns=KERNEL_COLUMNS)
     return Tuning(
         network=loaded.network,

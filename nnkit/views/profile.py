@@ -6,11 +6,12 @@ from nnkit.views import html, text
 from nnkit.views.colours import backend_colour
 
 SLOWEST = 5
+PARTS_OF_A_RUN = ("layers", "transfers", "overhead")
 
 
 def profile_text(profile: Profile, layers: int = SLOWEST) -> str:
     lines = [f"{text.shorten(profile.network.name, 60)}: {_headline(profile)}."]
-    lines += [f"  {phase:<13} {time}" for phase, time in _phase_times(profile).items()]
+    lines += [f"  {phase:<14} {time}" for phase, time in _phase_times(profile).items()]
     lines += [f"{backend}: {share}. {profile.devices[backend]}" for backend, share in _backend_shares(profile).items()]
     lines.append("Slowest layers:")
     for row in profile.layers.nlargest(layers, "ms").to_dict("records"):
@@ -54,7 +55,7 @@ def _phase_times(profile: Profile) -> dict[str, str]:
         times[str(phase)] = f"{median} (spread {spread}, from {low} to {high})" if row.runs > 1 else median
     if not profile.phases.max_ms["transfers"]:
         times["transfers"] = "none that a backend reports"
-    return times
+    return {f"- {phase}" if phase in PARTS_OF_A_RUN else phase: time for phase, time in times.items()}
 
 
 def _backend_shares(profile: Profile) -> dict[str, str]:

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
 
 from nnkit.analysis.tuning import Tuning
@@ -42,23 +43,10 @@ def plot_tuning(tuning: Tuning, ax: "Axes | None" = None) -> Any:
         ax.set_axis_off()
         ax.text(0.5, 0.5, NOTHING, ha="center", wrap=True, transform=ax.transAxes)
         return ax.figure
-    places = pd.Series(range(len(kernels)), pd.MultiIndex.from_frame(kernels[["kernel", "layer"]]))
-    ax.bar(places - 0.2, kernels.default_ms, 0.4, color=NEUTRAL, alpha=0.5, label="before")
-    ax.bar(places + 0.2, kernels.tuned_ms, 0.4, color=backend_colour("GpuAcc"), label="after")
-    top = 2.2 * kernels.default_ms.max()
+    ax.bar(kernels.kernel - 0.2, kernels.default_ms, 0.4, color=NEUTRAL, alpha=0.5, label="before")
+    ax.bar(kernels.kernel + 0.2, kernels.tuned_ms, 0.4, color=backend_colour("GpuAcc"), label="after")
     if not trials.empty:
-        at = places[pd.MultiIndex.from_frame(trials[["kernel", "layer"]])].to_numpy()
-        top = min(top, 1.05 * max(trials.ms.max(), kernels.default_ms.max()))
-        marks = {
-            "a trial": (trials.ms <= top, trials.ms, ".", "#222222"),
-            "a trial off the scale": (trials.ms > top, top, "^", "#222222"),
-            "wrong or failed": (trials.ms.isna(), 0, "x", "#D55E00"),
-        }
-        for name, (chosen, ms, marker, colour) in marks.items():
-            if chosen.any():
-                heights = pd.Series(ms, trials.index)[chosen]
-                ax.plot(at[chosen], heights, marker, color=colour, markersize=4, alpha=0.6, clip_on=False, label=name)
-        ax.set_ylim(0, top)
+        _mark_trials(ax, trials, kernels.default_ms.max())
     ax.set_ylabel("Kernel's time (ms)")
     style.layer_axis(ax.xaxis, list(kernels.layer))
     if len(kernels) > style.MOST_NAMED_TICKS:
@@ -66,6 +54,22 @@ def plot_tuning(tuning: Tuning, ax: "Axes | None" = None) -> Any:
     style.title(ax, f"Tuning {style.label(tuning.network.name, 24)}: {_headline(tuning)}")
     style.legend(ax)
     return ax.figure
+
+
+def _mark_trials(ax: "Axes", trials: pd.DataFrame, slowest_default: float) -> None:
+    """A very slow trial sits on the upper edge, so that it does not flatten the bars."""
+    top = np.clip(1.05 * trials.ms.max(), 1.05 * slowest_default, 2 * slowest_default)
+    heights = trials.ms.clip(upper=top).fillna(0)
+    marks = {
+        "a trial": (trials.ms <= top, ".", "#222222"),
+        "a trial off the scale": (trials.ms > top, "^", "#222222"),
+        "wrong or failed": (trials.ms.isna(), "x", "#D55E00"),
+    }
+    for name, (chosen, marker, colour) in marks.items():
+        if chosen.any():
+            looks: dict[str, Any] = {"color": colour, "markersize": 4, "alpha": 0.6, "clip_on": False}
+            ax.plot(trials.kernel[chosen], heights[chosen], marker, label=name, **looks)
+    ax.set_ylim(0, top)
 
 
 def _headline(tuning: Tuning) -> str:

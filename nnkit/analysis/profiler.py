@@ -106,6 +106,7 @@ def _layers(loaded: LoadedNetwork, costs: Mapping[str, LayerCost]) -> pd.DataFra
         }
 
     table = pd.DataFrame([row(costs[layer.name]) for layer in loaded.network.layers], columns=LAYER_COLUMNS)
+    table = table.astype({"ms": float, "operations": int, "bytes": int})  # even if there are no rows
     return table.assign(share=table.ms / (table.ms.sum() or 1))
 
 

@@ -188,10 +188,13 @@ def test_a_full_or_read_only_disk_is_a_clear_error_that_loses_nothing(rigged, pa
     def refuse(_):
         raise OSError(code, os.strerror(code))
 
+    def fill_disk(stage, *_):
+        if stage == "Tuning kernels":
+            disk.setattr(os, "fsync", refuse)
+
     with nk.Runtime() as runtime:
         with monkeypatch.context() as disk, pytest.raises(nk.NnkitError, match=f"réglages.json: {os.strerror(code)}"):
-            progress = nk.Progress(lambda stage, *_: stage == "Tuning kernels" and disk.setattr(os, "fsync", refuse))
-            runtime.load(ONE, gpu(TuningLevel=1, TuningFile=path), progress=progress)
+            runtime.load(ONE, gpu(TuningLevel=1, TuningFile=path), progress=nk.Progress(fill_disk))
         assert path.read_text() == VALID
         assert not list(path.parent.glob(".*.tmp"))
         runtime.save_tuning(path)

@@ -13,6 +13,7 @@ from nnkit.ops.arithmetic import (
 )
 from nnkit.ops.base import Operands, Operator
 from nnkit.ops.blocks import BatchToSpaceNd, DepthToSpace, SpaceToBatchNd, SpaceToDepth
+from nnkit.ops.cells import Gru, Lstm, Rnn
 from nnkit.ops.conversion import Cast, Dequantize, Quantize
 from nnkit.ops.convolution import Convolution2d, Convolution3d, DepthwiseConvolution2d
 from nnkit.ops.dense import BatchMatMul, FullyConnected
@@ -25,6 +26,7 @@ from nnkit.ops.pooling import Pooling2d, Pooling3d
 from nnkit.ops.ranking import ArgMinMax, TopK
 from nnkit.ops.reduction import CumSum, Mean, Reduce
 from nnkit.ops.resize import Resize
+from nnkit.ops.scatter import ScatterUpdate
 from nnkit.ops.softmax import LogSoftmax, Softmax
 from nnkit.ops.transposed import TransposeConvolution2d
 from nnkit.ops.unary import ElementwiseUnary
@@ -53,9 +55,11 @@ __all__ = [
     "FullyConnected",
     "Gather",
     "GatherNd",
+    "Gru",
     "L2Normalization",
     "LogSoftmax",
     "LogicalBinary",
+    "Lstm",
     "Maximum",
     "Mean",
     "Minimum",
@@ -73,6 +77,8 @@ __all__ = [
     "Reshape",
     "Resize",
     "ReverseV2",
+    "Rnn",
+    "ScatterUpdate",
     "Select",
     "Softmax",
     "SpaceToBatchNd",

@@ -1,0 +1,62 @@
+"""Operators whose results are known at load, since shapes are static."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from nnkit import ops
+from nnkit.formats.onnx.node import Node, refuse
+from nnkit.formats.onnx.operators.registry import converts
+from nnkit.formats.onnx.values import dtype_of
+from nnkit.ops.base import require
+from nnkit.tensor import Tensor
+
+LITERAL_TYPES = {"value_float": np.float32, "value_floats": np.float32, "value_int": np.int64, "value_ints": np.int64}
+
+
+@converts("Constant")
+def constant(node: Node, **attributes: Any) -> Tensor:
+    require(len(attributes) == 1, f"it needs one value, but has the attributes {list(attributes)}")
+    ((kind, value),) = attributes.items()
+    refuse(kind not in ("value", "sparse_value", *LITERAL_TYPES), f"a constant given as {kind}")
+    return node.constant(np.asarray(value, LITERAL_TYPES.get(kind)))
+
+
+@converts("ConstantOfShape")
+def constant_of_shape(node: Node, shape: Tensor, *, value: np.ndarray | None = None) -> Tensor:
+    filler = np.zeros((), np.float32) if value is None else value.reshape(())
+    return node.apply(ops.BroadcastTo(shape=node.integers(shape, "shape")), filler)
+
+
+@converts("Shape", keeps_quantization=True)
+def shape(node: Node, x: Tensor, *, start: int = 0, end: int | None = None) -> Tensor:
+    return node.constant(np.array(x.shape[start:end], np.int64))
+
+
+@converts("Size", keeps_quantization=True)
+def size(node: Node, x: Tensor) -> Tensor:
+    return node.constant(np.int64(x.size))
+
+
+@converts("Range")
+def count_up(node: Node, start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1) -> Tensor:
+    first, end, step = node.number(start, "start"), node.number(limit, "limit"), node.number(delta, "delta")
+    require(step, "its delta is 0")
+    count = max(math.ceil((end - first) / step), 0)
+    node.reserve(count, np.float64)
+    return node.constant((first + step * np.arange(count)).astype(start.dtype))
+
+
+@converts("EyeLike")
+def eye_like(node: Node, x: Tensor, *, dtype: int = 0, k: int = 0) -> Tensor:
+    node.reserve(x.size, np.float64)
+    rows, columns = x.shape
+    return node.constant(np.eye(rows, columns, k, dtype_of(dtype, "its result") if dtype else x.dtype))
+
+
+@converts("NonZero")
+def non_zero(node: Node, x: Tensor) -> Tensor:
+    value = np.atleast_1d(node.value(x, "input"))
+    node.reserve(value.size * value.ndim, np.int64)
+    return node.constant(np.argwhere(value).T.astype(np.int64))

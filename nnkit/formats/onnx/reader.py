@@ -1,0 +1,61 @@
+"""From an ONNX file to a network."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from google.protobuf.message import DecodeError
+from onnx import ModelProto, ValueInfoProto
+
+from nnkit.errors import ModelError, UnsupportedError
+from nnkit.formats.onnx.draft import Draft
+from nnkit.formats.onnx.functions import opsets_of
+from nnkit.formats.onnx.inputs import Inputs
+from nnkit.formats.onnx.qdq import absorb_conversions
+from nnkit.formats.onnx.translation import NONSENSE, CustomOperators, Scope, Translation
+from nnkit.formats.onnx.values import Store
+from nnkit.graph.network import Network
+from nnkit.passes.layout import cancel_transposes
+from nnkit.passes.rewriting import rebuild
+
+OLDEST_OPSET = 7
+
+
+def read_onnx(
+    content: bytes, name: str, shapes: Mapping[str, Sequence[int]], operators: CustomOperators, folder: Path | None
+) -> Network:
+    """`folder` is where external data may lie. It is None for a model that came as bytes."""
+    model = _parse(content)
+    try:
+        inputs = Inputs(_true_inputs(model), shapes)
+        draft = Draft(Store(folder, len(content)), inputs.infos())
+        scope = Scope(dict(draft.inputs), opsets_of(model.opset_import))
+        outputs = Translation(model, draft, operators, inputs.rebatch()).graph(model.graph, scope)
+    except NONSENSE as error:
+        raise ModelError(f"The ONNX model is damaged: {error}") from error
+    network = draft.finish(name, dict(zip((output.name for output in model.graph.output), outputs, strict=True)))
+    network = absorb_conversions(rebuild(network, network.layers), draft.quantized_constants)
+    return cancel_transposes(network, keep=set(draft.tensor_names.values()))
+
+
+def _parse(content: bytes) -> ModelProto:
+    try:
+        model = ModelProto.FromString(content)
+    except DecodeError:
+        raise ModelError("The ONNX model cannot be decoded: it is cut short, damaged or nested too deeply") from None
+    if not model.graph.output or not model.opset_import:
+        raise ModelError("The ONNX model is cut short or damaged: it has no outputs or no opset")
+    if not all(isinstance(entry.name, str) and entry.name for entry in (*model.graph.input, *model.graph.output)):
+        raise ModelError("The ONNX model is damaged: an input or an output has no readable name")
+    if (opset := opsets_of(model.opset_import).get("", OLDEST_OPSET)) < OLDEST_OPSET:
+        raise UnsupportedError(
+            f"The model has ONNX opset {opset}, and nnkit reads {OLDEST_OPSET} and later. "
+            "onnx.version_converter.convert_version can update it."
+        )
+    return model
+
+
+def _true_inputs(model: ModelProto) -> list[ValueInfoProto]:
+    """Old files list their weights as inputs too."""
+    graph = model.graph
+    constants = {entry.name for entry in graph.initializer} | {entry.values.name for entry in graph.sparse_initializer}
+    return [entry for entry in graph.input if entry.name not in constants]

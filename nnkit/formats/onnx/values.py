@@ -1,0 +1,92 @@
+"""The arrays and attributes that an ONNX file stores."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import AttributeProto, SparseTensorProto, TensorProto
+
+from nnkit.errors import ModelError, UnsupportedError
+from nnkit.limits import limits
+
+DTYPES = {
+    onnx.helper.np_dtype_to_tensor_dtype(dtype): dtype
+    for dtype in map(np.dtype, ("?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8"))
+}
+TYPE_NAMES = {number: name.lower() for name, number in TensorProto.DataType.items()}
+
+
+def dtype_of(element_type: int, what: str = "a tensor") -> np.dtype:
+    if element_type not in DTYPES:
+        raise UnsupportedError(f"{what} has the type {TYPE_NAMES.get(element_type, element_type)}, which nnkit lacks")
+    return DTYPES[element_type]
+
+
+class Store:
+    """Decodes one model's values. `folder` holds its external data, and is None for a model that came as bytes."""
+
+    def __init__(self, folder: Path | None, file_bytes: int) -> None:
+        self._folder = folder
+        self._file_bytes = file_bytes
+        self._made_bytes = 0
+
+    def reserve(self, size: int) -> None:
+        """Counts a constant that is about to be made."""
+        self._made_bytes += size
+        limits.check("memory_bytes", self._made_bytes, "The size in bytes of the constants that the model computes")
+
+    def attribute(self, proto: AttributeProto) -> Any:
+        return self._decode(onnx.helper.get_attribute_value(proto))
+
+    def array(self, proto: TensorProto | SparseTensorProto) -> np.ndarray:
+        if isinstance(proto, SparseTensorProto):
+            return self._densify(proto)
+        what, shape = f"Tensor {proto.name!r}", tuple(proto.dims)
+        dtype = dtype_of(proto.data_type, what)
+        if min(shape, default=0) < 0:
+            raise ModelError(f"{what} has the impossible shape {shape}")
+        if proto.data_location == TensorProto.EXTERNAL:
+            return self._read_external(proto, dtype).reshape(shape)
+        try:
+            return onnx.numpy_helper.to_array(proto)
+        except ValueError:
+            raise ModelError(f"{what} is {dtype}{list(shape)}, but its data has another size") from None
+
+    def _decode(self, value: Any) -> Any:
+        if isinstance(value, list):
+            return tuple(map(self._decode, value))
+        if isinstance(value, bytes):
+            return value.decode(errors="replace")
+        return self.array(value) if isinstance(value, TensorProto | SparseTensorProto) else value
+
+    def _densify(self, proto: SparseTensorProto) -> np.ndarray:
+        values, indices = self.array(proto.values), self.array(proto.indices)
+        self.reserve(math.prod(map(abs, proto.dims)) * values.itemsize)
+        dense = np.zeros(tuple(proto.dims), values.dtype)
+        (dense.reshape(-1) if indices.ndim == 1 else dense)[tuple(np.atleast_2d(indices.T))] = values
+        return dense
+
+    def _read_external(self, proto: TensorProto, dtype: np.dtype) -> np.ndarray:
+        entries = {entry.key: entry.value for entry in proto.external_data}
+        location, offset = entries.get("location", ""), int(entries.get("offset", 0))
+        where = f"Tensor {proto.name!r} has its data in {location!r}"
+        if self._folder is None:
+            raise ModelError(f"{where}, beside the model. Load the model from its path, not from bytes.")
+        size = math.prod(proto.dims) * dtype.itemsize
+        if int(entries.get("length", size)) != size:
+            raise ModelError(f"{where} and takes {size} bytes, but its length is given as {entries['length']}")
+        self._file_bytes += size
+        limits.check("file_bytes", self._file_bytes, "The size in bytes of the model with its external data")
+        try:
+            path = (self._folder / location).resolve()
+            if not path.is_relative_to(self._folder.resolve()):
+                raise ModelError(f"{where}, which leads outside the model's folder. Copy both files into one folder.")
+            if not path.is_file():
+                raise ModelError(f"{where}, but {self._folder} has no such file")
+            if not 0 <= offset <= path.stat().st_size - size:
+                raise ModelError(f"{where}, which is too short for {size} bytes at offset {offset}")
+            return np.fromfile(path, dtype, size // dtype.itemsize, offset=offset)
+        except (OSError, RuntimeError) as error:  # the latter for a loop of links
+            raise ModelError(f"{where}, which cannot be read: {error}") from None

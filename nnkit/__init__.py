@@ -27,7 +27,7 @@ from nnkit.runtime.options import BackendOptions, Option
 from nnkit.tensor import Quantization, Tensor, TensorInfo
 
 if TYPE_CHECKING:
-    from nnkit import widgets
+    from nnkit import testing, widgets
     from nnkit.widgets.workbench import Workbench
 
 __all__ = [
@@ -66,12 +66,13 @@ __all__ = [
     "quantize",
     "random_inputs",
     "registry",
+    "testing",
     "widgets",
 ]
 
 
 # Widgets and tables take a second to import, which a script that only runs a model should not pay.
-_LAZY = {"Workbench": "nnkit.widgets.workbench:Workbench", "widgets": "nnkit.widgets"}
+_LAZY = {"Workbench": "nnkit.widgets.workbench:Workbench", "testing": "nnkit.testing", "widgets": "nnkit.widgets"}
 
 
 def __getattr__(name: str) -> Any:

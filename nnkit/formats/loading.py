@@ -13,6 +13,8 @@ from nnkit.ops import Operator
 from nnkit.passes.simplify import simplify
 from nnkit.tensor import Shape
 
+ONNX_START = b"\x08"  # ONNX has no magic number, but protobuf writes its first field, the IR version, first
+
 # What people mistake for a model, by its first bytes.
 OTHER_FILES = {
     rb"\Z": "empty",
@@ -51,7 +53,12 @@ def load(
     for pattern, what in OTHER_FILES.items():
         if re.match(pattern, content[:512]):
             raise ModelError(f"{described} {what}")
-    raise ModelError(f"{described} neither a TFLite nor an ONNX model")
+    if not content.startswith(ONNX_START):
+        raise ModelError(f"{described} neither a TFLite nor an ONNX model")
+
+    from nnkit.formats.onnx import read_onnx
+
+    return simplify(read_onnx(*arguments, folder=path.parent if path else None))
 
 
 def _read(path: Path) -> bytes:

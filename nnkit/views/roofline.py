@@ -33,7 +33,8 @@ def plot_roofline(profile: Profile, ax: Axes | None = None) -> Any:
             ax.plot([], [], marker, color=NEUTRAL, label=op)
     ax.set_xlim(span[0], span[-1])
     style.title(ax, f"Roofline of {style.label(profile.network.name)}")
-    style.legend(ax, title="A marker's area shows its time", title_fontsize=9, alignment="left")
+    if profile.peaks:
+        style.legend(ax, title="A marker's area shows its time", title_fontsize=9, alignment="left")
     return ax.figure
 
 

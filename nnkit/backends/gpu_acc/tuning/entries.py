@@ -6,7 +6,7 @@ import json
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 from nnkit.errors import InputError
 
@@ -83,7 +83,7 @@ def _check(what: str, fields: Any, rules: dict[str, Callable[[Any], bool]]) -> N
             raise ForeignContent(f"is damaged: {what} has an invalid {name}")
 
 
-def _is_count(value: Any) -> bool:
+def _is_count(value: Any) -> TypeGuard[int]:
     return type(value) is int and 0 <= value < 2**20
 
 

@@ -2,8 +2,8 @@
 
 from nnkit.ops.activation import Activation, Prelu
 from nnkit.ops.arithmetic import (
-    Addition,
     AddN,
+    Addition,
     Division,
     ElementwiseBinary,
     Maximum,
@@ -17,10 +17,12 @@ from nnkit.ops.cells import Gru, Lstm, Rnn
 from nnkit.ops.conversion import Cast, Dequantize, Quantize
 from nnkit.ops.convolution import Convolution2d, Convolution3d, DepthwiseConvolution2d
 from nnkit.ops.dense import BatchMatMul, FullyConnected
+from nnkit.ops.detection import DetectionPostProcess
 from nnkit.ops.indexing import EmbeddingLookup, Gather, GatherNd, OneHot
 from nnkit.ops.joining import Concat, Splitter, Stack, Unstack
 from nnkit.ops.layout import BroadcastTo, Pad, Reshape, ReverseV2, StridedSlice, Tile, Transpose
 from nnkit.ops.logic import Comparison, LogicalBinary, Select
+from nnkit.ops.lstm import UnidirectionalSequenceLstm
 from nnkit.ops.normalization import L2Normalization, Normalization
 from nnkit.ops.pooling import Pooling2d, Pooling3d
 from nnkit.ops.ranking import ArgMinMax, TopK
@@ -28,6 +30,7 @@ from nnkit.ops.reduction import CumSum, Mean, Reduce
 from nnkit.ops.resize import Resize
 from nnkit.ops.scatter import ScatterUpdate
 from nnkit.ops.softmax import LogSoftmax, Softmax
+from nnkit.ops.spectral import Rfft2d
 from nnkit.ops.transposed import TransposeConvolution2d
 from nnkit.ops.unary import ElementwiseUnary
 
@@ -48,6 +51,7 @@ __all__ = [
     "DepthToSpace",
     "DepthwiseConvolution2d",
     "Dequantize",
+    "DetectionPostProcess",
     "Division",
     "ElementwiseBinary",
     "ElementwiseUnary",
@@ -77,6 +81,7 @@ __all__ = [
     "Reshape",
     "Resize",
     "ReverseV2",
+    "Rfft2d",
     "Rnn",
     "ScatterUpdate",
     "Select",
@@ -91,5 +96,6 @@ __all__ = [
     "TopK",
     "Transpose",
     "TransposeConvolution2d",
+    "UnidirectionalSequenceLstm",
     "Unstack",
 ]

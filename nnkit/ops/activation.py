@@ -8,8 +8,12 @@ import numpy as np
 
 from nnkit.ops.arithmetic import broadcast_shape
 from nnkit.ops.base import Operands, Operator, require_choice
+from nnkit.ops.fixed_point import float32_ratio, rescale
 from nnkit.ops.functions import erf, sigmoid, softplus
+from nnkit.ops.fused import finish
+from nnkit.ops.integer_activation import quantized_steps
 from nnkit.ops.real import on_reals
+from nnkit.ops.weighted import centred
 from nnkit.tensor import Tensor, TensorInfo
 
 FUNCTIONS: dict[str, Callable[[np.ndarray, float, float], np.ndarray]] = {
@@ -52,7 +56,8 @@ class Activation(Operator):
         return FUNCTIONS[self.function](x, self.alpha, self.beta)
 
     def compute(self, operands: Operands, x: np.ndarray) -> np.ndarray:
-        return on_reals(self.real, operands, x)
+        steps = quantized_steps(self, operands, x) if operands.is_one_quantized_type else None
+        return on_reals(self.real, operands, x) if steps is None else finish(steps, None, operands.output)
 
 
 @dataclass(frozen=True)
@@ -63,4 +68,11 @@ class Prelu(Operator):
         return x.with_shape(broadcast_shape(x, slope))
 
     def compute(self, operands: Operands, x: np.ndarray, slope: np.ndarray) -> np.ndarray:
-        return on_reals(lambda x, slope: np.where(x >= 0, x, x * slope), operands, x, slope)
+        if not operands.all_quantized:
+            return on_reals(lambda x, slope: np.where(x >= 0, x, x * slope), operands, x, slope)
+        (data, slopes), output, rounding = operands.inputs, operands.output, operands.rounding or "double"
+        steps = centred(x, data, np.int64)
+        kept = rescale(steps, float32_ratio(data.scale, over=output.scale), rounding)
+        products = steps * centred(slope, slopes, np.int64)
+        leaked = rescale(products, float32_ratio(data.scale, slopes.scale, over=output.scale), rounding)
+        return finish(np.where(steps >= 0, kept, leaked), None, output)

@@ -1,15 +1,16 @@
 """Elementwise arithmetic on two tensors, with numpy's broadcasting."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
 
 from nnkit.errors import ModelError
+from nnkit.ops import transcendental as fixed
 from nnkit.ops.base import Operands, Operator, require, require_choice
-from nnkit.ops.fixed_point import rescale
+from nnkit.ops.fixed_point import float32_ratio, rescale, round_twice, split_scale
 from nnkit.ops.functions import divide, power
 from nnkit.ops.fused import FusedActivation, finish
 from nnkit.ops.real import on_reals
@@ -48,6 +49,10 @@ class AdditionScales:
         common = 2 * max(a.scale, b.scale)
         return cls(headroom, (a.scale / common, b.scale / common), common / (2**headroom * operands.output.scale))
 
+    def align(self, operands: Operands, *arrays: np.ndarray) -> Iterator[np.ndarray]:
+        for values, info, scale in zip(arrays, operands.inputs, self.inputs, strict=True):
+            yield rescale(centred(values, info, np.int64) << self.headroom, scale, operands.rounding or "double")
+
 
 @dataclass(frozen=True, kw_only=True)
 class Arithmetic(Operator):
@@ -72,12 +77,8 @@ class AlignedArithmetic(Arithmetic):
     """Arithmetic that needs both inputs on one scale."""
 
     def steps(self, operands: Operands, a: np.ndarray, b: np.ndarray) -> np.ndarray:
-        scales, rounding = AdditionScales.of(operands), operands.rounding or "double"
-        left, right = (
-            rescale(centred(values, info, np.int64) << scales.headroom, scale, rounding)
-            for values, info, scale in zip((a, b), operands.inputs, scales.inputs, strict=True)
-        )
-        return rescale(type(self).real(left, right), scales.output, rounding)
+        scales = AdditionScales.of(operands)
+        return rescale(type(self).real(*scales.align(operands, a, b)), scales.output, operands.rounding or "double")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -97,7 +98,7 @@ class Multiplication(Arithmetic):
     def output_scale(self, operands: Operands) -> float:
         """Output steps per step of the product. LiteRT works this out in float32."""
         a, b = operands.inputs
-        return float(np.float32(a.scale) * np.float32(b.scale) / np.float32(operands.output.scale))
+        return float32_ratio(a.scale, b.scale, over=operands.output.scale)
 
     def steps(self, operands: Operands, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         product = centred(a, operands.inputs[0], np.int64) * centred(b, operands.inputs[1], np.int64)
@@ -111,7 +112,15 @@ class Division(Arithmetic):
     real = divide
 
     def steps(self, operands: Operands, a: np.ndarray, b: np.ndarray) -> np.ndarray:
-        return centred(on_reals(divide, operands, a, b), operands.output, np.int64)
+        top, bottom = operands.inputs
+        a, b = centred(a, top, np.int64), centred(b, bottom, np.int64)
+        numerator = np.where(b < 0, -a, a)
+        headroom = fixed.count_leading_zeros(np.where(numerator < 0, ~numerator, numerator)) - 1
+        inverse, inverse_shift = fixed.reciprocal(np.maximum(np.abs(b), 1))
+        multiplier, shift = split_scale(float32_ratio(top.scale, over=bottom.scale * operands.output.scale))
+        quotient = fixed.multiply(numerator << headroom, inverse)
+        steps = round_twice(quotient, multiplier, (shift + inverse_shift - 31 + headroom).clip(1, 63))
+        return np.where(b == 0, np.sign(a) * fixed.INT32_MAX, steps)
 
 
 @dataclass(frozen=True)
@@ -158,7 +167,17 @@ class ElementwiseBinary(Operator):
         return a.with_shape(broadcast_shape(a, b)) if self.function == "power" else broadcast_info(a, b)
 
     def compute(self, operands: Operands, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        if self.function == "squared_difference" and operands.all_quantized and a.dtype == np.int8:
+            return _squared_difference(operands, a, b)
         return on_reals(FUNCTIONS[self.function], operands, a, b)
+
+
+def _squared_difference(operands: Operands, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    common = 2 * max(info.scale for info in operands.inputs)
+    output_scale = common**2 / (2**14 * operands.output.scale)
+    scales = AdditionScales(7, AdditionScales.of(operands).inputs, output_scale)
+    squares = np.square(np.subtract(*scales.align(operands, a, b)))
+    return finish(rescale(squares, scales.output, operands.rounding or "double"), None, operands.output)
 
 
 @dataclass(frozen=True)

@@ -27,6 +27,14 @@ class Operands:
     def all_quantized(self) -> bool:
         return all(tensor.quantization for tensor in (*self.inputs, *self.outputs))
 
+    @property
+    def is_one_quantized_type(self) -> bool:
+        """Whether everything is quantized, per tensor, to the same type of 8 or 16 bits."""
+        return self.output.dtype.itemsize <= 2 and all(
+            tensor.dtype == self.output.dtype and tensor.quantization and tensor.quantization.axis is None
+            for tensor in (*self.inputs, *self.outputs)
+        )
+
 
 @dataclass(frozen=True)
 class Operator:

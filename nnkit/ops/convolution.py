@@ -8,7 +8,7 @@ import numpy as np
 from nnkit.ops.base import require
 from nnkit.ops.weighted import WeightedSum
 from nnkit.ops.windows import NO_PADDING, Padding, Window
-from nnkit.tensor import Shape
+from nnkit.tensor import Shape, TensorInfo
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,6 +53,9 @@ class GroupedSum(SlidingSum):
 @dataclass(frozen=True, kw_only=True)
 class Convolution2d(GroupedSum):
     """Weights are [output channels, height, width, input channels / groups]."""
+
+    def quantizes_asymmetrically(self, weights: TensorInfo) -> bool:
+        return self.groups > 1 or bool(np.ptp(weights.scale))
 
 
 @dataclass(frozen=True, kw_only=True)

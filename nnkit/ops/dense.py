@@ -7,10 +7,11 @@ import numpy as np
 
 from nnkit.ops.arithmetic import broadcast_shape
 from nnkit.ops.base import Operands, Operator, require
+from nnkit.ops.dynamic_range import hybrid_product
 from nnkit.ops.fixed_point import Rounding, rescale
 from nnkit.ops.fused import finish
 from nnkit.ops.real import on_reals
-from nnkit.ops.weighted import WeightedSum, centred
+from nnkit.ops.weighted import WeightedSum
 from nnkit.tensor import Shape, Tensor, TensorInfo
 
 
@@ -19,6 +20,7 @@ class FullyConnected(WeightedSum):
     """Weights are [outputs, inputs]. The data is flattened to rows of that many inputs, unless `keep_dims`."""
 
     keep_dims: bool = False
+    asymmetric_inputs: bool = False  # how dynamic-range weights have their data quantized
 
     def output_shape(self, x: Shape, weights: Shape) -> Shape:
         require(len(weights) == 2 and weights[1] > 0, f"the weights must be a matrix, but have the shape {weights}")
@@ -30,6 +32,13 @@ class FullyConnected(WeightedSum):
     def accumulate(self, x: np.ndarray, weights: np.ndarray) -> np.ndarray:
         return (x.reshape(-1, weights.shape[1]) @ weights.T).reshape(self.output_shape(x.shape, weights.shape))
 
+    def quantizes_asymmetrically(self, weights: TensorInfo) -> bool:
+        return self.asymmetric_inputs
+
+    def hybrid_sums(self, weights: TensorInfo, x: np.ndarray, w: np.ndarray) -> np.ndarray:
+        sums = hybrid_product(x.reshape(-1, w.shape[1]), w.T, weights.scale, asymmetric=self.asymmetric_inputs)
+        return sums.reshape(self.output_shape(x.shape, w.shape))
+
     def litert_rounding(self, operands: Operands) -> Rounding:
         return "float64"
 
@@ -40,17 +49,17 @@ class BatchMatMul(Operator):
 
     transpose_a: bool = False
     transpose_b: bool = False
+    asymmetric_inputs: bool = False  # how a float `a` is quantized to meet a quantized `b`
 
     def infer(self, a: Tensor, b: Tensor) -> TensorInfo:
         require(min(a.rank, b.rank) >= 2, f"the inputs must be matrices, but have the shapes {a.shape} and {b.shape}")
         rows, depth = a.shape[-2:][:: -1 if self.transpose_a else 1]
         other_depth, columns = b.shape[-2:][:: -1 if self.transpose_b else 1]
         require(depth == other_depth, f"cannot multiply {a.shape} by {b.shape}")
+        columns_axis = b.rank - (2 if self.transpose_b else 1)
+        require(not b.quantization or b.quantization.axis in (None, columns_axis), "scales must be by output column")
         batch = broadcast_shape(*(TensorInfo(side.shape[:-2], side.dtype) for side in (a, b)))
         return a.with_shape((*batch, rows, columns))
-
-    def multiply(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
-        return (a.swapaxes(-1, -2) if self.transpose_a else a) @ (b.swapaxes(-1, -2) if self.transpose_b else b)
 
     def output_scale(self, operands: Operands) -> float:
         """Output steps per accumulator step."""
@@ -58,11 +67,17 @@ class BatchMatMul(Operator):
         return float(np.float32(a.scale) * np.float32(b.scale)) / operands.output.scale
 
     def compute(self, operands: Operands, a: np.ndarray, b: np.ndarray) -> np.ndarray:
-        if not operands.all_quantized:
-            return on_reals(self.multiply, operands, a, b)
-        left, right = operands.inputs
-        sums = self.multiply(centred(a, left, np.float64), centred(b, right, np.float64)).astype(np.int64)
-        return finish(rescale(sums, self.output_scale(operands), operands.rounding or "double"), None, operands.output)
+        (left, right), output = operands.inputs, operands.output
+        a, b = a.swapaxes(-1, -2) if self.transpose_a else a, b.swapaxes(-1, -2) if self.transpose_b else b
+        if right.quantization and not left.quantization:
+            return hybrid_product(a, b, right.scale, asymmetric=self.asymmetric_inputs)
+        if not (left.quantization and right.quantization):
+            return on_reals(np.matmul, operands, a, b)
+        sums = ((a.astype(np.float64) - left.zero_point) @ (b.astype(np.float64) - right.zero_point)).astype(np.int64)
+        if output.dtype == np.int32:
+            return sums.astype(np.int32)
+        rounding = operands.rounding or ("16-bit" if left.dtype == np.int16 else "double")
+        return finish(rescale(sums, self.output_scale(operands), rounding), None, output)
 
     def count_operations(self, operands: Operands) -> int:
         return 2 * operands.output.size * operands.inputs[0].shape[-2 if self.transpose_a else -1]

@@ -18,7 +18,8 @@ def split_scale(scale: ArrayLike, bits: int = 31) -> tuple[np.ndarray, np.ndarra
     multiplier, exponent = multiplier >> carried, exponent + carried
     # LiteRT flushes a scale below 2**-32 to zero; no int32 could survive it anyway.
     negligible = exponent < -31
-    return np.where(negligible, 0, multiplier), bits - np.where(negligible, 0, exponent).astype(np.int64)
+    exponent = np.where(negligible, 0, np.minimum(exponent, 30))  # and any larger scale saturates as well as this
+    return np.where(negligible, 0, multiplier), bits - exponent.astype(np.int64)
 
 
 def round_once(values: np.ndarray, multiplier: ArrayLike, shift: ArrayLike) -> np.ndarray:
@@ -56,6 +57,11 @@ def rescale(values: np.ndarray, scale: ArrayLike, rounding: Rounding) -> np.ndar
             return round_half_away(values * np.asarray(scale, np.float64)).astype(np.int64)
         case "16-bit":
             return round_once(values, *narrow_multiplier(*split_scale(scale)))
+
+
+def float32_ratio(*factors: float, over: float) -> float:
+    """A product of scales over another, for the kernels of LiteRT that work it out in float32."""
+    return float(np.prod(factors, dtype=np.float32) / np.float32(over))
 
 
 def narrow_multiplier(multiplier: np.ndarray, shift: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -6,7 +6,9 @@ import numpy as np
 
 from nnkit.ops.arithmetic import BinaryFunction, broadcast_info, broadcast_shape
 from nnkit.ops.base import Operands, Operator, require, require_choice
-from nnkit.ops.real import on_reals, requantize
+from nnkit.ops.fixed_point import rescale
+from nnkit.ops.real import requantize
+from nnkit.ops.weighted import centred
 from nnkit.tensor import Tensor, TensorInfo
 
 COMPARISONS: dict[str, BinaryFunction] = {
@@ -32,7 +34,12 @@ class Comparison(Operator):
         return TensorInfo(broadcast_info(a, b).shape, np.dtype(bool))
 
     def compute(self, operands: Operands, a: np.ndarray, b: np.ndarray) -> np.ndarray:
-        return on_reals(COMPARISONS[self.function], operands, a, b)
+        if all(info.quantization for info in operands.inputs):  # LiteRT compares to the nearest 256th
+            a, b = (
+                rescale(centred(values, info, np.int64) << 8, info.scale, "double")
+                for values, info in zip((a, b), operands.inputs, strict=True)
+            )
+        return COMPARISONS[self.function](a, b)
 
 
 @dataclass(frozen=True, kw_only=True)

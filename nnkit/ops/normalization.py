@@ -4,8 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from nnkit.ops import transcendental as fixed
 from nnkit.ops.base import Operands, Operator, normalize_axis, require
+from nnkit.ops.fixed_point import round_twice
+from nnkit.ops.fused import finish
 from nnkit.ops.real import on_reals
+from nnkit.ops.weighted import centred
 from nnkit.tensor import Tensor, TensorInfo
 
 
@@ -24,7 +28,14 @@ class L2Normalization(Operator):
         return x / np.maximum(np.sqrt(np.square(x).sum(self.axis, keepdims=True)), self.epsilon)
 
     def compute(self, operands: Operands, x: np.ndarray) -> np.ndarray:
-        return on_reals(self.real, operands, x)
+        output = operands.output
+        if not (operands.is_one_quantized_type and output.dtype.itemsize == 1 and output.scale == 1 / 128):
+            return on_reals(self.real, operands, x)
+        steps = centred(x, operands.inputs[0], np.int64)
+        multiplier, shift = fixed.inverse_sqrt(np.square(steps).sum(self.axis, keepdims=True))
+        if x.dtype == np.uint8:
+            return finish(round_twice(steps << 7, multiplier, shift), None, output)
+        return finish(round_twice(steps, multiplier, shift - 7), None, output)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,7 +6,7 @@ import numpy as np
 
 from nnkit.ops.base import Operands
 from nnkit.ops.fused import FusedActivation, finish, output_bounds
-from nnkit.tensor import TensorInfo
+from nnkit.tensor import TensorInfo, round_half_away
 
 
 def to_real(stored: np.ndarray, info: TensorInfo) -> np.ndarray:
@@ -33,4 +33,7 @@ def requantize(stored: np.ndarray, info: TensorInfo, output: TensorInfo) -> np.n
     """The same real values as the output stores them."""
     if (info.dtype, info.quantization) == (output.dtype, output.quantization):
         return stored
-    return from_real(to_real(stored, info), output)
+    if not (info.quantization and output.quantization):
+        return from_real(to_real(stored, info), output)
+    ratio = np.float32(info.scale) * (1 / np.float32(output.scale))  # as LiteRT's concatenation does
+    return finish(round_half_away(stored.astype(np.float32) * ratio - info.zero_point * ratio), None, output)

@@ -1,5 +1,6 @@
 """Operators that collapse axes."""
 
+import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from nnkit.ops.base import Operands, Operator, normalize_axis, require_choice
 from nnkit.ops.fixed_point import rescale, round_twice, split_scale
 from nnkit.ops.fused import finish
 from nnkit.ops.real import on_reals
+from nnkit.ops.transcendental import saturate
 from nnkit.ops.weighted import centred
 from nnkit.tensor import Shape, Tensor, TensorInfo
 
@@ -88,8 +90,22 @@ class Reduce(Reduction):
         return super().infer(x)
 
     def compute(self, operands: Operands, x: np.ndarray) -> np.ndarray:
-        reduced = on_reals(lambda real: REDUCERS[self.function](real, self.sorted_axes(x.ndim)), operands, x)
-        return reduced.reshape(operands.output.shape)
+        data, output, axes = operands.inputs[0], operands.output, self.sorted_axes(x.ndim)
+        if self.function not in ("sum", "prod") or not operands.all_quantized or not x.size:
+            return on_reals(lambda real: REDUCERS[self.function](real, axes), operands, x).reshape(output.shape)
+        steps = centred(x, data, np.int64)
+        if self.function == "sum":
+            steps = rescale(steps.sum(axes), data.scale / output.scale, operands.rounding or "double")
+        else:
+            steps = _product(np.moveaxis(steps, axes, range(len(axes))).reshape(-1, output.size), data, output)
+        return finish(steps, None, output).reshape(output.shape)
+
+
+def _product(factors: np.ndarray, data: TensorInfo, output: TensorInfo) -> np.ndarray:
+    """LiteRT spreads the rescaling evenly over the factors, so that the running product stays in range."""
+    scale = data.scale / output.scale ** (1 / len(factors))
+    product = functools.reduce(lambda so_far, factor: saturate(rescale(so_far * factor, scale, "16-bit")), factors)
+    return rescale(product, scale, "16-bit")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,6 +8,7 @@ from typing import Literal
 import numpy as np
 
 from nnkit.ops.base import Operands, Operator, normalize_axis, require, require_choice
+from nnkit.ops.fixed_point import shift_right_half_away
 from nnkit.ops.real import on_reals
 from nnkit.tensor import Shape, Tensor, TensorInfo
 
@@ -79,15 +80,55 @@ class Resize(Operator):
         positions = self.positions(shape, index).clip(0, shape[self.axes[index]] - 1)
         return np.floor(positions).astype(int), np.ceil(positions).astype(int), positions - np.floor(positions)
 
+    def is_litert_integer(self, operands: Operands) -> bool:
+        """Whether LiteRT has a bilinear kernel for these stored values."""
+        data, output = operands.inputs[0], operands.output
+        is_image = data.rank == 4 and self.axes == (1, 2) and not self.scales and self.coordinates in COORDINATES[:3]
+        return is_image and data.dtype in ("uint8", "int8", "int16") and data.quantization == output.quantization
+
+    def fixed_neighbours(self, shape: Shape, index: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """`neighbours` as LiteRT's int8 and int16 kernel finds them, with the weight in 1024ths."""
+        before, after = shape[self.axes[index]], self.size[index]
+        corners = self.coordinates == "align_corners" and after > 1
+        step = (1024 * (before - corners) + (after - corners) // 2) // (after - corners)
+        positions = np.arange(after) * step + (step // 2 - 512 if self.coordinates == "half_pixel" else 0)
+        positions = positions.clip(0, 1024 * (before - 1))
+        return positions >> 10, (positions + 1023) >> 10, positions & 1023
+
     def compute(self, operands: Operands, x: np.ndarray) -> np.ndarray:
         if self.method == "nearest":
             for index, axis in enumerate(self.axes):
                 x = x.take(self.nearest_indices(x.shape, index), axis)
             return x
+        if self.is_litert_integer(operands):
+            return self._interpolate_bytes(x) if x.dtype == np.uint8 else self._interpolate_fixed(x)
         return on_reals(lambda real: functools.reduce(self._interpolate, range(len(self.axes)), real), operands, x)
 
     def _interpolate(self, x: np.ndarray, index: int) -> np.ndarray:
-        axis = self.axes[index] % x.ndim
-        low, high, weight = self.neighbours(x.shape, index)
-        weight = weight.reshape(-1, *[1] * (x.ndim - axis - 1))
-        return x.take(low, axis) * (1 - weight) + x.take(high, axis) * weight
+        return _blend(x, self.axes[index] % x.ndim, *self.neighbours(x.shape, index), whole=1)
+
+    def _interpolate_fixed(self, x: np.ndarray) -> np.ndarray:
+        rows = _blend(x, 1, *self.fixed_neighbours(x.shape, 0), whole=1024)
+        return shift_right_half_away(_blend(rows, 2, *self.fixed_neighbours(x.shape, 1), whole=1024), 20).astype(
+            x.dtype
+        )
+
+    def _interpolate_bytes(self, x: np.ndarray) -> np.ndarray:
+        """LiteRT's uint8 kernel is in float32, and which way a tie goes depends on the order of its four terms."""
+        rows, columns = (float_taps(self.positions(x.shape, index), x.shape[index + 1]) for index in (0, 1))
+        terms = (
+            x[:, row][:, :, column] * row_weight[:, None, None] * column_weight[:, None]
+            for column, column_weight in columns
+            for row, row_weight in rows
+        )
+        return (functools.reduce(np.add, terms) + 0.5).astype(np.uint8)
+
+
+def float_taps(positions: np.ndarray, size: int) -> list[tuple[np.ndarray, np.ndarray]]:
+    low, high = (rounded(positions).clip(0, size - 1) for rounded in (np.floor, np.ceil))
+    return [(low.astype(int), 1 - (positions - low)), (high.astype(int), positions - low)]
+
+
+def _blend(x: np.ndarray, axis: int, low: np.ndarray, high: np.ndarray, weight: np.ndarray, whole: int) -> np.ndarray:
+    weight = weight.reshape(-1, *[1] * (x.ndim - axis - 1))
+    return x.take(low, axis) * (whole - weight) + x.take(high, axis) * weight

@@ -1,4 +1,4 @@
-"""Softmax."""
+"""Softmax and its logarithm."""
 
 from dataclasses import dataclass
 
@@ -6,18 +6,42 @@ import numpy as np
 
 from nnkit.ops import transcendental as fixed
 from nnkit.ops.base import Operands, Operator, normalize_axis
-from nnkit.ops.fixed_point import shift_right_half_away, split_scale
+from nnkit.ops.fixed_point import float32_ratio, rescale, round_once, shift_right_half_away, split_scale
+from nnkit.ops.fused import finish
 from nnkit.ops.real import on_reals
+from nnkit.ops.tables import interpolate, table_16_bit
 from nnkit.tensor import Tensor, TensorInfo
 
 DIFFERENCE_BITS = 5  # integer bits of the scaled distance from a row's maximum
 SUM_BITS = 12  # integer bits of the sum of exponentials
+EXP_RANGE = 10  # the 16-bit table of exp covers [-10, 0]
 
 
 def has_probability_steps(info: TensorInfo) -> bool:
     """Whether 8-bit values count 256ths up from their lowest, as LiteRT's softmax and sigmoid need."""
-    is_8_bit = info.quantization is not None and info.dtype.itemsize == 1
-    return is_8_bit and abs(info.scale * 256 - 1) <= 1e-3 and info.zero_point == np.iinfo(info.dtype).min
+    return info.dtype.itemsize == 1 and _spans_zero_to_one(info)
+
+
+def _spans_zero_to_one(info: TensorInfo) -> bool:
+    if not info.quantization:
+        return False
+    return abs(info.scale * (np.iinfo(info.dtype).max + 1 - info.zero_point) - 1) <= 1e-3 and (
+        info.zero_point == np.iinfo(info.dtype).min or (info.dtype == np.int16 and info.zero_point == 0)
+    )
+
+
+def _scaled_distances(scale: float) -> tuple[np.ndarray, np.ndarray]:
+    """Minus each distance from 0 to 255 steps, in Q5.26, and whether it is near enough to count."""
+    fraction_bits = 31 - DIFFERENCE_BITS
+    multiplier, shift = map(int, split_scale(min(scale * 2**fraction_bits, 2**30 - 1)))
+    left_shift = max(31 - shift, 0)
+    distances = np.arange(256)
+    in_range = distances <= (2**DIFFERENCE_BITS - 1 << fraction_bits) >> left_shift
+    return fixed.multiply(-distances * in_range << left_shift, multiplier), in_range
+
+
+def _distances(x: np.ndarray, axis: int) -> np.ndarray:
+    return x.max(axis, keepdims=True).astype(np.int64) - x
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,11 +53,20 @@ class Softmax(Operator):
         normalize_axis(self.axis, x.rank)
         return x.info
 
-    def compute(self, operands: Operands, x: np.ndarray) -> np.ndarray:
+    def is_fixed_point(self, operands: Operands) -> bool:
+        """Whether the quantization is one that LiteRT has an integer kernel for."""
         data, output = operands.inputs[0], operands.output
-        if data.dtype == output.dtype and has_probability_steps(output):
-            return self._compute_8_bit(x, data)
-        return on_reals(self.real, operands, x)
+        if data.dtype == np.int16:
+            return output.dtype == np.int16 and output.zero_point == 0 and _spans_zero_to_one(output)
+        is_full_range = _spans_zero_to_one(output) and output.zero_point == np.iinfo(output.dtype).min
+        return data.dtype.itemsize == 1 and output.dtype in (data.dtype, np.int16) and is_full_range
+
+    def compute(self, operands: Operands, x: np.ndarray) -> np.ndarray:
+        if not (x.size and self.is_fixed_point(operands)):
+            return on_reals(self.real, operands, x)
+        data, output = operands.inputs[0], operands.output
+        steps = self._steps_16_bit(x, data) if x.dtype == np.int16 else self._steps_8_bit(x, data, output)
+        return finish(steps, None, output)
 
     def real(self, x: np.ndarray) -> np.ndarray:
         exponentials = np.exp((x - x.max(self.axis, keepdims=True, initial=-np.inf)) * self.beta)
@@ -41,21 +74,27 @@ class Softmax(Operator):
 
     def exponentials(self, data: TensorInfo) -> np.ndarray:
         """For 8-bit data: exp in Q0.31 of each distance from the row's maximum, 0 to 255."""
-        fraction_bits = 31 - DIFFERENCE_BITS
-        multiplier, shift = map(int, split_scale(min(self.beta * data.scale * 2**fraction_bits, fixed.INT32_MAX)))
-        left_shift = max(31 - shift, 0)
-        distances = np.arange(256)
-        in_range = distances <= (2**DIFFERENCE_BITS - 1 << fraction_bits) >> left_shift
-        scaled = fixed.multiply(-distances * in_range << left_shift, multiplier)
+        scaled, in_range = _scaled_distances(self.beta * data.scale)
         return fixed.exp_of_negative(scaled, DIFFERENCE_BITS) * in_range
 
-    def _compute_8_bit(self, x: np.ndarray, data: TensorInfo) -> np.ndarray:
-        exponentials = self.exponentials(data)[x.max(self.axis, keepdims=True).astype(np.int64) - x]
+    def _steps_8_bit(self, x: np.ndarray, data: TensorInfo, output: TensorInfo) -> np.ndarray:
+        exponentials = self.exponentials(data)[_distances(x, self.axis)]
         total = shift_right_half_away(exponentials, SUM_BITS).sum(self.axis, keepdims=True)
-        headroom = fixed.count_leading_zeros(total)
-        reciprocal = fixed.one_over_one_plus((total << headroom) - 2**31)
-        steps = shift_right_half_away(fixed.multiply(exponentials, reciprocal), SUM_BITS - headroom + 31 - 8)
-        return (np.minimum(steps, 255) + np.iinfo(x.dtype).min).astype(x.dtype)
+        excess = np.maximum(-fixed.count_leading_zeros(total), 0)  # LiteRT's own sum overflows in rows this long
+        inverse, shift = fixed.reciprocal(total >> excess)
+        shift += excess + SUM_BITS - 31 - 8 * output.dtype.itemsize
+        return shift_right_half_away(fixed.multiply(exponentials, inverse), shift)
+
+    def _steps_16_bit(self, x: np.ndarray, data: TensorInfo) -> np.ndarray:
+        codomain = np.array([-(2**15), 2**15 - 1]) * (2 / 65535)
+        exp = table_16_bit(np.exp, np.array([-65535, 0]) * (EXP_RANGE / 65535), codomain)
+        inverse = table_16_bit(lambda x: 1 / (1 + x), np.array([0.0, 1.0]), codomain)
+        scale = float32_ratio(data.scale, self.beta, over=1) / (EXP_RANGE / 65535)
+        exponentials = interpolate(exp, fixed.saturate(rescale(-_distances(x, self.axis), scale, "double") + 32767, 15))
+        total = exponentials.sum(self.axis, keepdims=True)
+        bits = 32 - fixed.count_leading_zeros(total)
+        fraction = fixed.saturate(round_once(total, 1 << 17, bits) - 2**16 - 2**15, 15)
+        return round_once(exponentials, interpolate(inverse, fraction), bits - 1)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,9 +105,24 @@ class LogSoftmax(Operator):
         normalize_axis(self.axis, x.rank)
         return x.info
 
+    def is_fixed_point(self, operands: Operands) -> bool:
+        """Whether the quantization is the one that LiteRT has an integer kernel for: 16ths down from the highest."""
+        output = operands.output
+        is_8_bit = operands.is_one_quantized_type and output.dtype.itemsize == 1
+        return is_8_bit and output.scale == 1 / 16 and output.zero_point == np.iinfo(output.dtype).max
+
     def real(self, x: np.ndarray) -> np.ndarray:
         shifted = x - x.max(self.axis, keepdims=True, initial=-np.inf)
         return shifted - np.log(np.exp(shifted).sum(self.axis, keepdims=True))
 
     def compute(self, operands: Operands, x: np.ndarray) -> np.ndarray:
-        return on_reals(self.real, operands, x)
+        if not (x.size and self.is_fixed_point(operands)):
+            return on_reals(self.real, operands, x)
+        data, distances = operands.inputs[0], _distances(x, self.axis)
+        total = shift_right_half_away(Softmax().exponentials(data), SUM_BITS)[distances].sum(self.axis, keepdims=True)
+        log_total = fixed.log(fixed.saturate(total), SUM_BITS, DIFFERENCE_BITS)
+        scaled, in_range = _scaled_distances(data.scale)
+        steps = shift_right_half_away(scaled[distances] - log_total, 31 - DIFFERENCE_BITS - 4)
+        # LiteRT gives up where Q5.26 would overflow, at a distance that it rounds to whole steps.
+        reach = rescale(2**31 - log_total, 2.0 ** (DIFFERENCE_BITS - 31) / data.scale, "double")
+        return finish(np.where(in_range[distances] & (distances < reach), steps, -255), None, operands.output)

@@ -5,10 +5,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from nnkit.ops import transcendental as fixed
 from nnkit.ops.base import Operands, Operator, require_choice
+from nnkit.ops.fixed_point import float32_ratio, rescale, round_twice, split_scale
 from nnkit.ops.functions import erf
+from nnkit.ops.fused import finish
 from nnkit.ops.real import on_reals
+from nnkit.ops.tables import tabulated
+from nnkit.ops.weighted import centred
 from nnkit.tensor import Tensor, TensorInfo
+
+ROOT_BITS = 20  # fraction bits of an 8-bit value's inverse root
 
 PREDICATES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "logical_not": np.logical_not,
@@ -43,6 +50,8 @@ FUNCTIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "asinh": np.arcsinh,
     "acosh": np.arccosh,
     "atanh": np.arctanh,
+    "real": np.real,
+    "imag": np.imag,
     "bitwise_not": np.invert,
     **PREDICATES,
 }
@@ -56,7 +65,44 @@ class ElementwiseUnary(Operator):
 
     def infer(self, x: Tensor) -> TensorInfo:
         require_choice("function", self.function, FUNCTIONS)
+        if x.dtype.kind == "c" and self.function in ("abs", "real", "imag"):
+            return TensorInfo(x.shape, np.finfo(x.dtype).dtype)
         return TensorInfo(x.shape, np.dtype(bool)) if self.function in PREDICATES else x.info
 
     def compute(self, operands: Operands, x: np.ndarray) -> np.ndarray:
-        return on_reals(FUNCTIONS[self.function], operands, x)
+        steps = self._quantized_steps(operands, x) if operands.is_one_quantized_type else None
+        return (
+            on_reals(FUNCTIONS[self.function], operands, x) if steps is None else finish(steps, None, operands.output)
+        )
+
+    def _quantized_steps(self, operands: Operands, x: np.ndarray) -> np.ndarray | None:
+        """LiteRT's result in steps from the output's zero point, if it has a kernel.
+
+        It refuses a negative root. Here that gives what zero does.
+        """
+        data, output = operands.inputs[0], operands.output
+        steps, limits = centred(x, data, np.int64), np.iinfo(output.dtype)
+        lowest, highest = output.dequantize([limits.min, limits.max])
+        match self.function:
+            case "abs":
+                ratio = float32_ratio(data.scale, over=output.scale)
+                return rescale(np.abs(steps), ratio, operands.rounding or "double")
+            case "sqrt":
+                roots = np.sqrt(np.maximum(data.dequantize(x), 0))
+                return np.trunc(roots / np.float32(output.scale))
+            case "rsqrt" if x.dtype.itemsize == 1:
+                return np.where(steps > 0, _inverse_sqrt(np.maximum(steps, 1), data, output), 255)
+            case "rsqrt":
+                return tabulated(lambda real: np.where(real > 0, 1 / np.sqrt(real), highest), x, data, output)
+            case "log":
+                return tabulated(lambda real: np.where(real > 0, np.log(real), lowest), x, data, output)
+            case "exp":
+                return tabulated(lambda real: np.exp(np.minimum(real, 60)), x, data, output)
+        return None
+
+
+def _inverse_sqrt(steps: np.ndarray, data: TensorInfo, output: TensorInfo) -> np.ndarray:
+    multiplier, shift = fixed.inverse_sqrt(steps)
+    root = round_twice(np.ones_like(steps), multiplier, shift - ROOT_BITS)
+    multiplier, shift = split_scale(1 / float(np.sqrt(np.float32(data.scale)) * np.float32(output.scale)))
+    return round_twice(root, multiplier, shift + ROOT_BITS)

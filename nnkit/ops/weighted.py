@@ -7,6 +7,7 @@ from typing import ClassVar
 import numpy as np
 
 from nnkit.ops.base import Operands, Operator, require
+from nnkit.ops.dynamic_range import quantize_on_the_fly
 from nnkit.ops.fixed_point import Rounding, rescale
 from nnkit.ops.fused import FusedActivation, finish
 from nnkit.ops.real import to_real
@@ -30,7 +31,10 @@ class WeightedSum(Operator):
     def infer(self, x: Tensor, weights: Tensor, bias: Tensor | None = None) -> TensorInfo:
         shape = self.output_shape(x.shape, weights.shape)
         require(bias is None or bias.shape == shape[-1:], f"the bias must have {shape[-1]} values, but is {bias}")
-        require(x.dtype.kind == "f" or (x.quantization and weights.quantization), "integer data needs quantization")
+        for tensor in (x, weights):
+            require(tensor.dtype.kind == "f" or tensor.quantization, f"{tensor.name!r} is {tensor}, with no scale")
+        require(x.dtype.kind == "f" or weights.quantization, "quantized data needs quantized weights")
+        require(bias is None or (bias.dtype.kind == "f") == (x.dtype.kind == "f"), f"the bias {bias} does not suit {x}")
         axis = weights.quantization.axis if weights.quantization else None
         require(axis in (None, self.channel_axis), f"per-channel weights must be quantized along {self.channel_axis}")
         return x.with_shape(shape)
@@ -38,11 +42,28 @@ class WeightedSum(Operator):
     def compute(self, operands: Operands, x: np.ndarray, w: np.ndarray, bias: np.ndarray | None = None) -> np.ndarray:
         data, weights = operands.inputs[:2]
         if not data.quantization:
-            sums = self.accumulate(to_real(x, data), to_real(w, weights))
+            if self.is_hybrid(operands):
+                sums = self.hybrid_sums(weights, x, centred(w, weights, np.float64))
+            else:
+                sums = self.accumulate(to_real(x, data), to_real(w, weights))
             return finish(sums if bias is None else sums + bias, self.activation, operands.output)
         sums = self.integer_sums(operands, x, w, bias)
         steps = rescale(sums, self.output_scale(operands), operands.rounding or self.litert_rounding(operands))
         return finish(steps, self.activation, operands.output)
+
+    def is_hybrid(self, operands: Operands) -> bool:
+        """Whether float data meets quantized weights, and so is itself quantized as it arrives: dynamic range."""
+        return not operands.inputs[0].quantization and operands.inputs[1].quantization is not None
+
+    def quantizes_asymmetrically(self, weights: TensorInfo) -> bool:
+        """Whether, in dynamic range, the data gets a zero point."""
+        return True
+
+    def hybrid_sums(self, weights: TensorInfo, x: np.ndarray, w: np.ndarray) -> np.ndarray:
+        """The real sums in dynamic range. Each entry of the batch is quantized by itself."""
+        asymmetric = self.quantizes_asymmetrically(weights)
+        steps, scale = quantize_on_the_fly(x, tuple(range(1, x.ndim)), asymmetric=asymmetric)
+        return self.accumulate(steps, w).astype(np.float32) * np.asarray(weights.scale, np.float32) * scale
 
     def integer_sums(self, operands: Operands, x: np.ndarray, w: np.ndarray, bias: np.ndarray | None) -> np.ndarray:
         """The exact int64 accumulators, bias included."""
@@ -59,7 +80,8 @@ class WeightedSum(Operator):
         """Output steps per accumulator step, in float64: one value, or one for each channel."""
         data, weights = operands.inputs[:2]
         product = data.scale * np.asarray(weights.scale, np.float64)
-        if data.dtype == np.uint8:  # LiteRT's older kernels round this product to float32
+        if data.dtype == weights.dtype == np.uint8 and self.litert_rounding(operands) == "double":
+            # LiteRT's older kernels round this product to float32.
             product = product.astype(np.float32).astype(np.float64)
         return product / operands.output.scale
 

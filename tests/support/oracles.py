@@ -25,7 +25,9 @@ def litert_tensors(model, inputs):
 def assert_agrees(actual, expected, name="", steps=0):
     """Integers within `steps`; floats within 1e-4 of the tensor's range."""
     assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype), name
-    if expected.dtype.kind == "f":
+    if expected.dtype.kind == "c":
+        assert_agrees(np.stack([actual.real, actual.imag]), np.stack([expected.real, expected.imag]), name)
+    elif expected.dtype.kind == "f":
         span = max(np.max(expected), 0) - min(np.min(expected), 0)
         np.testing.assert_allclose(actual, expected, rtol=0, atol=1e-4 * span, err_msg=name)
     else:

@@ -1,91 +1,224 @@
-"""What each TFLite operator is, as one of nnkit's."""
+"""What each of TFLite's operators that do arithmetic is, as one of nnkit's."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any, Literal
+from dataclasses import replace
+from typing import Any
 
+import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from nnkit import ops
-from nnkit.errors import UnsupportedError
-from nnkit.formats.tflite.vocabulary import ACTIVATIONS
-from nnkit.ops.base import normalize_axis
-from nnkit.ops.fused import FusedActivation
-from nnkit.ops.windows import NO_PADDING, same_padding
-from nnkit.tensor import Shape, Tensor
+from nnkit.errors import ModelError, UnsupportedError
+from nnkit.formats.tflite import vocabulary
+from nnkit.formats.tflite.node import Node, Read, Reading
+from nnkit.graph.network import State
+from nnkit.ops.windows import same_padding
+from nnkit.tensor import Quantization, Shape, Tensor
 
 
-@dataclass(frozen=True)
-class Node:
-    """An operator as the file has it."""
-
-    name: str
-    options: Any
-    inputs: list[Tensor]
-
-    @property
-    def activation(self) -> FusedActivation:
-        code = self.options.fusedActivationFunction if self.options else schema.ActivationFunctionType.NONE
-        if code not in ACTIVATIONS:
-            raise UnsupportedError(f"Layer {self.name!r} has the fused activation {code}")
-        return ACTIVATIONS[code]
-
-    def integers(self, index: int) -> tuple[int, ...]:
-        """An input that nnkit holds as an attribute."""
-        if (value := self.inputs[index].value) is None:
-            raise UnsupportedError(f"Layer {self.name!r} needs {self.inputs[index].name!r} to be constant")
-        return tuple(value.ravel().tolist())
-
-    def window(self, kernel: Shape, dilation: Shape = (1, 1)) -> dict[str, Any]:
-        stride = (self.options.strideH, self.options.strideW)
-        is_same = self.options.padding == schema.Padding.SAME
-        padding = same_padding(self.inputs[0].shape[1:3], kernel, stride, dilation) if is_same else NO_PADDING
-        return {"stride": stride, "padding": padding, "activation": self.activation}
-
-    def convolution(self) -> dict[str, Any]:
-        dilation = (self.options.dilationHFactor, self.options.dilationWFactor)
-        return {"dilation": dilation, **self.window(self.inputs[1].shape[1:3], dilation)}
+def _window(node: Node, kernel: Shape, dilation: Shape) -> dict[str, Any]:
+    options, sizes = node.required_options, node[0].shape[1:-1]
+    stride = tuple(getattr(options, f"stride{axis}") for axis in "DHW"[-len(dilation) :])
+    if len(sizes) != len(stride) or len(kernel) != len(stride) or min(stride) < 1:
+        raise ModelError(f"{node} cannot slide a kernel of {kernel} over {node[0].shape} with the stride {stride}")
+    is_same = options.padding == schema.Padding.SAME
+    padding = same_padding(sizes, kernel, stride, dilation) if is_same else ((0, 0),) * len(stride)
+    return {"stride": stride, "padding": padding, "activation": node.activation}
 
 
-Reading = tuple[ops.Operator, Sequence[Tensor]]
+def _sliding(node: Node, weights: Tensor, axes: str = "HW") -> dict[str, Any]:
+    dilation = tuple(getattr(node.required_options, f"dilation{axis}Factor") for axis in axes)
+    return {"dilation": dilation, **_window(node, weights.shape[1:-1], dilation)}
+
+
+def signed(x: Tensor, weights: Tensor) -> Tensor:
+    """Old converters labelled dynamic-range weights uint8, though their bytes are int8."""
+    if x.dtype.kind != "f" or weights.dtype != np.uint8 or weights.value is None or not weights.quantization:
+        return weights
+    return Tensor.constant(weights.name, weights.value.view(np.int8), replace(weights.quantization, zero_point=0))
+
+
+def _weighted(node: Node, x: Tensor, weights: Tensor, bias: Tensor | None) -> list[Tensor]:
+    if bias is not None and bias.rank != 1:
+        bias = node.apply("bias", ops.Reshape(shape=(bias.size,)), bias)
+    return [x, signed(x, weights), *([bias] if bias else [])]
 
 
 def _convolution(node: Node) -> Reading:
-    groups = node.inputs[0].shape[-1] // node.inputs[1].shape[-1]
-    return ops.Convolution2d(groups=groups, **node.convolution()), node.inputs
+    attributes = _sliding(node, node[1])
+    groups = node[0].shape[-1] // max(node[1].shape[-1], 1)
+    return ops.Convolution2d(groups=groups, **attributes), _weighted(node, node[0], node[1], node.optional(2))
+
+
+def _depthwise_convolution(node: Node) -> Reading:
+    return ops.DepthwiseConvolution2d(**_sliding(node, node[1])), _weighted(node, node[0], node[1], node.optional(2))
+
+
+def _convolution_3d(node: Node) -> Reading:
+    weights = node.apply("weights", ops.Transpose(permutation=(4, 0, 1, 2, 3)), node[1])
+    return ops.Convolution3d(**_sliding(node, weights, "DHW")), _weighted(node, node[0], weights, node.optional(2))
+
+
+def transposed_convolution(
+    x: Tensor, weights: Tensor, sizes: Shape, stride: Shape, **attributes: Any
+) -> ops.TransposeConvolution2d:
+    """TFLite states the output's size. The padding is whatever gives that, with an odd pixel going after."""
+    axes = zip(x.shape[1:3], stride, weights.shape[1:3], sizes, strict=True)
+    excess = [(size - 1) * step + taps - wanted for size, step, taps, wanted in axes]
+    padding = tuple((max(total, 0) // 2, (max(total, 0) + 1) // 2) for total in excess)
+    output_padding = tuple(max(-total, 0) for total in excess)
+    return ops.TransposeConvolution2d(stride=stride, padding=padding, output_padding=output_padding, **attributes)
+
+
+def _transpose_convolution(node: Node) -> Reading:
+    options, sizes, weights, x = node.required_options, node.integers(0)[1:3], node[1], node[2]
+    stride = (options.strideH, options.strideW)
+    reach = (1, 1) if options.padding == schema.Padding.SAME else weights.shape[1:3]
+    if min(stride) < 1 or x.shape[1:3] != tuple(np.subtract(sizes, reach) // stride + 1):
+        raise ModelError(f"{node} cannot make {sizes} pixels from {x.shape} with the stride {stride}")
+    operator = transposed_convolution(x, weights, sizes, stride, activation=node.activation)
+    return operator, _weighted(node, x, weights, node.optional(3))
 
 
 def _fully_connected(node: Node) -> Reading:
-    return ops.FullyConnected(keep_dims=bool(node.options.keepNumDims), activation=node.activation), node.inputs
+    options = node.options
+    if options.weightsFormat != schema.FullyConnectedOptionsWeightsFormat.DEFAULT:
+        raise UnsupportedError(f"{node} has its weights shuffled for one processor")
+    operator = ops.FullyConnected(
+        keep_dims=options.keepNumDims, asymmetric_inputs=options.asymmetricQuantizeInputs, activation=node.activation
+    )
+    return operator, _weighted(node, node[0], node[1], node.optional(2))
 
 
-def _pooling(node: Node, kind: Literal["max", "average"]) -> Reading:
-    kernel = (node.options.filterHeight, node.options.filterWidth)
-    return ops.Pooling2d(kind=kind, kernel=kernel, **node.window(kernel)), node.inputs
+def _batch_matmul(node: Node) -> Reading:
+    options = node.options
+    operator = ops.BatchMatMul(
+        transpose_a=options.adjX, transpose_b=options.adjY, asymmetric_inputs=options.asymmetricQuantizeInputs
+    )
+    return operator, node.inputs
 
 
-def _reshape(node: Node) -> Reading:
-    shape = node.integers(1) if len(node.inputs) > 1 else tuple(node.options.newShape.tolist())
-    return ops.Reshape(shape=shape), node.inputs[:1]
+def _pooling(node: Node) -> Reading:
+    kernel = (node.required_options.filterHeight, node.options.filterWidth)
+    kind: Any = vocabulary.POOLS[node.operation.operator]
+    return ops.Pooling2d(kind=kind, kernel=kernel, **_window(node, kernel, (1, 1))), [node.in_output_steps(node[0])]
 
 
-def _squeeze(node: Node) -> Reading:
-    x, listed = node.inputs[0], node.options.squeezeDims
-    axes = {normalize_axis(axis, x.rank) for axis in (() if listed is None else listed)} or range(x.rank)
-    return ops.Reshape(shape=tuple(size for axis, size in enumerate(x.shape) if size != 1 or axis not in axes)), [x]
+def _reduce(node: Node) -> Reading:
+    operator, attributes = node.operation.operator, {"axes": node.integers(1), "keep_dims": node.options.keepDims}
+    if operator == "MEAN":
+        return ops.Mean(**attributes), [node[0]]
+    return ops.Reduce(function=vocabulary.REDUCERS[operator], **attributes), [node[0]]
 
 
-READERS: dict[str, Callable[[Node], Reading]] = {
-    "ADD": lambda node: (ops.Addition(activation=node.activation), node.inputs),
-    "AVERAGE_POOL_2D": lambda node: _pooling(node, "average"),
+def _arg_min_max(node: Node, function: Any) -> Reading:
+    return ops.ArgMinMax(function=function, axis=node.integer(1), index_dtype=node.outputs[0].dtype.name), [node[0]]
+
+
+def _resize_mode(node: Node, modes: dict[tuple[bool, bool], Any]) -> Any:
+    flags = (node.options.alignCorners, node.options.halfPixelCenters)
+    return node.choose("flags (align corners, half-pixel centres)", flags, modes)
+
+
+def _resize_bilinear(node: Node) -> Reading:
+    coordinates = _resize_mode(node, vocabulary.BILINEAR_MODES)
+    return ops.Resize(size=node.integers(1), coordinates=coordinates), [node.in_output_steps(node[0])]
+
+
+def _resize_nearest(node: Node) -> Reading:
+    coordinates, nearest = _resize_mode(node, vocabulary.NEAREST_MODES)
+    return ops.Resize(size=node.integers(1), method="nearest", coordinates=coordinates, nearest=nearest), [node[0]]
+
+
+def _local_response_normalization(node: Node) -> Reading:
+    options = node.required_options
+    operator = ops.Normalization(size=2 * options.radius + 1, alpha=options.alpha, beta=options.beta, bias=options.bias)
+    return operator, node.inputs
+
+
+def _select(node: Node) -> Reading:
+    condition, a, b = node[0], node[1], node[2]
+    if node.operation.operator == "SELECT" and condition.rank == 1 and a.rank > 1:  # it chooses whole rows
+        condition = node.apply("rows", ops.Reshape(shape=condition.shape + (1,) * (a.rank - 1)), condition)
+    return ops.Select(), [condition, node.in_output_steps(a), node.in_output_steps(b)]
+
+
+def _extremum(node: Node) -> Reading:
+    return vocabulary.PLAIN[node.operation.operator], [node.in_output_steps(tensor) for tensor in node.inputs]
+
+
+def _lstm(node: Node) -> Reading:
+    """The file updates its state tensors in place. Here each has a `before`, and the `after` has the file's name."""
+    options, scope, x = node.required_options, node.scope, node[0]
+    if options.diagonalRecurrentTensors:
+        raise UnsupportedError(f"{node} has diagonal recurrent weights")
+    slots = dict(zip(vocabulary.LSTM_INPUTS, node.operation.inputs, strict=False))
+    state_indices = [slots.pop(role, -1) for role in ("hidden", "cell")]
+    if min(state_indices) < 0 or any(map(scope.is_bound, state_indices)):
+        raise UnsupportedError(f"{node} needs two state tensors of its own")
+    batch = x.shape[1 if options.timeMajor else 0]
+    before = [
+        Tensor(
+            (batch, state.shape[-1]),
+            state.dtype,
+            state.quantization,
+            name=scope.reader.names.claim(f"{state.name}/previous"),
+        )
+        for state in map(scope.declared, state_indices)
+    ]
+    given = {role: scope.value(index) for role, index in slots.items() if index >= 0 and role != "data"}
+    parameters = {role: signed(x, tensor) for role, tensor in given.items() if tensor.size}
+    operator = ops.UnidirectionalSequenceLstm(
+        parameters=tuple(parameters),
+        activation=node.choose("activation", options.fusedActivationFunction, vocabulary.LSTM_ACTIVATIONS),
+        cell_clip=options.cellClip,
+        projection_clip=options.projClip,
+        time_major=options.timeMajor,
+        asymmetric_inputs=options.asymmetricQuantizeInputs,
+        intermediates=tuple(_intermediate(scope.graph.tensors[index]) for index in node.operation.intermediates),
+    )
+    _, *after = scope.bind([*node.operation.outputs, *state_indices], operator, [x, *before, *parameters.values()])
+    scope.reader.states += map(State, before, after)
+    return None
+
+
+def _intermediate(entry: Any) -> Quantization | None:
+    stored = entry.quantization
+    return Quantization(stored.scale, stored.zeroPoint) if stored and np.any(stored.scale) else None
+
+
+def _cumsum(node: Node) -> Reading:
+    return ops.CumSum(axis=node.integer(1), exclusive=node.options.exclusive, reverse=node.options.reverse), [node[0]]
+
+
+def _arithmetic(node: Node) -> Reading:
+    return vocabulary.ARITHMETIC[node.operation.operator](activation=node.activation), node.inputs
+
+
+READERS: dict[str, Read] = {
+    **dict.fromkeys(vocabulary.PLAIN, lambda node: (vocabulary.PLAIN[node.operation.operator], node.inputs)),
+    **dict.fromkeys(vocabulary.ARITHMETIC, _arithmetic),
+    **dict.fromkeys(vocabulary.POOLS, _pooling),
+    **dict.fromkeys(("MEAN", *vocabulary.REDUCERS), _reduce),
+    **dict.fromkeys(("MAXIMUM", "MINIMUM"), _extremum),
+    **dict.fromkeys(("SELECT", "SELECT_V2"), _select),
+    "ARG_MAX": lambda node: _arg_min_max(node, "max"),
+    "ARG_MIN": lambda node: _arg_min_max(node, "min"),
+    "BATCH_MATMUL": _batch_matmul,
+    "CAST": lambda node: (ops.Cast(dtype=node.outputs[0].dtype.name), node.inputs),
+    "COMPLEX_ABS": lambda node: (ops.ElementwiseUnary(function="abs"), node.inputs),
     "CONV_2D": _convolution,
-    "DEPTHWISE_CONV_2D": lambda node: (ops.DepthwiseConvolution2d(**node.convolution()), node.inputs),
-    "DEQUANTIZE": lambda node: (ops.Dequantize(), node.inputs),
+    "CONV_3D": _convolution_3d,
+    "CUMSUM": _cumsum,
+    "DEPTHWISE_CONV_2D": _depthwise_convolution,
     "FULLY_CONNECTED": _fully_connected,
-    "MAX_POOL_2D": lambda node: _pooling(node, "max"),
-    "MEAN": lambda node: (ops.Mean(axes=node.integers(1), keep_dims=bool(node.options.keepDims)), node.inputs[:1]),
-    "QUANTIZE": lambda node: (ops.Quantize(), node.inputs),
-    "RESHAPE": _reshape,
-    "SOFTMAX": lambda node: (ops.Softmax(beta=node.options.beta), node.inputs),
-    "SQUEEZE": _squeeze,
+    "GELU": lambda node: (ops.Activation(function="gelu_tanh" if node.options.approximate else "gelu"), node.inputs),
+    "LEAKY_RELU": lambda node: (ops.Activation(function="leaky_relu", alpha=node.options.alpha), node.inputs),
+    "LOCAL_RESPONSE_NORMALIZATION": _local_response_normalization,
+    "RESIZE_BILINEAR": _resize_bilinear,
+    "RESIZE_NEAREST_NEIGHBOR": _resize_nearest,
+    "RFFT2D": lambda node: (ops.Rfft2d(length=node.integers(1)), [node[0]]),
+    "SOFTMAX": lambda node: (ops.Softmax(beta=node.required_options.beta), node.inputs),
+    "TOPK_V2": lambda node: (ops.TopK(k=node.integer(1), index_dtype=node.outputs[-1].dtype.name), [node[0]]),
+    "TRANSPOSE_CONV": _transpose_convolution,
+    "UNIDIRECTIONAL_SEQUENCE_LSTM": _lstm,
 }

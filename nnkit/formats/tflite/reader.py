@@ -1,90 +1,179 @@
 """From a TFLite flatbuffer to a network."""
 
+import functools
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
-from ai_edge_litert import schema_py_generated as schema
 
+from nnkit import ops
 from nnkit.errors import InputError, ModelError, UnsupportedError, suggest
-from nnkit.formats.tflite.read_operators import READERS, Node
-from nnkit.formats.tflite.vocabulary import DTYPES, OPERATOR_NAMES, TYPE_NAMES
+from nnkit.formats.tflite import read_control, read_custom, read_layout, read_operators
+from nnkit.formats.tflite.node import Read
+from nnkit.formats.tflite.parsing import Graph, Operation, integers, parse, text
+from nnkit.formats.tflite.scope import Scope
 from nnkit.graph.layer import Layer, infer_outputs
 from nnkit.graph.names import Names
-from nnkit.graph.network import Network
-from nnkit.tensor import Quantization, Tensor
+from nnkit.graph.network import Network, State
+from nnkit.limits import limits
+from nnkit.ops.layout import Movement
+from nnkit.passes.folding import fold
+from nnkit.tensor import Shape, Tensor, TensorInfo
+
+READERS: dict[str, Read] = {**read_operators.READERS, **read_layout.READERS, **read_control.READERS}
+
+# Operators whose output may be quantized to another type than their input.
+REQUANTIZERS = (ops.BatchMatMul, ops.Convolution2d, ops.FullyConnected, ops.Multiplication, ops.Softmax)
 
 
-def read_tflite(content: bytes, name: str, shapes: Mapping[str, Sequence[int]]) -> Network:
-    model = schema.ModelT.InitFromPackedBuf(content, 0)
-    graph = model.subgraphs[0]
-    names = Names()
-    tensors = [
-        _read_tensor(entry, model.buffers[entry.buffer].data, names.claim(_text(entry.name) or f"tensor_{index}"))
-        for index, entry in enumerate(graph.tensors)
-    ]
-    input_indices = {tensors[index].name: index for index in graph.inputs}
-    for input_name, shape in shapes.items():
-        if input_name not in input_indices:
-            raise InputError(f"The model has no input {input_name!r}. {suggest(input_name, input_indices)}")
-        tensors[input_indices[input_name]] = replace(tensors[input_indices[input_name]], shape=tuple(shape))
-
-    operators = [(_operator_name(model.operatorCodes[entry.opcodeIndex]), entry) for entry in graph.operators or ()]
-    _refuse_unknown(operators, tensors)
-    layers = [_read_layer(operator, entry, tensors) for operator, entry in operators]
-    inputs, outputs = (tuple(tensors[index] for index in indices) for indices in (graph.inputs, graph.outputs))
-    return Network(tuple(layers), inputs, outputs, name=name)
-
-
-def _text(raw: bytes | None) -> str:
-    return (raw or b"").decode(errors="replace")
-
-
-def _operator_name(code: Any) -> str:
-    number = max(code.builtinCode, code.deprecatedBuiltinCode)
-    if number == schema.BuiltinOperator.CUSTOM:
-        return _text(code.customCode)
-    return OPERATOR_NAMES.get(number, f"builtin operator {number}")
+def read_tflite(
+    content: bytes,
+    name: str,
+    shapes: Mapping[str, Sequence[int]],
+    operators: Mapping[str, Callable[..., ops.Operator]] | None = None,
+) -> Network:
+    """`operators` makes each custom operator, by its name in the file, from its options as keywords."""
+    graphs = parse(content)
+    custom = read_custom.READERS | {
+        operator: functools.partial(read_custom.from_options, make) for operator, make in (operators or {}).items()
+    }
+    _refuse_unknown(graphs, custom)
+    new_reader = functools.partial(Reader, graphs, custom)
+    wanted = {key: tuple(shape) for key, shape in shapes.items()}
+    at_file_batch, is_batch_open = new_reader().shapes_keeping_batch(wanted)
+    if at_file_batch == wanted:
+        return new_reader().network(name, wanted)
+    if is_batch_open:
+        try:
+            return new_reader().network(name, wanted)
+        except ModelError:
+            pass  # converters write a batch of 1 into some layers of a model that they mark as taking any
+    return _with_new_batch(new_reader, new_reader().network(name, at_file_batch), wanted)
 
 
-def _refuse_unknown(operators: list[tuple[str, Any]], tensors: list[Tensor]) -> None:
+def _with_new_batch(new_reader: Callable[..., "Reader"], original: Network, shapes: dict[str, Shape]) -> Network:
+    """The file's constants spell out its batch. Each tensor's shape at that batch shows where."""
+    known = {tensor.name: tensor.shape for tensor in original.activations}
+    problem = f"The model has its batch size built in, and cannot take {shapes}"
+    try:
+        network = new_reader(known).network(original.name, shapes)
+    except ModelError as error:
+        raise ModelError(f"{problem}. {error}") from None
+    for layer in network.layers:
+        has_batch = any(known.get(tensor.name, tensor.shape) != tensor.shape for tensor in layer.variable_inputs)
+        if has_batch and all(known.get(tensor.name) == tensor.shape for tensor in layer.outputs):
+            raise ModelError(f"{problem}. Layer {layer.name!r} ({layer.op}) would merge or drop its entries")
+    return network
+
+
+def _refuse_unknown(graphs: list[Graph], custom: Mapping[str, Read]) -> None:
     unknown = defaultdict(list)
-    for operator, entry in operators:
-        if operator not in READERS:
-            unknown[operator].append(tensors[entry.outputs[0]].name)
+    for graph in read_control.reachable(graphs):
+        for operation in graph.operations:
+            if operation.operator not in (custom if operation.is_custom else READERS):
+                names = [text(graph.tensors[index].name) or f"tensor_{index}" for index in operation.outputs[:1]]
+                unknown[operation.operator + " (custom)" * operation.is_custom] += names
     if unknown:
-        lines = (f"\n  {operator}: {', '.join(layers)}" for operator, layers in unknown.items())
-        raise UnsupportedError(f"The model has operators that nnkit does not know:{''.join(lines)}")
+        lines = "".join(f"\n  {operator}: {', '.join(layers)}" for operator, layers in unknown.items())
+        hint = "\nDefine a custom one with `nk.load(..., operators={name: Operator})`." * ("(custom):" in lines)
+        raise UnsupportedError(f"The model has operators that nnkit does not know:{lines}{hint}")
 
 
-def _read_tensor(entry: Any, data: np.ndarray | None, name: str) -> Tensor:
-    if entry.type not in DTYPES:
-        raise UnsupportedError(f"Tensor {name!r} has the type {TYPE_NAMES.get(entry.type, entry.type)}")
-    shape = () if entry.shape is None else tuple(entry.shape)
-    tensor = Tensor(shape, DTYPES[entry.type], _read_quantization(entry), name=name)
-    if data is None or not len(data):
+class Reader:
+    """Gathers the layers of one network, folding those that are constant."""
+
+    def __init__(
+        self, graphs: list[Graph], custom: Mapping[str, Read], shapes_at_file_batch: Mapping[str, Shape] | None = None
+    ) -> None:
+        self.graphs, self._custom = graphs, custom
+        self.shapes_at_file_batch = shapes_at_file_batch or {}
+        self.names = Names()
+        self.states: list[State] = []
+        self.variables: dict[str, read_control.Variable] = defaultdict(read_control.Variable)
+        self._layers: list[Layer] = []
+        self._operations = self._constant_bytes = 0
+        self._main = Scope(self, graphs[0])
+        self._inputs = {self._main.names[index]: index for index in graphs[0].inputs}
+
+    def shapes_keeping_batch(self, shapes: Mapping[str, Shape]) -> tuple[dict[str, Shape], bool]:
+        """The shapes with the file's own first sizes, and whether the file leaves all of those open."""
+        kept, is_open = {}, True
+        for name, shape in shapes.items():
+            if name not in self._inputs:
+                raise InputError(f"The model has no input {name!r}. {suggest(name, self._inputs)}")
+            entry = self.graphs[0].tensors[self._inputs[name]]
+            stored = integers(entry.shape)
+            if stored and len(shape) != len(stored):
+                raise InputError(f"The input {name!r} has the shape {stored}, so {shape} has the wrong rank")
+            kept[name] = (*stored[:1], *shape[1:]) if len(stored) > 1 else shape
+            is_open &= kept[name] == shape or integers(entry.shapeSignature)[:1] == (-1,)
+        return kept, is_open
+
+    def network(self, name: str, shapes: Mapping[str, Shape]) -> Network:
+        inputs = [self._input(index, shapes) for index in self.graphs[0].inputs]
+        outputs = self._main.run(inputs)
+        states = [*self.states, *read_control.variable_states(self)]
+        return Network(tuple(self._layers), tuple(inputs), tuple(dict.fromkeys(outputs)), tuple(states), name)
+
+    def function_for(self, operation: Operation) -> Read:
+        self.count_operation()
+        return (self._custom if operation.is_custom else READERS)[operation.operator]
+
+    def count_operation(self) -> None:
+        self._operations += 1
+        limits.check("layers", self._operations, "The number of operators, with loops unrolled,")
+
+    def reserve(self, nbytes: int) -> None:
+        self._constant_bytes += nbytes
+        limits.check("memory_bytes", self._constant_bytes, "The size in bytes of the model's computed constants")
+
+    def add(
+        self, name: str, operator: ops.Operator, inputs: Sequence[Tensor], declared: Sequence[Tensor]
+    ) -> list[Tensor]:
+        """Adds a layer. Its outputs have their declared types, and the shapes that follow from its inputs."""
+        inferred = infer_outputs(name, operator, inputs)
+        where = f"Layer {name!r} ({type(operator).__name__})"
+        if len(inferred) != len(declared):
+            raise ModelError(f"{where} has {len(inferred)} outputs, but the file lists {len(declared)}")
+        outputs = [_reconcile(where, operator, *pair) for pair in zip(inferred, declared, strict=True)]
+        layer = Layer(name, operator, tuple(inputs), tuple(outputs))
+        if layer.variable_inputs:
+            self._layers.append(layer)
+            return outputs
+        self.reserve(sum(tensor.nbytes for tensor in outputs))
+        return list(fold(layer) or ())
+
+    def add_helper(self, name: str, operator: ops.Operator, inputs: Sequence[Tensor]) -> Tensor:
+        name = self.names.claim(name)
+        return self.add(name, operator, inputs, [infer_outputs(name, operator, inputs)[0].named(name)])[0]
+
+    def _input(self, index: int, shapes: Mapping[str, Shape]) -> Tensor:
+        tensor = replace(self._main.declared(index), value=None)
+        if tensor.name in shapes:
+            return replace(tensor, shape=shapes[tensor.name])
+        signature = integers(self.graphs[0].tensors[index].shapeSignature)
+        # A converter stores 1 for a size that it does not know.
+        if any(pair == (-1, 1) for pair in zip(signature[1:], tensor.shape[1:], strict=False)):
+            sizes = ", ".join("?" if axis and size < 0 else str(abs(size)) for axis, size in enumerate(signature))
+            raise InputError(f"The input {tensor.name!r} has open sizes. Pass shapes={{{tensor.name!r}: ({sizes})}}")
         return tensor
-    if len(data) != tensor.nbytes:
-        raise ModelError(f"Tensor {name!r} is {tensor}, which takes {tensor.nbytes} bytes, but has {len(data)}")
-    return replace(tensor, value=np.require(data.view(tensor.dtype).reshape(tensor.shape), requirements="A"))
 
 
-def _read_quantization(entry: Any) -> Quantization | None:
-    stored = entry.quantization
-    if stored is None or stored.scale is None or not np.any(stored.scale) or DTYPES[entry.type].kind not in "iu":
-        return None
-    # Old converters gave a depthwise bias its weights' axis.
-    axis = 0 if entry.shape is not None and len(entry.shape) == 1 else stored.quantizedDimension
-    return Quantization(stored.scale, 0 if stored.zeroPoint is None else stored.zeroPoint, axis)
-
-
-def _read_layer(operator: str, entry: Any, tensors: list[Tensor]) -> Layer:
-    """Makes the layer, and gives its outputs in `tensors` the shapes that follow from its inputs."""
-    name = tensors[entry.outputs[0]].name
-    node = Node(name, entry.builtinOptions, [tensors[index] for index in entry.inputs if index >= 0])
-    attributes, inputs = READERS[operator](node)
-    for index, info in zip(entry.outputs, infer_outputs(name, attributes, inputs), strict=True):
-        tensors[index] = replace(tensors[index], shape=info.shape)
-    return Layer(name, attributes, tuple(inputs), tuple(tensors[index] for index in entry.outputs))
+def _reconcile(where: str, operator: ops.Operator, inferred: TensorInfo, declared: Tensor) -> Tensor:
+    output = replace(declared, shape=inferred.shape, value=None)
+    if not type(operator).__module__.startswith(ops.__name__):
+        return output
+    if isinstance(operator, ops.Quantize) or (isinstance(operator, REQUANTIZERS) and inferred.quantization):
+        needs_scale = output.dtype != np.int32 or not isinstance(operator, ops.BatchMatMul)
+    elif output.dtype != inferred.dtype:
+        raise ModelError(f"{where} makes {inferred.dtype}, but {output.name!r} is {output.dtype}")
+    elif isinstance(operator, Movement):
+        return replace(output, quantization=output.quantization or inferred.quantization)
+    elif not inferred.quantization and not isinstance(operator, ops.Cast):
+        return replace(output, quantization=None)
+    else:
+        needs_scale = inferred.quantization is not None
+    if needs_scale and not output.quantization:
+        raise ModelError(f"{where} is quantized, but its output is {output}, with a scale of zero or none")
+    return output

@@ -10,13 +10,11 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from nnkit.errors import NnkitError, UnsupportedError
-from nnkit.formats.tflite.vocabulary import DTYPES
+from nnkit.formats.tflite.vocabulary import TYPE_CODES
 from nnkit.formats.tflite.write_operators import WRITERS
 from nnkit.graph.layer import Layer
 from nnkit.graph.network import Network
 from nnkit.tensor import Tensor
-
-TYPE_CODES = {dtype: code for code, dtype in DTYPES.items()}
 
 
 def save_tflite(network: Network, path: str | os.PathLike[str]) -> None:

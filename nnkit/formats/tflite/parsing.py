@@ -1,0 +1,143 @@
+"""Unpacking a flatbuffer that may be damaged."""
+
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+
+from nnkit.errors import ModelError
+from nnkit.formats.tflite.vocabulary import OPERATOR_NAMES
+from nnkit.limits import limits
+
+MAX_RANK = 32
+
+
+@contextmanager
+def blaming(culprit: str) -> Iterator[None]:
+    """Whatever nonsense in a file makes Python or numpy raise becomes a ModelError."""
+    try:
+        yield
+    except (struct.error, ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
+        raise ModelError(f"{culprit}: {error}") from error
+
+
+def text(raw: bytes | None) -> str:
+    return (raw or b"").decode(errors="replace")
+
+
+def integers(vector: Any) -> tuple[int, ...]:
+    return () if vector is None else tuple(np.ravel(vector).tolist())
+
+
+@dataclass(frozen=True)
+class Operation:
+    """An operator's entry, with its indices checked. An input that is left out is -1."""
+
+    operator: str
+    is_custom: bool
+    options: Any  # the schema's table or, for a custom operator, bytes
+    inputs: tuple[int, ...]
+    outputs: tuple[int, ...]
+    intermediates: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Graph:
+    """`tensors` holds the schema's tables, and `data` each one's bytes."""
+
+    tensors: list[Any]
+    data: list[np.ndarray]
+    operations: list[Operation]
+    inputs: tuple[int, ...]
+    outputs: tuple[int, ...]
+
+
+def parse(content: bytes) -> list[Graph]:
+    """The file's graphs. The first is the model; the rest are bodies that its operators call."""
+    with blaming("The TFLite file is truncated or damaged"):
+        graphs = _Parser(content).graphs()
+    if not graphs or not graphs[0].outputs:
+        raise ModelError(f"The TFLite file has {'no outputs' if graphs else 'no graph'}")
+    return graphs
+
+
+class _Parser:
+    def __init__(self, content: bytes) -> None:
+        self._content = content
+        self._model = schema.Model.GetRootAs(content)
+        self._room = len(content)
+        self._codes = [schema.OperatorCodeT.InitFromObj(code) for code in self._tables(self._model, "OperatorCodes")]
+        self._buffers = [self._buffer(buffer) for buffer in self._tables(self._model, "Buffers")]
+
+    def graphs(self) -> list[Graph]:
+        return [self._graph(graph) for graph in self._tables(self._model, "Subgraphs")]
+
+    def _tables(self, parent: Any, field: str) -> Iterator[Any]:
+        count = getattr(parent, f"{field}Length")()
+        self._spend(count, field)
+        return map(getattr(parent, field), range(count))
+
+    def _spend(self, count: int, what: str) -> None:
+        """Lists may share their entries, so only a count of all of them keeps the work in step with the file's size."""
+        self._room -= count
+        if self._room < 0:
+            raise ValueError(f"its {len(self._content):,} bytes cannot hold {count:,} {what.lower()}")
+
+    def _buffer(self, buffer: Any) -> np.ndarray:
+        if buffer.Offset() > 1:  # large models keep their weights after the flatbuffer
+            return np.frombuffer(self._content, np.uint8, buffer.Size(), buffer.Offset())
+        return np.empty(0, np.uint8) if buffer.DataIsNone() else buffer.DataAsNumpy()
+
+    def _graph(self, graph: Any) -> Graph:
+        limits.check("layers", graph.OperatorsLength(), "The number of operators")
+        tensors = [self._tensor(tensor) for tensor in self._tables(graph, "Tensors")]
+        data = [self._data(tensor) for tensor in tensors]
+        operations = [self._operation(entry, len(tensors)) for entry in self._tables(graph, "Operators")]
+        inputs, outputs = (
+            self._indices(vector if np.ndim(vector) else None, len(tensors), "the graph")
+            for vector in (graph.InputsAsNumpy(), graph.OutputsAsNumpy())
+        )
+        return Graph(tensors, data, operations, inputs, outputs)
+
+    def _tensor(self, table: Any) -> Any:
+        if table.ShapeLength() > MAX_RANK or table.VariantTensorsLength() > MAX_RANK:
+            raise ValueError(f"a tensor has {table.ShapeLength():,} axes")
+        tensor = schema.TensorT.InitFromObj(table)
+        self._spend(len(tensor.name or b"") // 8, "words of names")
+        return tensor
+
+    def _data(self, tensor: Any) -> np.ndarray:
+        if not tensor.buffer:  # by convention the first buffer is empty
+            return np.empty(0, np.uint8)
+        if tensor.buffer >= len(self._buffers):
+            raise ValueError(f"tensor {text(tensor.name)!r} uses buffer {tensor.buffer} of {len(self._buffers)}")
+        return self._buffers[tensor.buffer]
+
+    def _operation(self, table: Any, tensor_count: int) -> Operation:
+        entry = schema.OperatorT.InitFromObj(table)
+        if entry.opcodeIndex >= len(self._codes):
+            raise ValueError(f"an operator uses operator code {entry.opcodeIndex} of {len(self._codes)}")
+        code = self._codes[entry.opcodeIndex]
+        number = max(code.builtinCode, code.deprecatedBuiltinCode)
+        operator = OPERATOR_NAMES.get(number, f"builtin operator {number}")
+        options = entry.builtinOptions or entry.builtinOptions2
+        if is_custom := number == schema.BuiltinOperator.CUSTOM:
+            operator, options = (
+                text(code.customCode),
+                b"" if entry.customOptions is None else bytes(entry.customOptions),
+            )
+        inputs = self._indices(entry.inputs, tensor_count, operator, lowest=-1)
+        outputs, inner = (self._indices(part, tensor_count, operator) for part in (entry.outputs, entry.intermediates))
+        return Operation(operator, is_custom, options, inputs, outputs, inner)
+
+    def _indices(self, vector: Any, count: int, user: str, lowest: int = 0) -> tuple[int, ...]:
+        indices = integers(vector)
+        self._spend(len(indices), "tensor indices")
+        for index in indices:
+            if not lowest <= index < count:
+                raise ValueError(f"{user} uses tensor {index} of {count}")
+        return indices

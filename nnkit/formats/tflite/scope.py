@@ -1,0 +1,90 @@
+"""Reading the operators of one graph, in an order that gives each its inputs."""
+
+import graphlib
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from nnkit.errors import ModelError
+from nnkit.formats.tflite.node import Node
+from nnkit.formats.tflite.parsing import Graph, Operation, blaming, text
+from nnkit.formats.tflite.read_tensors import read_tensor
+from nnkit.ops import Operator
+from nnkit.tensor import Tensor
+
+if TYPE_CHECKING:
+    from nnkit.formats.tflite.reader import Reader
+
+
+class Scope:
+    """One run through a graph: what each of its tensors, by index, has come to be."""
+
+    def __init__(self, reader: "Reader", graph: Graph, depth: int = 0) -> None:
+        self.reader, self.graph, self.depth = reader, graph, depth
+        self.resources: dict[int, str] = {}  # the variable that each handle names
+        self._declared: dict[int, Tensor] = {}
+        self._values: dict[int, Tensor] = {}
+        # Where names clash, the inputs and outputs keep theirs.
+        self.names = {
+            index: reader.names.claim(text(graph.tensors[index].name) or f"tensor_{index}")
+            for index in dict.fromkeys((*graph.inputs, *graph.outputs, *range(len(graph.tensors))))
+        }
+
+    def run(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        self._values.update(zip(self.graph.inputs, inputs, strict=True))
+        for operation in self._in_order():
+            node = Node(self.layer_name(operation), operation, self)
+            with blaming(f"{node} is malformed"):
+                if reading := self.reader.function_for(operation)(node):
+                    self.bind(operation.outputs, *reading)
+        return [self.value(index) for index in self.graph.outputs]
+
+    def layer_name(self, operation: Operation) -> str:
+        return self.names[operation.outputs[0]] if operation.outputs else operation.operator.lower()
+
+    def declared(self, index: int) -> Tensor:
+        if index not in self._declared:
+            entry, data = self.graph.tensors[index], self.graph.data[index]
+            self._declared[index] = read_tensor(entry, data, self.names[index], self.reader.reserve)
+        return self._declared[index]
+
+    def value(self, index: int) -> Tensor:
+        if index in self._values:
+            return self._values[index]
+        tensor = self.declared(index)
+        if not tensor.is_constant and tensor.size:
+            raise ModelError(f"Tensor {tensor.name!r} is used, but it has no data and no operator writes it")
+        return tensor if tensor.size else replace(tensor, value=np.empty(tensor.shape, tensor.dtype))
+
+    def is_bound(self, index: int) -> bool:
+        return index in self._values
+
+    def bind(self, indices: Sequence[int], operator: Operator, inputs: Sequence[Tensor]) -> list[Tensor]:
+        """Adds the layer that writes these tensors."""
+        if not indices:
+            raise ModelError(f"A {type(operator).__name__} operator has no outputs")
+        outputs = self.reader.add(self.names[indices[0]], operator, inputs, [self.declared(index) for index in indices])
+        self._values.update(zip(indices, outputs, strict=True))
+        return outputs
+
+    def _in_order(self) -> list[Operation]:
+        """The file's order, unless that reads a tensor before writing it."""
+        operations, writers = self.graph.operations, dict.fromkeys(self.graph.inputs, -1)
+        for position, operation in enumerate(operations):
+            for index in operation.outputs:
+                if index in writers:
+                    raise ModelError(f"Tensor {self.names[index]!r} is written twice, or is an input that is written")
+                writers[index] = position
+        needs = {
+            position: [writers[index] for index in operation.inputs if writers.get(index, -1) >= 0]
+            for position, operation in enumerate(operations)
+        }
+        if all(earlier < position for position, needed in needs.items() for earlier in needed):
+            return operations
+        try:
+            return [operations[position] for position in graphlib.TopologicalSorter(needs).static_order()]
+        except graphlib.CycleError as error:
+            cycle = " -> ".join(self.layer_name(operations[position]) for position in error.args[1][:10])
+            raise ModelError(f"The layers form a cycle: {cycle}") from None

@@ -5,8 +5,7 @@ from typing import Any, NoReturn
 
 from nnkit.backends.gpu_acc.builder import Builder
 from nnkit.backends.gpu_acc.device import HOW_TO_GET_A_DRIVER, Choice, Device, choose_device
-from nnkit.backends.gpu_acc.operators import refusal
-from nnkit.backends.gpu_acc.planning import plan_subgraph
+from nnkit.backends.gpu_acc.planning import plan_subgraph, refusal
 from nnkit.backends.gpu_acc.profiling import measure_peaks, trace
 from nnkit.backends.gpu_acc.program import BuildError, Program
 from nnkit.backends.gpu_acc.task import Plan

@@ -5,28 +5,28 @@ import os
 import platform
 import sys
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from nnkit.backends.gpu_acc.source import Defines, source_of
 from nnkit.errors import BackendError
 
 HOW_TO_GET_A_DRIVER = (
     "Install your GPU's OpenCL driver or, to run on the CPU, `conda install -c conda-forge pocl-cpu`, "
     "`apt install pocl-opencl-icd` or nnkit's `opencl-cpu` extra."
 )
-PLAIN_KERNEL = "kernel void probe(global int *y) { *y = 42; }"
-# Instruction sets with kernels of their own, best first: the CPU's flag, and a kernel that needs it.
-INSTRUCTION_KERNELS = {
-    "avx512_vnni": """kernel void probe(global int *y) {
-        int16 sums = 40, ones = 0x0101;
-        __asm__("vpdpbusd %1, %1, %0" : "+v"(sums) : "v"(ones));
-        *y = sums.s0;
-    }""",
-    "avx2": "kernel void probe(global int *y) { *y = __builtin_ia32_pmaddwd256((short16)(3), (short16)(7))[0]; }",
+# The instruction sets that have code of their own, best first, with the lanes of their vectors.
+X86_LANES = {"avx512_vnni": 16, "avx512bw": 16, "avx2": 8}
+GPU_DOT_PRODUCTS = {
+    "khr_dot": "cl_khr_integer_dot_product",
+    "arm_dot": "cl_arm_integer_dot_product_int8",
+    "nvidia_dp4a": "cl_nv_device_attribute_query",
 }
+PORTABLE_LANES = 4
 
 
 def _import_pyopencl() -> Any:
@@ -48,37 +48,71 @@ class Device:
     def __init__(self, handle: Any) -> None:
         self.handle = handle
         self.context = cl.Context([handle])
-        self._run_probe(PLAIN_KERNEL)
         self.is_cpu = bool(handle.type & cl.device_type.CPU) and not handle.type & cl.device_type.GPU
         self.has_float64 = "cl_khr_fp64" in handle.extensions
-        # The flag is asked first, because a driver will build an instruction for a CPU that then dies of it.
-        flags = _cpu_flags() if self.is_cpu else []
-        usable = (flag for flag, source in INSTRUCTION_KERNELS.items() if flag in flags and self._can_run(source))
-        self.instructions = next(usable, None)
+        # PoCL's CPU device works in the host's own memory, and has Clang's atomics: all that chain.cl needs.
+        self.can_chain = self.is_cpu and handle.platform.name == "Portable Computing Language"
+        self.instructions: str | None = next(filter(self.can_use, self.offered_instructions()), None)
+        if not self.instructions:
+            self._run_probe(None)
 
     def __str__(self) -> str:
         return describe(self.handle)
 
-    def build(self, source: str) -> Any:
-        with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
-            return cl.Program(self.context, source).build(["-w"])
+    @property
+    def lanes(self) -> int:
+        return X86_LANES.get(self.instructions or "", PORTABLE_LANES)
 
-    def _run_probe(self, source: str) -> None:
-        queue, result = cl.CommandQueue(self.context), np.zeros(1, np.int32)
-        buffer = cl.Buffer(self.context, cl.mem_flags.WRITE_ONLY, result.nbytes)
-        cl.Kernel(self.build(source), "probe")(queue, (1,), None, buffer)
-        cl.enqueue_copy(queue, result, buffer)
-        if result[0] != 42:
-            raise BackendError("a test kernel gave a wrong result")
+    @property
+    def pack(self) -> int:
+        """How many 8-bit products a lane sums at once. Without VNNI, x86 has to widen them to 16 bits."""
+        return 2 if self.instructions in ("avx2", "avx512bw") else 4
 
-    def _can_run(self, source: str) -> bool:
+    @property
+    def defines(self) -> Defines:
+        return _instruction_defines(self.instructions)
+
+    def offered_instructions(self) -> list[str]:
+        # The CPU's flags are asked first, because a driver will build an instruction for a CPU that then dies of it.
+        if self.is_cpu:
+            return [name for name in X86_LANES if name in _cpu_flags()]
+        return [name for name, extension in GPU_DOT_PRODUCTS.items() if extension in self.handle.extensions.split()]
+
+    def can_use(self, instructions: str) -> bool:
         try:
-            self._run_probe(source)
+            self._run_probe(instructions)
         except (cl.Error, BackendError):
             return False
         return True
 
+    def build(self, source: str, options: Sequence[str] = ()) -> Any:
+        if self.handle.platform.name == "Oclgrind":  # it lacks an intrinsic that inlining restrict pointers needs
+            options = [*options, "-Drestrict="]
+        with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
+            # Drivers have caches of their own, and PyOpenCL's fails in some of its versions.
+            return cl.Program(self.context, source).build(["-w", *options], cache_dir=False)
 
+    def _run_probe(self, instructions: str | None) -> None:
+        lanes = X86_LANES.get(instructions or "", PORTABLE_LANES)
+        defines = {**_instruction_defines(instructions), "LANES": lanes, "QUANTIZED": True, "RAGGED": False}
+        program = self.build(source_of(defines, ["common", "dot", "probe"]))
+        # Read as bytes or as 16-bit pairs, these give 42 + 200 * -1.
+        values = np.array([42, 200, 0xFFFF], np.int32)
+        queue = cl.CommandQueue(self.context)
+        buffer = cl.Buffer(self.context, cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR, hostbuf=values)
+        kernel = cl.Kernel(program, "probe")
+        kernel.set_arg(0, buffer)
+        cl.enqueue_nd_range_kernel(queue, kernel, (1,), None)
+        cl.enqueue_copy(queue, values, buffer)
+        if values[0] != -158:
+            raise BackendError("a test kernel gave a wrong result")
+
+
+def _instruction_defines(instructions: str | None) -> Defines:
+    return {"X86": instructions in X86_LANES, (instructions or "portable").upper(): True}
+
+
+@functools.cache
 def _cpu_flags() -> list[str]:
     return Path("/proc/cpuinfo").read_text().split() if platform.system() == "Linux" else []
 

@@ -1,18 +1,19 @@
 """A kernel, ready to build: its source, its arguments and its work sizes."""
 
-import functools
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
+from nnkit.backends.gpu_acc.device import Device
+from nnkit.backends.gpu_acc.source import Defines, source_of
+from nnkit.backends.gpu_acc.source import literal as literal
 from nnkit.ops.fused import FusedActivation, output_bounds
 from nnkit.tensor import Shape, Tensor, TensorInfo
 
-Defines = Mapping[str, int | float | str]
+Sizes = Mapping[str, int | float]
 FAULT = "<fault>"  # the name of an int32 argument that a kernel sets when it meets an index out of range
+SLACK = 64  # bytes that may be read after any tensor, by a vector load that starts at its last value
 
 
 @dataclass(frozen=True)
@@ -20,9 +21,13 @@ class Schedule:
     """How a kernel's work is cut up. It never changes an integer result."""
 
     lanes: int  # the vector width
-    rows: int = 1  # pixels for each work item
-    vectors: int = 1  # vectors of channels for each work item
+    rows: int = 1  # pixels in a work item's registers
+    vectors: int = 1  # vectors of channels in its registers
+    sweep: int = 1  # how many such tiles it makes, one after another
+    steps: int = 1  # how far its inner loop is unrolled
     work_group: Shape = (1, 1, 1)
+    staged: bool = False  # whether inputs are first gathered into private or local memory
+    specialized: bool = False  # whether sizes are constants, which needs a build for each shape
 
 
 @dataclass(frozen=True)
@@ -33,32 +38,40 @@ class Kernel:
     source: str
     arguments: tuple[Tensor | np.ndarray, ...]
     global_size: Shape
-    local_size: Shape
+    local_size: Shape | None
 
 
 def make_kernel(
-    files: Sequence[str], defines: Defines, schedule: Schedule, items: Shape, arguments: Sequence[Tensor | np.ndarray]
+    files: Sequence[str],
+    device: Device,
+    schedule: Schedule,
+    *,
+    defines: Defines,
+    sizes: Sizes,
+    items: Shape,
+    arguments: Sequence[Tensor | np.ndarray],
 ) -> Kernel:
-    """Puts the defines before the files. The last file has the kernel, under the file's own name."""
-    constants = {"LANES": schedule.lanes, "ROWS": schedule.rows, "VECTORS": schedule.vectors, **defines}
-    header = "".join(f"#define {name} {literal(value)}\n" for name, value in constants.items())
+    """The last file has the kernel, under the file's own name. Its first parameter is the table of `sizes`."""
+    constants = {
+        "LANES": schedule.lanes,
+        "ROWS": schedule.rows,
+        "VECTORS": schedule.vectors,
+        "STEPS": schedule.steps,
+        "STAGED": schedule.staged,
+        "GROUP_W": schedule.work_group[0],
+        **device.defines,
+        **defines,
+    }
+    sizes = {"SWEEP": schedule.sweep, **sizes}
+    constants |= sizes if schedule.specialized else {name: _lookup(i, sizes[name]) for i, name in enumerate(sizes)}
+    table = np.array([np.float32(v).view(np.int32) if isinstance(v, float) else v for v in sizes.values()], np.int32)
     local_size = schedule.work_group[: len(items)]
     global_size = tuple(round_up(count, size) for count, size in zip(items, local_size, strict=True))
-    source = "\n".join([header, *map(_read, ("common", *files))])
-    return Kernel(files[-1], source, tuple(arguments), global_size, local_size)
+    return Kernel(files[-1], source_of(constants, ["common", *files]), (table, *arguments), global_size, local_size)
 
 
-def literal(value: int | float | str) -> str:
-    if isinstance(value, str):
-        return value
-    if not isinstance(value, float):
-        return str(int(value)) if value >= 0 else f"({value})"
-    return f"({value:.9e}f)" if math.isfinite(value) else f"({value})".replace("inf", "INFINITY")
-
-
-def output_defines(output: TensorInfo, activation: FusedActivation = None) -> Defines:
-    low, high = (bound + storage_offset(output) for bound in output_bounds(activation, output))
-    return {"QUANTIZED": output.dtype.kind != "f", "ZERO_POINT": stored_zero_point(output), "LOW": low, "HIGH": high}
+def _lookup(index: int, value: float) -> str:
+    return f"as_float(sizes[{index}])" if isinstance(value, float) else f"sizes[{index}]"
 
 
 def storage_offset(tensor: TensorInfo) -> int:
@@ -70,9 +83,14 @@ def stored_zero_point(tensor: TensorInfo) -> int:
     return tensor.zero_point + storage_offset(tensor)
 
 
-def round_twice_operands(multiplier: np.ndarray | int, shift: np.ndarray | int) -> np.ndarray:
-    """The multiplier, left shift and right shift that the kernels' `round_twice` takes."""
-    return np.array([multiplier, np.maximum(31 - shift, 0), np.maximum(shift - 31, 0)], np.int32)
+def stored_bounds(output: TensorInfo, activation: FusedActivation = None) -> tuple[float, float]:
+    low, high = output_bounds(activation, output)
+    return low + storage_offset(output), high + storage_offset(output)
+
+
+def flip_sign(array: np.ndarray) -> np.ndarray:
+    """Between int8 and the device's unsigned storage of it, in either direction."""
+    return np.asarray(array ^ np.int8(-128)) if array.dtype == np.int8 else array
 
 
 def ceil_div(count: int, size: int) -> int:
@@ -81,8 +99,3 @@ def ceil_div(count: int, size: int) -> int:
 
 def round_up(count: int, size: int) -> int:
     return ceil_div(count, size) * size
-
-
-@functools.cache
-def _read(name: str) -> str:
-    return (Path(__file__).parent / "kernels" / f"{name}.cl").read_text()

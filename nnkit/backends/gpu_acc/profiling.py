@@ -39,8 +39,8 @@ def _describe(event: Event) -> dict[str, Any]:
 @functools.cache
 def measure_peaks(device: Device) -> dict[str, Any]:
     """The best rates of small kernels that do nothing but multiply and add, or nothing but copy."""
-    lanes = {"avx512_vnni": 16, "avx2": 8}.get(device.instructions or "", 4)
-    products = {"avx512_vnni": 4, "avx2": 2}.get(device.instructions or "", 1)
+    lanes = device.lanes
+    products = {"avx512_vnni": 4, "avx512bw": 2, "avx2": 2}.get(device.instructions or "", 1)
     header = f"#define LANES {lanes}\n#define CHAINS {CHAINS}\n#define PRODUCTS {products}\n"
     program = device.build(header + Path(__file__).with_name("peaks.cl").read_text())
     queue = cl.CommandQueue(device.context, properties=cl.command_queue_properties.PROFILING_ENABLE)

@@ -1,22 +1,24 @@
-"""A plan on the device: its buffers, and its kernels with their arguments set."""
+"""A plan, built and ready to run."""
 
+import dataclasses
 import threading
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
-from nnkit.backends.gpu_acc.builder import Builder
+from nnkit.backends.gpu_acc.builder import Builder, Library
+from nnkit.backends.gpu_acc.chained import ChainedLauncher
 from nnkit.backends.gpu_acc.device import cl
-from nnkit.backends.gpu_acc.kernel import Kernel, Schedule
+from nnkit.backends.gpu_acc.kernel import FAULT, Kernel, Schedule
+from nnkit.backends.gpu_acc.launching import Launcher, Work
+from nnkit.backends.gpu_acc.queued import GroupTooLarge, QueuedLauncher
 from nnkit.backends.gpu_acc.task import Plan, Task
-from nnkit.errors import BackendError
+from nnkit.errors import BackendError, InputError
 from nnkit.graph.layer import Layer
 from nnkit.progress import Progress
 from nnkit.tensor import Tensor
-
-SLACK = 64  # bytes after each buffer, for a vector load that starts at its last value
 
 
 class BuildError(BackendError):
@@ -42,7 +44,7 @@ class Event:
 
 
 class Program:
-    """Tensors stay on the device from the plan's inputs to its outputs."""
+    """Tensors stay on the device from the plan's inputs to its outputs. Threads take turns."""
 
     def __init__(
         self,
@@ -51,63 +53,85 @@ class Program:
         schedules: Mapping[Task, Schedule] | None = None,
         progress: Progress | None = None,
     ) -> None:
-        self.plan = plan
-        self.kernels = {task: task.kernel((schedules or {}).get(task, task.default)) for task in plan.tasks}
-        self._context = builder.device.context
-        self._queue = cl.CommandQueue(self._context, properties=cl.command_queue_properties.PROFILING_ENABLE)
+        self.plan, progress = plan, progress or Progress()
+        tasks = progress.track("Generating OpenCL kernels", plan.tasks)
+        self.kernels = {task: task.kernel((schedules or {}).get(task, task.default)) for task in tasks}
+        self._faults: dict[str, Task] = {}
+        self._work = self._resolve()
+        self._roots = [(plan.root(tensor), tensor.shape) for tensor in plan.outputs]
         self._lock = threading.Lock()
-        self._buffers: dict[str, Any] = {}
-        self._launches: list[tuple[Any, Kernel, list[Any]]] = []
-        for task, kernel in (progress or Progress()).track("Building OpenCL kernels", self.kernels.items()):
-            try:
-                handle = cl.Kernel(builder.build(kernel.source), kernel.name)
-            except cl.Error as error:
-                raise BuildError(task.layers, f"its kernel failed to build: {error}") from None
-            buffers = [self._buffer(arg) if isinstance(arg, Tensor) else self._upload(arg) for arg in kernel.arguments]
-            handle.set_args(*buffers)
-            self._launches.append((handle, kernel, buffers))
-        self.activation_bytes = sum(buffer.size for buffer in self._buffers.values())
+
+        progress.report("Building OpenCL kernels", 0, 1)
+        launcher = ChainedLauncher if builder.device.can_chain else QueuedLauncher
+        try:
+            self._launcher: Launcher | None = launcher(self._work, self._build(builder), builder.device)
+        except GroupTooLarge as error:
+            task = next(task for task, kernel in self.kernels.items() if kernel.source == error.kernel.source)
+            raise BuildError(task.layers, str(error)) from None
+        except cl.Error as error:
+            layers = tuple(dict.fromkeys(layer for task in plan.tasks for layer in task.layers))
+            raise BuildError(layers, f"the device refused its subgraph: {str(error).splitlines()[0]}") from None
+        self.activation_bytes = self._launcher.arena_bytes
+        progress.report("Building OpenCL kernels", 1, 1)
 
     def __call__(self, *arrays: np.ndarray) -> tuple[np.ndarray, ...]:
-        return self._run(arrays)[0]
+        given = self._by_name(arrays)
+        with self._lock:
+            results = self._open_launcher().run(list(given.values()))
+        fresh = {tensor.name: result for tensor, result in zip(self._work.outputs, results, strict=True)}
+        for name, task in self._faults.items():
+            if fresh[name].any():
+                raise InputError(f"Layer {task.layers[0].name!r} was given an index that is out of range")
+        outputs = []
+        for root, shape in self._roots:
+            array = fresh.pop(root.name) if root.name in fresh else np.array(given.get(root.name, root.value))
+            given[root.name] = array  # another output with the same bytes gets a copy
+            outputs.append(array.reshape(shape))
+        return tuple(outputs)
 
     def trace(self, *arrays: np.ndarray) -> list[Event]:
         """Runs once, and returns the uploads, kernels and downloads in order."""
-        times = ((e.profile.queued, e.profile.start, e.profile.end) for e in self._run(arrays)[1])
+        with self._lock:
+            times = iter(self._open_launcher().trace(list(self._by_name(arrays).values())))
         return [
-            *(Event("upload", tensor.name, *next(times), nbytes=tensor.nbytes) for tensor in self.plan.inputs),
+            *(Event("upload", tensor.name, *next(times), nbytes=tensor.nbytes) for tensor in self._work.inputs),
             *(Event("kernel", kernel.name, *next(times), task, kernel) for task, kernel in self.kernels.items()),
-            *(Event("download", tensor.name, *next(times), nbytes=tensor.nbytes) for tensor in self.plan.outputs),
+            *(Event("download", tensor.name, *next(times), nbytes=tensor.nbytes) for tensor in self._work.outputs),
         ]
 
-    def _run(self, arrays: tuple[np.ndarray, ...]) -> tuple[tuple[np.ndarray, ...], list[Any]]:
-        results, events = [np.empty(tensor.shape, tensor.dtype) for tensor in self.plan.outputs], []
-        with self._lock:
-            for tensor, array in zip(self.plan.inputs, arrays, strict=True):
-                events.append(cl.enqueue_copy(self._queue, self._buffer(tensor), _flip_sign(array).copy()))
-            for handle, kernel, _ in self._launches:
-                events.append(cl.enqueue_nd_range_kernel(self._queue, handle, kernel.global_size, kernel.local_size))
-            for tensor, result in zip(self.plan.outputs, results, strict=True):
-                events.append(cl.enqueue_copy(self._queue, result, self._buffer(tensor)))
-        return tuple(map(_flip_sign, results)), events
-
     def close(self) -> None:
-        self._launches.clear()
-        self._buffers.clear()
+        with self._lock:
+            self._launcher = None
 
-    def _buffer(self, tensor: Tensor) -> Any:
-        while tensor.name in self.plan.aliases:
-            tensor = self.plan.aliases[tensor.name]
-        if tensor.name not in self._buffers:
-            content = np.zeros(tensor.shape, tensor.dtype) if tensor.value is None else _flip_sign(tensor.value)
-            self._buffers[tensor.name] = self._upload(content)
-        return self._buffers[tensor.name]
+    def _open_launcher(self) -> Launcher:
+        if not self._launcher:
+            raise BackendError("the model was unloaded")
+        return self._launcher
 
-    def _upload(self, array: np.ndarray) -> Any:
-        flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
-        return cl.Buffer(self._context, flags, hostbuf=array.tobytes() + bytes(SLACK))
+    def _by_name(self, arrays: Sequence[np.ndarray]) -> dict[str, np.ndarray]:
+        return {tensor.name: array for tensor, array in zip(self.plan.inputs, arrays, strict=True)}
 
+    def _resolve(self) -> Work:
+        """Replaces each alias by its root, and gives each kernel that checks indices a flag of its own."""
+        kernels, outputs = [], {root.name: root for root in map(self.plan.root, self.plan.outputs)}
+        for task, kernel in self.kernels.items():
+            arguments = [self.plan.root(arg) if isinstance(arg, Tensor) else arg for arg in kernel.arguments]
+            for index, argument in enumerate(arguments):
+                if isinstance(argument, Tensor) and argument.name == FAULT:
+                    arguments[index] = flag = argument.info.named(f"{FAULT} {len(self._faults)}")
+                    outputs[flag.name], self._faults[flag.name] = flag, task
+            kernels.append(dataclasses.replace(kernel, arguments=tuple(arguments)))
+        inputs = {tensor.name: tensor for tensor in self.plan.inputs}
+        written = [tensor for tensor in outputs.values() if tensor.name not in inputs and not tensor.is_constant]
+        return Work(kernels, list(inputs.values()), written, self._faults.keys())
 
-def _flip_sign(array: np.ndarray) -> np.ndarray:
-    """Between int8 and the device's unsigned storage of it, in either direction."""
-    return array ^ np.int8(-128) if array.dtype == np.int8 else array
+    def _build(self, builder: Builder) -> Library:
+        fast_math = all(task.fast_math for task in self.plan.tasks)
+        try:
+            return builder.library(self.kernels.values(), fast_math)
+        except cl.Error:
+            for source, kernel in {kernel.source: kernel for kernel in self.kernels.values()}.items():
+                if reason := builder.refusal(kernel, fast_math):
+                    layers = (layer for task, k in self.kernels.items() if k.source == source for layer in task.layers)
+                    raise BuildError(tuple(dict.fromkeys(layers)), f"its kernel failed to build: {reason}") from None
+            raise

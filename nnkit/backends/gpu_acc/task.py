@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import hashlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -24,7 +24,13 @@ class Task:
     outputs: tuple[Tensor, ...]
     kernel: Callable[[Schedule], Kernel]
     default: Schedule
-    alternatives: Callable[[int], list[Schedule]] = lambda level: []
+    alternatives: Callable[[int], Iterable[Schedule]] = lambda level: []
+    fast_math: bool = False
+
+    @classmethod
+    def of(cls, layer: Layer, kernel: Callable[[Schedule], Kernel], default: Schedule) -> "Task":
+        """One layer's, with nothing to tune."""
+        return cls((layer,), layer.variable_inputs, layer.outputs, kernel, default)
 
     def candidates(self, level: int) -> list[Schedule]:
         """The default, then what each tuning level up to this one adds."""
@@ -43,7 +49,9 @@ class Task:
         """Equal for tasks with the same source and shapes, which can share a tuned schedule."""
         kernel = self.kernel(self.default)
         shapes = [argument.shape for argument in kernel.arguments]
-        return hashlib.sha256(repr((kernel.source, kernel.global_size, shapes)).encode()).hexdigest()[:32]
+        return hashlib.sha256(repr((kernel.source, kernel.global_size, shapes, self.fast_math)).encode()).hexdigest()[
+            :32
+        ]
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,3 +67,7 @@ class Plan:
     def of(cls, task: Task) -> "Plan":
         """The task alone."""
         return cls((task,), task.inputs, task.outputs)
+
+    def root(self, tensor: Tensor) -> Tensor:
+        """The tensor that owns this one's bytes."""
+        return self.aliases.get(tensor.name, tensor)

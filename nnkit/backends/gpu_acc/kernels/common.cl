@@ -1,14 +1,19 @@
-// Precedes every kernel. Given: LANES (the vector width), QUANTIZED, and the output's ZERO_POINT, LOW and HIGH.
+// Precedes every kernel. Names in capitals that no file defines come from Python: as constants where they shape the
+// code, and otherwise from `sizes`, so that layers of different shapes share one build.
 // 8-bit tensors are unsigned on the device: int8 values and zero points are stored 128 higher.
 
 #define JOIN_(a, b) a##b
 #define JOIN(a, b) JOIN_(a, b)
 #define WIDE(name) JOIN(name, LANES)
-#define UNROLL _Pragma("unroll")
+#define PRAGMA(text) _Pragma(#text)
+#define UNROLL PRAGMA(unroll)
+#define UNROLL_BY(count) PRAGMA(unroll count)
 #define INLINE static inline __attribute__((always_inline))
-
-typedef WIDE(int) ints;
-typedef WIDE(float) floats;
+#define IN(type) global const type *restrict
+#define SIZES IN(int) sizes
+// Unlike min and max, these keep a NaN in `a`, and each is one instruction.
+#define AT_LEAST(a, b) ((a) < (b) ? (b) : (a))
+#define AT_MOST(a, b) ((a) > (b) ? (b) : (a))
 
 #if QUANTIZED
 #define ELEMENT uchar
@@ -21,38 +26,60 @@ typedef ELEMENT element;
 typedef NUMBER number;
 typedef WIDE(ELEMENT) elements;
 typedef WIDE(NUMBER) numbers;
+typedef WIDE(int) ints;
+typedef WIDE(float) floats;
 
 // A load may run past the end of a tensor, into the slack that every buffer has.
-#define LOAD(pointer) WIDE(vload)(0, pointer)
+#if X86  // Clang's own forms build several times faster than the library's
+typedef elements loose_elements __attribute__((aligned(1)));
+#define LOAD(pointer) (*(global const loose_elements *)(pointer))
+#define STORE(value, pointer) (*(global loose_elements *)(pointer) = (value))
+#define CONVERT(type, value) __builtin_convertvector(value, WIDE(type))
+#elif ALIGNED
+#define LOAD(pointer) (*(global const elements *)(pointer))
+#define STORE(value, pointer) (*(global elements *)(pointer) = (value))
 #define CONVERT(type, value) JOIN(convert_, WIDE(type))(value)
+#else
+#define LOAD(pointer) WIDE(vload)(0, pointer)
+#define STORE(value, pointer) WIDE(vstore)(value, 0, pointer)
+#define CONVERT(type, value) JOIN(convert_, WIDE(type))(value)
+#endif
+#if X86
+#define ASSUME(condition) __builtin_assume(condition)
+#else
+#define ASSUME(condition)
+#endif
+#define READ(pointer) CONVERT(NUMBER, LOAD(pointer))
 
-// Adds the zero point, applies the activation, and stores the first `count` lanes.
-INLINE void finish(numbers values, global element *to, int count) {
-    values += ZERO_POINT;
-    values = values < (numbers)(LOW) ? (numbers)(LOW) : values;  // unlike clamp, these keep a NaN
-    values = values > (numbers)(HIGH) ? (numbers)(HIGH) : values;
-    elements stored = CONVERT(ELEMENT, values);
-    if (count >= LANES) {
-        WIDE(vstore)(stored, 0, to);
-    } else {
-        element lanes[LANES];
-        WIDE(vstore)(stored, 0, lanes);
-        for (int lane = 0; lane < count; lane++) to[lane] = lanes[lane];
+// The work item's share of `count` channels, a vector at a time.
+#define FOR_EACH_VECTOR(channel, count) \
+    for (int channel = get_global_id(0) * SWEEP * LANES, end = AT_MOST(channel + SWEEP * LANES, count); \
+         channel < end; channel += LANES)
+
+INLINE numbers bound(numbers values, number low, number high) {
+    values = AT_LEAST(values, (numbers)(low));
+    return AT_MOST(values, (numbers)(high));
+}
+
+// Stores the first `count` lanes. Unless RAGGED, that is all of them.
+INLINE void write(numbers values, global element *to, int count) {
+    const elements all = CONVERT(ELEMENT, values);
+    if (!RAGGED || count >= LANES) {
+        STORE(all, to);
+        return;
     }
-}
-
-// values * multiplier / 2^31, ties up.
-INLINE ints multiply_high(ints values, ints multiplier) {
-    return CONVERT(int, (CONVERT(long, values) * CONVERT(long, multiplier) + (1L << 30)) >> 31);
-}
-
-// values / 2^shift, ties away from zero. A true comparison of vectors is -1.
-INLINE ints shift_right_half_away(ints values, ints shift) {
-    ints mask = ~((ints)(-1) << shift);
-    return (values >> shift) - ((values & mask) > (mask >> 1) - (values < 0));
-}
-
-// LiteRT's two roundings of values * multiplier / 2^(31 - left + right).
-INLINE ints round_twice(ints values, ints multiplier, ints left, ints right) {
-    return shift_right_half_away(multiply_high(values << left, multiplier), right);
+#if LANES == 16
+    if (count & 8) vstore8(all.lo, 0, to);
+    const JOIN(ELEMENT, 8) eight = count & 8 ? all.hi : all.lo;
+#elif LANES == 8
+    const elements eight = all;
+#endif
+#if LANES >= 8
+    if (count & 4) vstore4(eight.lo, 0, to + (count & 8));
+    const JOIN(ELEMENT, 4) four = count & 4 ? eight.hi : eight.lo;
+#else
+    const elements four = all;
+#endif
+    if (count & 2) vstore2(four.lo, 0, to + (count & 12));
+    if (count & 1) to[count & 14] = count & 2 ? four.z : four.x;
 }

@@ -1,81 +1,108 @@
-// Convolution as a matrix product. A work item keeps ROWS pixels by VECTORS vectors of channels in registers.
-// Weights are packed in the order that it reads them. A lane holds one float, or four bytes of adjacent channels.
+// Convolution as a matrix product. A work item keeps ROWS pixels by VECTORS vectors of channels in registers, and
+// sweeps SWEEP such blocks of channels. The GROUP_W items that share pixels take every GROUP_W-th vector, so that
+// they read adjacent weights. Weights are packed in the order of reading: TAPS taps of DEPTH lanes of PACK values.
 
-#if QUANTIZED
-#define PACK 4
-#define READ_LANE(pointer) as_int(vload4(0, pointer))
+#if STAGED
+#define TAPS_H 1
+#define TAPS_W 1
+typedef STAGE const STAGED_ELEMENT *row_pointer;
 #else
-#define PACK 1
+#define TAPS_H KERNEL_H
+#define TAPS_W KERNEL_W
+typedef global const element *row_pointer;
+#endif
+
+#if !QUANTIZED
 #define READ_LANE(pointer) *(pointer)
-#endif
-// Weights with a zero point bring an extra column of ones, which sums the inputs.
-#define COLUMNS (VECTORS + (WEIGHT_ZERO_POINT != 0))
-#define DEPTH ((IN_CHANNELS + PACK - 1) / PACK)
-
-#if QUANTIZED && AVX512_VNNI
-INLINE numbers multiply_add(numbers sums, number inputs, numbers weights) {
-    __asm__("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"((numbers)(inputs)), "v"(weights));
-    return sums;
-}
-#elif QUANTIZED && AVX2
-// Bytes 0 and 2 of each lane, then bytes 1 and 3, as pairs of 16-bit products.
-INLINE numbers multiply_add(numbers sums, number inputs, numbers weights) {
-    const ushort16 x = as_ushort16((numbers)(inputs));
-    const short16 w = as_short16(weights);
-    return sums + __builtin_ia32_pmaddwd256(as_short16(x & (ushort)255), w << (short)8 >> (short)8)
-                + __builtin_ia32_pmaddwd256(as_short16(x >> (ushort)8), w >> (short)8);
-}
-#elif QUANTIZED
-INLINE numbers multiply_add(numbers sums, number inputs, numbers weights) {
-    UNROLL for (int bit = 0; bit < 32; bit += 8) sums += ((inputs >> bit) & 255) * (weights << (24 - bit) >> 24);
-    return sums;
-}
+#elif STAGED && (X86 || GROUP_W > 1)
+#define READ_LANE(pointer) *(STAGE const int *)(pointer)
+#elif PACK == 2
+#define READ_LANE(pointer) ((pointer)[0] | (pointer)[1] << 16)
+#elif X86
+typedef int loose_int __attribute__((aligned(1)));
+#define READ_LANE(pointer) *(global const loose_int *)(pointer)
+#elif ALIGNED_INPUT
+#define READ_LANE(pointer) *(global const int *)(pointer)
 #else
-INLINE numbers multiply_add(numbers sums, number input, numbers weights) { return sums + input * weights; }
+#define READ_LANE(pointer) as_int(vload4(0, pointer))
 #endif
 
-kernel void convolution(global const element *x, global const element *blank, global const numbers *weights,
-                        global const number *bias, global const scale *scales, global element *y) {
-    const int block = get_global_id(0), first_pixel = get_global_id(1) * ROWS, first_channel = block * VECTORS * LANES;
-    if (first_channel >= OUT_CHANNELS || first_pixel >= PIXELS) return;
-    weights += block * KERNEL_H * KERNEL_W * DEPTH * COLUMNS;
+#if STAGED
+#define ROW(r, ky, kx) patches[r]
+#else
+#define ROW(r, ky, kx) tap(sizes, x, blank, at[r], ky, kx)
+#endif
+#define FOR_EACH_TAP \
+    UNROLL_BY(1) for (int ky = 0; ky < TAPS_H; ky++) UNROLL_BY(1) for (int kx = 0; kx < TAPS_W; kx++)
 
-    numbers sums[ROWS][COLUMNS];
-    int image[ROWS], top[ROWS], left[ROWS];
-    UNROLL for (int r = 0; r < ROWS; r++) {
-        const uint pixel = first_pixel + r < PIXELS ? first_pixel + r : PIXELS - 1;
-        image[r] = pixel / (OUT_H * OUT_W);
-        top[r] = pixel / OUT_W % OUT_H * STRIDE_H - PAD_TOP;
-        left[r] = pixel % OUT_W * STRIDE_W - PAD_LEFT;
-        UNROLL for (int v = 0; v < COLUMNS; v++) sums[r][v] = v < VECTORS ? LOAD(bias + first_channel + v * LANES) : 0;
+#if SUMS_INPUTS
+// The sum of a row's bytes. `ones` has a 1 for each of them, and then zeros.
+INLINE int sum_of(SIZES, row_pointer row, IN(int) ones) {
+#if AVX512_VNNI
+    typedef int16 loose_int16 __attribute__((aligned(1)));
+    int16 sums = 0;
+    UNROLL_BY(1) for (size_t k = 0; k < DEPTH; k += 16) {
+        const int16 inputs = *(const loose_int16 *)(size_t)(row + k * PACK);
+        __asm__("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(inputs), "v"(*(global const int16 *)(ones + k)));
     }
+    return __builtin_reduce_add(sums);
+#else
+    int sum = 0;
+    for (int k = 0; k < DEPTH; k++) sum = add_dot_product(sum, READ_LANE(row + k * PACK), ones[k]);
+    return sum;
+#endif
+}
+#endif
 
-    for (int ky = 0; ky < KERNEL_H; ky++) {
-        for (int kx = 0; kx < KERNEL_W; kx++) {
-            global const element *pixels[ROWS];
-            UNROLL for (int r = 0; r < ROWS; r++) {
-                const uint row = top[r] + ky * DILATION_H, column = left[r] + kx * DILATION_W;
-                const bool inside = !PADDED || (row < IN_H && column < IN_W);
-                pixels[r] = inside ? x + ((image[r] * IN_H + row) * IN_W + column) * IN_CHANNELS : blank;
-            }
-            for (size_t k = 0; k < DEPTH; k++, weights += COLUMNS) {
+kernel void convolution(SIZES, IN(element) x, IN(element) blank, IN(numbers) weights, IN(int) ones, EPILOGUE_PARAMETERS) {
+    const uint member = GROUP_W > 1 ? get_global_id(0) : 0, first_pixel = get_global_id(1) * ROWS;
+#if STAGED && GROUP_W > 1
+    patch shared[GROUP_H][ROWS] __attribute__((aligned(16)));
+    patch *patches = shared[get_local_id(1)];
+    if (first_pixel < PIXELS) stage(sizes, x, blank, patches, first_pixel, member);
+    barrier(CLK_LOCAL_MEM_FENCE);
+    if (first_pixel >= PIXELS) return;
+#elif STAGED
+    if (first_pixel >= PIXELS) return;
+    patch patches[ROWS] __attribute__((aligned(64)));
+    stage(sizes, x, blank, patches, first_pixel, 0);
+#else
+    if (first_pixel >= PIXELS) return;
+    position at[ROWS] = {position_of(sizes, first_pixel)};
+    UNROLL for (int r = 1; r < ROWS; r++) at[r] = first_pixel + r < PIXELS ? following(sizes, at[r - 1]) : at[r - 1];
+#endif
+
+    number offsets[ROWS] = {0};  // what the weights' zero point adds to each pixel's sums
+#if SUMS_INPUTS
+    FOR_EACH_TAP UNROLL for (int r = 0; r < ROWS; r++) offsets[r] += WEIGHT_ZERO_POINT * sum_of(sizes, ROW(r, ky, kx), ones);
+#endif
+
+    const int first_block = get_global_id(2) * SWEEP, end = AT_MOST(first_block + SWEEP, BLOCKS);
+    weights += (size_t)first_block * TAPS_H * TAPS_W * DEPTH * VECTORS * GROUP_W + member;
+    UNROLL_BY(1) for (int block = first_block; block < end; block++) {
+        const int first_vector = block * VECTORS * GROUP_W + member;
+        numbers sums[ROWS][VECTORS];
+        UNROLL for (int r = 0; r < ROWS; r++) {
+            UNROLL for (int v = 0; v < VECTORS; v++) sums[r][v] = constants[first_vector + v * GROUP_W].bias - offsets[r];
+        }
+
+        FOR_EACH_TAP {
+            row_pointer rows[ROWS];
+            UNROLL for (int r = 0; r < ROWS; r++) rows[r] = ROW(r, ky, kx);
+            ASSUME(DEPTH > 0);
+            UNROLL_BY(STEPS) for (size_t k = 0; k < DEPTH; k++, weights += VECTORS * GROUP_W) {
                 UNROLL for (int r = 0; r < ROWS; r++) {
-                    const number inputs = READ_LANE(pixels[r] + k * PACK);
-                    UNROLL for (int v = 0; v < COLUMNS; v++) sums[r][v] = multiply_add(sums[r][v], inputs, weights[v]);
+                    const number inputs = READ_LANE(rows[r] + k * PACK);
+                    UNROLL for (int v = 0; v < VECTORS; v++) sums[r][v] = multiply_add(sums[r][v], inputs, weights[v * GROUP_W]);
                 }
             }
         }
-    }
 
-    UNROLL for (int v = 0; v < VECTORS; v++) {
-        const int channel = first_channel + v * LANES;
-        UNROLL for (int r = 0; r < ROWS; r++) {
-            if (PIXELS % ROWS && first_pixel + r >= PIXELS) continue;
-#if WEIGHT_ZERO_POINT
-            sums[r][v] -= WEIGHT_ZERO_POINT * sums[r][VECTORS];
-#endif
-            finish(rescale(sums[r][v], scales + channel), y + (first_pixel + r) * OUT_CHANNELS + channel,
-                   OUT_CHANNELS % (VECTORS * LANES) ? OUT_CHANNELS - channel : LANES);
+        UNROLL for (int v = 0; v < VECTORS; v++) {
+            const int vector = first_vector + v * GROUP_W;
+            if ((v > 0 || GROUP_W > 1) && vector * LANES >= OUT_CHANNELS) break;
+            // Rows past the last pixel repeat it, so they may store over it.
+            UNROLL for (int r = 0; r < ROWS; r++) FINISH(sums[r][v], vector, AT_MOST(first_pixel + r, PIXELS - 1u));
         }
     }
 }

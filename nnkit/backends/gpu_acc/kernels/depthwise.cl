@@ -1,36 +1,59 @@
-// Depthwise convolution. A work item makes ROWS adjacent pixels of one vector of channels, loading each input once.
-// Bytes are summed as floats too: that is exact below 2^24, and faster than multiplying integers.
+// Depthwise convolution. A work item makes ROWS adjacent pixels, a vector of channels at a time, loading each input
+// once for all the pixels that use it.
 
 #define SPAN ((ROWS - 1) * STRIDE_W + (KERNEL_W - 1) * DILATION_W + 1)
 
-kernel void depthwise(global const element *x, global const element *blank, global const float *weights,
-                      global const number *bias, global const scale *scales, global element *y) {
-    const int channel = get_global_id(0) * LANES, first_column = get_global_id(1) * ROWS;
-    const uint line = get_global_id(2), image = line / OUT_H;
-    if (channel >= OUT_CHANNELS || first_column >= OUT_W || line >= PIXELS / OUT_W) return;
+#if QUANTIZED && AVX512_VNNI
+typedef ints terms;
+#define BIAS_FIRST true
+#define TERMS(values) (values)
+INLINE terms add_product(terms sums, terms inputs, terms weights) {
+    __asm__("vpdpwssd %2, %1, %0" : "+v"(sums) : "v"(inputs), "v"(weights));
+    return sums;
+}
+#else  // bytes are summed as floats too: that is exact below 2^24, and faster than multiplying integers
+typedef floats terms;
+#define BIAS_FIRST !QUANTIZED
+#define TERMS(values) CONVERT(float, values)
+INLINE terms add_product(terms sums, terms inputs, terms weights) { return sums + inputs * weights; }
+#endif
 
-    floats sums[ROWS];
-    UNROLL for (int r = 0; r < ROWS; r++) sums[r] = 0;
-
-    for (int ky = 0; ky < KERNEL_H; ky++) {
-        const uint row = line % OUT_H * STRIDE_H + ky * DILATION_H - PAD_TOP;
-        floats inputs[SPAN];
-        UNROLL for (int offset = 0; offset < SPAN; offset++) {
-            const uint column = first_column * STRIDE_W + offset - PAD_LEFT;
-            const bool inside = row < IN_H && column < IN_W;
-            global const element *pixel = inside ? x + ((image * IN_H + row) * IN_W + column) * IN_CHANNELS : blank;
-            inputs[offset] = CONVERT(float, CONVERT(NUMBER, LOAD(pixel + channel)));
-        }
+INLINE void accumulate(terms *sums, global const element *const *pixels, int channel, IN(terms) weights) {
+    UNROLL for (int offset = 0; offset < SPAN; offset++) {
+        const terms inputs = TERMS(READ(pixels[offset] + channel));
         UNROLL for (int kx = 0; kx < KERNEL_W; kx++) {
-            const floats weight = LOAD(weights + (ky * KERNEL_W + kx) * PADDED_CHANNELS + channel);
-            UNROLL for (int r = 0; r < ROWS; r++) sums[r] += inputs[r * STRIDE_W + kx * DILATION_W] * weight;
+            const int left = offset - kx * DILATION_W, r = left / STRIDE_W;
+            if (left >= 0 && left % STRIDE_W == 0 && r < ROWS) sums[r] = add_product(sums[r], inputs, weights[kx]);
+        }
+    }
+}
+
+kernel void depthwise(SIZES, IN(element) x, IN(element) blank, IN(terms) weights, EPILOGUE_PARAMETERS) {
+    // The last tile of a line moves left rather than stick out. It then repeats pixels of the one before.
+    const uint wanted_column = get_global_id(1) * ROWS, line = get_global_id(2), image = line / (uint)OUT_H;
+    if (wanted_column >= OUT_W || line >= LINES) return;
+    const uint first_column = AT_MOST(wanted_column, (uint)OUT_W - ROWS), repeated = wanted_column - first_column;
+
+    global const element *pixels[KERNEL_H][SPAN];
+    UNROLL for (int ky = 0; ky < KERNEL_H; ky++) {
+        const uint row = (line - image * OUT_H) * STRIDE_H + ky * DILATION_H - PAD_TOP;
+        const uint left = first_column * STRIDE_W - PAD_LEFT, width = row < IN_H ? IN_W : 0;
+        global const element *pixel = x + (long)(int)((image * IN_H + row) * IN_W + left) * OUT_CHANNELS;
+        UNROLL for (int offset = 0; offset < SPAN; offset++, pixel += OUT_CHANNELS) {
+            pixels[ky][offset] = left + offset < width ? pixel : blank;
         }
     }
 
-    UNROLL for (int r = 0; r < ROWS; r++) {
-        if (OUT_W % ROWS && first_column + r >= OUT_W) continue;
-        finish(rescale(CONVERT(NUMBER, sums[r]) + LOAD(bias + channel), scales + channel),
-               y + (line * OUT_W + first_column + r) * OUT_CHANNELS + channel,
-               OUT_CHANNELS % LANES ? OUT_CHANNELS - channel : LANES);
+    FOR_EACH_VECTOR(channel, OUT_CHANNELS) {
+        const int vector = (uint)channel / LANES;
+        terms sums[ROWS];
+        UNROLL for (int r = 0; r < ROWS; r++) sums[r] = BIAS_FIRST ? TERMS(constants[vector].bias) : 0;
+        UNROLL_BY(STEPS) for (int ky = 0; ky < KERNEL_H; ky++) {
+            accumulate(sums, pixels[ky], channel, weights + (vector * KERNEL_H + ky) * KERNEL_W);
+        }
+        UNROLL for (int r = 0; r < ROWS; r++) {
+            const numbers total = BIAS_FIRST ? CONVERT(NUMBER, sums[r]) : CONVERT(NUMBER, sums[r]) + constants[vector].bias;
+            if (r >= repeated || r == ROWS - 1) FINISH(total, vector, line * OUT_W + first_column + r);
+        }
     }
 }

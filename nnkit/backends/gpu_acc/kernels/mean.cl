@@ -1,14 +1,16 @@
 // The mean along the middle axis of [OUTER, COUNT, INNER].
 
-kernel void mean(global const element *x, global element *y) {
-    const int inner = get_global_id(0) * LANES, outer = get_global_id(1);
-    if (inner >= INNER || outer >= OUTER) return;
-    numbers sums = 0;
-    for (int i = 0; i < COUNT; i++) sums += CONVERT(NUMBER, LOAD(x + (outer * COUNT + i) * INNER + inner));
+kernel void mean(SIZES, IN(element) x, IN(scale) to_steps, global element *restrict y) {
+    const size_t outer = get_global_id(1);
+    if (outer >= OUTER) return;
+    FOR_EACH_VECTOR(inner, INNER) {
+        numbers sums = 0;
+        for (int i = 0; i < COUNT; i++) sums += READ(x + (outer * COUNT + i) * INNER + inner);
 #if QUANTIZED
-    sums = round_twice(sums - INPUT_ZERO_POINT * COUNT, SCALE);
+        sums = bound(round_twice(sums - INPUT_ZERO_POINT * COUNT, to_steps, false) + ZERO_POINT, 0, 255);
 #else
-    sums /= (float)COUNT;
+        sums /= (float)COUNT;
 #endif
-    finish(sums, y + outer * INNER + inner, INNER - inner);
+        write(sums, y + outer * INNER + inner, INNER - inner);
+    }
 }

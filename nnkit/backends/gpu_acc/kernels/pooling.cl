@@ -1,26 +1,30 @@
-// A work item pools one window, for one vector of channels.
+// A work item pools the windows of ROWS adjacent pixels.
 
-kernel void pooling(global const element *x, global element *y) {
-    const int channel = get_global_id(0) * LANES, pixel = get_global_id(1), image = pixel / (OUT_H * OUT_W);
-    if (channel >= OUT_CHANNELS || pixel >= PIXELS) return;
-    const int top = pixel / OUT_W % OUT_H * STRIDE_H - PAD_TOP, left = pixel % OUT_W * STRIDE_W - PAD_LEFT;
+kernel void pooling(SIZES, IN(element) x, global element *restrict y) {
+    const uint first_column = get_global_id(1) * ROWS, line = get_global_id(2), image = line / (uint)OUT_H;
+    if (line >= LINES) return;
+    const int top = (line - image * OUT_H) * STRIDE_H - PAD_TOP;
+    const int first_row = AT_LEAST(top, 0), height = AT_MOST(top + KERNEL_H, IN_H) - first_row;
 
-    numbers pooled = 0;
-    int count = 0;
-    for (int row = max(top, 0); row < min(top + KERNEL_H, IN_H); row++) {
-        for (int column = max(left, 0); column < min(left + KERNEL_W, IN_W); column++, count++) {
-            numbers value = CONVERT(NUMBER, LOAD(x + ((image * IN_H + row) * IN_W + column) * IN_CHANNELS + channel));
-#if MAXIMUM
-            pooled = count ? (value > pooled || value != value ? value : pooled) : value;
-#else
-            pooled += value - STORAGE_OFFSET;
+    UNROLL_BY(1) for (int column = first_column; column < AT_MOST(first_column + ROWS, OUT_W); column++) {
+        const int left = column * STRIDE_W - PAD_LEFT;
+        const int first = AT_LEAST(left, 0), width = AT_MOST(left + KERNEL_W, IN_W) - first, count = height * width;
+        global const element *corner = x + ((image * IN_H + first_row) * IN_W + first) * OUT_CHANNELS;
+        FOR_EACH_VECTOR(channel, OUT_CHANNELS) {
+            numbers pooled = MAXIMUM ? READ(corner + channel) : 0;
+            UNROLL_BY(1) for (int ky = 0; ky < height; ky++) {
+                UNROLL_BY(1) for (int kx = 0; kx < width; kx++) {
+                    const numbers value = READ(corner + (ky * IN_W + kx) * OUT_CHANNELS + channel);
+                    pooled = MAXIMUM ? ((value > pooled) | (value != value) ? value : pooled) : pooled + value;
+                }
+            }
+#if !MAXIMUM && QUANTIZED
+            pooled -= STORAGE_OFFSET * count;
+            pooled = (pooled + (pooled < 0 ? (ints)(-(count / 2)) : (ints)(count / 2))) / count + STORAGE_OFFSET;
+#elif !MAXIMUM
+            pooled /= (float)count;
 #endif
+            write(bound(pooled, LOW, HIGH), y + (line * OUT_W + column) * OUT_CHANNELS + channel, OUT_CHANNELS - channel);
         }
     }
-#if !MAXIMUM && QUANTIZED
-    pooled = (pooled + (pooled < 0 ? (numbers)(-(count / 2)) : (numbers)(count / 2))) / count + STORAGE_OFFSET;
-#elif !MAXIMUM
-    pooled /= (float)count;
-#endif
-    finish(pooled - ZERO_POINT, y + pixel * OUT_CHANNELS + channel, OUT_CHANNELS - channel);
 }

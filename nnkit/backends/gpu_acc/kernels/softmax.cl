@@ -1,4 +1,4 @@
-// A work item makes one row of DEPTH values. The 8-bit form is gemmlowp's, as in ops/softmax.py.
+// GROUP_W work items share a row of DEPTH values. The 8-bit form is gemmlowp's, as in ops/softmax.py.
 
 #if QUANTIZED
 INLINE int multiply(int a, int b) { return ((long)a * b + (1L << 30)) >> 31; }
@@ -12,23 +12,47 @@ INLINE int one_over_one_plus(int x) {
 }
 #endif
 
-kernel void softmax(global const element *x, global const int *exponentials, global element *y) {
-    if (get_global_id(0) >= ROW_COUNT) return;
-    x += get_global_id(0) * DEPTH;
-    y += get_global_id(0) * DEPTH;
-    element largest = x[0];
-    for (int i = 1; i < DEPTH; i++) largest = x[i] > largest ? x[i] : largest;
+#if GROUP_W > 1
+#define COMBINE(value, combined) \
+    shares[member] = value; \
+    for (int width = GROUP_W / 2; width > 0; width /= 2) { \
+        barrier(CLK_LOCAL_MEM_FENCE); \
+        if (member < width) { \
+            const number other = shares[member + width]; \
+            shares[member] = value = combined; \
+        } \
+    } \
+    barrier(CLK_LOCAL_MEM_FENCE); \
+    value = shares[0]; \
+    barrier(CLK_LOCAL_MEM_FENCE);
+#else
+#define COMBINE(value, combined)
+#endif
+#define FOR_EACH_VALUE for (int i = member; i < DEPTH; i += GROUP_W)
 
-    number total = 0;
+kernel void softmax(SIZES, IN(element) x, IN(int) exponentials, global element *restrict y) {
+#if GROUP_W > 1
+    local number shares[GROUP_W];
+#endif
+    const int member = GROUP_W > 1 ? get_global_id(0) : 0;
+    if (GROUP_W == 1 && get_global_id(1) >= ROW_COUNT) return;
+    x += get_global_id(1) * DEPTH;
+    y += get_global_id(1) * DEPTH;
+    number largest = x[0], total = 0;
+    FOR_EACH_VALUE largest = AT_LEAST(largest, x[i]);
+    COMBINE(largest, AT_LEAST(largest, other))
+
 #if QUANTIZED
-    for (int i = 0; i < DEPTH; i++) total += shift_right_rounding(exponentials[largest - x[i]], SUM_BITS);
+    FOR_EACH_VALUE total += shift_right_rounding(exponentials[largest - x[i]], SUM_BITS);
+    COMBINE(total, total + other)
     const int headroom = clz(total), reciprocal = one_over_one_plus(((uint)total << headroom) - (1U << 31));
-    for (int i = 0; i < DEPTH; i++) {
+    FOR_EACH_VALUE {
         const int share = multiply(exponentials[largest - x[i]], reciprocal);
         y[i] = min(shift_right_rounding(share, SUM_BITS - headroom + 31 - 8), 255);
     }
 #else
-    for (int i = 0; i < DEPTH; i++) total += y[i] = exp((x[i] - largest) * BETA);
-    for (int i = 0; i < DEPTH; i++) y[i] /= total;
+    FOR_EACH_VALUE total += y[i] = exp((x[i] - largest) * BETA);
+    COMBINE(total, total + other)
+    FOR_EACH_VALUE y[i] /= total;
 #endif
 }

@@ -1,0 +1,97 @@
+"""Convolutions, and dense layers, which are pointwise convolutions."""
+
+import functools
+import math
+
+import numpy as np
+
+from nnkit import ops
+from nnkit.backends.gpu_acc.device import Device
+from nnkit.backends.gpu_acc.families.convolution_schedules import Product, alternatives, default_schedule, stage_row
+from nnkit.backends.gpu_acc.families.epilogue import Fused, is_plain_weighted_sum
+from nnkit.backends.gpu_acc.families.shapes import image_sizes, tap_sizes, vector_defines
+from nnkit.backends.gpu_acc.kernel import Kernel, Schedule, ceil_div, make_kernel, round_up
+from nnkit.backends.gpu_acc.task import Task
+from nnkit.graph.layer import Layer
+from nnkit.ops.windows import NO_PADDING, Window
+
+POINTWISE = Window((1, 1), (1, 1), NO_PADDING, (1, 1))
+
+
+def takes(layer: Layer) -> bool:
+    operator = layer.attributes
+    is_dense = isinstance(operator, ops.FullyConnected)
+    is_2d = isinstance(operator, ops.Convolution2d) and operator.groups == 1 and layer.inputs[0].rank == 4
+    return (is_dense or is_2d) and is_plain_weighted_sum(layer)
+
+
+def task(fused: Fused, device: Device) -> Task:
+    taps, depth = math.prod(_window(fused).kernel), fused.core.inputs[1].shape[-1]
+    pack = device.pack if fused.x.quantization else 1
+    product = Product(fused.output.size // fused.channels, fused.channels, taps, depth, pack)
+    return Task(
+        fused.layers,
+        fused.inputs,
+        (fused.output,),
+        functools.partial(_kernel, fused, product, device),
+        default_schedule(product, device),
+        functools.partial(alternatives, product, device),
+    )
+
+
+def _window(fused: Fused) -> Window:
+    operator = fused.operator
+    return operator.window(fused.core.inputs[1].shape) if isinstance(operator, ops.Convolution2d) else POINTWISE
+
+
+def _kernel(fused: Fused, product: Product, device: Device, schedule: Schedule) -> Kernel:
+    window, members = _window(fused), schedule.work_group[0]
+    block = schedule.vectors * members * schedule.lanes
+    blocks = ceil_div(product.channels, block)
+    weights, zero_point = _stored_weights(fused, product.pack)
+    weights = weights.reshape(product.channels, 1 if schedule.staged else product.taps, -1)
+    ones = np.arange(round_up(weights.shape[-1], 64)) < weights.shape[-1]
+    epilogue = fused.epilogue(schedule.lanes, blocks * block)
+
+    defines = {
+        **vector_defines(fused.output, product.channels, device, schedule),
+        **epilogue.defines,
+        "PACK": product.pack,
+        "POINTWISE": window == POINTWISE,
+        "SUMS_INPUTS": zero_point != 0,
+        "ALIGNED_INPUT": product.depth % 4 == 0 and not device.is_cpu,
+        "GROUP_H": schedule.work_group[1] if members > 1 else 1,
+        "STAGE_ROW": stage_row(product, schedule) if schedule.staged else 0,
+    }
+    sizes = {"DEPTH": ceil_div(weights.shape[-1], product.pack), "BLOCKS": blocks, "WEIGHT_ZERO_POINT": zero_point}
+    if window == POINTWISE:
+        defines |= tap_sizes(window)
+        sizes |= image_sizes(window, (1, 1, product.pixels, product.depth), (1, 1, product.pixels, product.channels))
+    else:
+        sizes |= tap_sizes(window) | image_sizes(window, fused.x.shape, fused.output.shape)
+    blank = fused.blank(window.kernel[1] * product.depth)
+    return make_kernel(
+        ["scale", "epilogue", "dot", "patches", "convolution"],
+        device,
+        schedule,
+        defines=defines,
+        sizes={**sizes, **epilogue.sizes},
+        items=(members, ceil_div(product.pixels, schedule.rows), ceil_div(blocks, schedule.sweep)),
+        arguments=(fused.x, blank, _packed(weights, block, product.pack), ones, *epilogue.arguments),
+    )
+
+
+def _stored_weights(fused: Fused, pack: int) -> tuple[np.ndarray, int]:
+    """As the kernel multiplies by them, and their zero point there. Steps from it may not fit a signed byte."""
+    if pack < 4:
+        return fused.weights, 0
+    zero_point = max(-128 - int(fused.weights.min()), 0) + min(127 - int(fused.weights.max()), 0)
+    return (fused.weights + zero_point).astype(np.int8), zero_point
+
+
+def _packed(weights: np.ndarray, block: int, pack: int) -> np.ndarray:
+    """From [channel, tap, depth] to [block, tap, depth / pack, channel in the block, pack]."""
+    channels, taps, depth = weights.shape
+    padded = np.zeros((round_up(channels, block), taps, round_up(depth, pack)), weights.dtype)
+    padded[:channels, :, :depth] = weights
+    return padded.view(np.int32).reshape(-1, block, taps, ceil_div(depth, pack)).transpose(0, 2, 3, 1)

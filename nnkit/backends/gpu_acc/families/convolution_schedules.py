@@ -1,0 +1,146 @@
+"""The schedules of a convolution: the default, from a rough model of its cost, and those that tuning tries."""
+
+import functools
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from nnkit.backends.gpu_acc.device import PORTABLE_LANES, Device
+from nnkit.backends.gpu_acc.families.shapes import gpu_group, lane_choices, lanes_for
+from nnkit.backends.gpu_acc.kernel import Schedule, ceil_div, round_up
+
+# (rows, vectors) whose sums fit 16 and 32 vector registers. The lists are short so that layers share builds.
+TILES = {
+    16: ((6, 2), (4, 2), (3, 3), (8, 1), (1, 4)),
+    32: ((6, 4), (7, 3), (8, 2), (4, 4), (8, 1), (1, 4)),
+}
+MORE_TILES = {
+    16: ((5, 2), (4, 3), (2, 4), (12, 1), (4, 1), (2, 2), (1, 8), (1, 1)),
+    32: ((5, 5), (4, 6), (8, 3), (5, 4), (12, 2), (7, 2), (4, 2), (16, 1), (2, 4), (1, 8), (1, 1)),
+}
+CACHED_WEIGHTS = 2**17  # bytes that one item sweeps at most, so that the next finds them in its core's cache
+PRIVATE_STAGE = 2**17  # bytes
+SHORTEST_STAGE_ROW = 2048  # a common length, so that layers share builds
+BUSY_GPU = 256  # work items for each compute unit, below which smaller tiles pay
+
+
+@dataclass(frozen=True)
+class Product:
+    """[pixels, taps * depth] times [taps * depth, channels], with `pack` values to a 32-bit lane."""
+
+    pixels: int
+    channels: int
+    taps: int
+    depth: int
+    pack: int
+
+    @property
+    def steps(self) -> int:
+        return ceil_div(self.taps * self.depth, self.pack)
+
+
+def default_schedule(product: Product, device: Device) -> Schedule:
+    return _ranked(product, device)[0]
+
+
+def alternatives(product: Product, device: Device, level: int) -> list[Schedule]:
+    """What a tuning level adds."""
+    added = _cpu_alternatives(product, device, level) if device.is_cpu else _gpu_alternatives(product, device, level)
+    return [schedule for schedule in added if _fits(product, device, schedule)]
+
+
+def stage_row(product: Product, schedule: Schedule) -> int:
+    """Values in a staged patch, with room for a vector too many. The odd part keeps rows in different cache sets."""
+    length = product.taps * product.depth
+    if schedule.work_group[0] > 1:
+        return round_up(length, 4) + 4
+    return max(SHORTEST_STAGE_ROW, 1 << (length - 1).bit_length()) + 64
+
+
+def _fits(product: Product, device: Device, schedule: Schedule) -> bool:
+    nbytes = schedule.staged * schedule.rows * stage_row(product, schedule) * 4 // product.pack
+    if device.is_cpu:
+        return nbytes <= PRIVATE_STAGE
+    is_shared = schedule.work_group[0] > 1
+    return not nbytes or (is_shared and nbytes * schedule.work_group[1] <= device.handle.local_mem_size // 2)
+
+
+def _ranked(product: Product, device: Device) -> list[Schedule]:
+    if not device.is_cpu:
+        return _gpu_ranked(product, device)
+    lanes = lanes_for(product.channels, device)
+    schedules = (_cpu_schedule(product, device, lanes, *tile) for tile in TILES[_registers(device)])
+    return sorted(schedules, key=functools.partial(_cpu_cost, product))
+
+
+def _registers(device: Device) -> int:
+    return 32 if device.lanes == 16 else 16
+
+
+def _cpu_cost(product: Product, schedule: Schedule) -> float:
+    rows, vectors = schedule.rows, schedule.vectors
+    tiles = ceil_div(product.pixels, rows) * ceil_div(product.channels, vectors * schedule.lanes)
+    step = max(rows * vectors, 8) + 0.3 * rows + 0.6 * vectors  # multiply-adds or their latency, then loads
+    return tiles * (product.steps * step + rows * vectors * (3 if product.pack == 1 else 10) + 20)
+
+
+def _cpu_schedule(product: Product, device: Device, lanes: int, rows: int, vectors: int) -> Schedule:
+    blocks, tiles = ceil_div(product.channels, vectors * lanes), ceil_div(product.pixels, rows)
+    cores, weight_bytes = device.handle.max_compute_units, 4 * product.steps * blocks * vectors * lanes
+    parts = max(ceil_div(weight_bytes, CACHED_WEIGHTS), ceil_div(6 * cores, tiles))
+    if product.channels > 2 * product.pixels:  # then cores had better share out the weights than the pixels
+        parts = round_up(parts, cores)
+    # Staging joins short taps into one long row, and widens bytes once where the multiplication needs that.
+    staged = product.pack == 2 or (product.taps > 1 and product.depth < 8 * product.pack)
+    schedule = Schedule(lanes, rows, vectors, sweep=ceil_div(blocks, parts), staged=staged)
+    return schedule if _fits(product, device, schedule) else replace(schedule, staged=False)
+
+
+def _cpu_alternatives(product: Product, device: Device, level: int) -> Iterator[Schedule]:
+    default, *others = _ranked(product, device)
+    blocks = ceil_div(product.channels, default.vectors * default.lanes)
+    if level == 1:
+        yield from others[:2]
+        yield replace(default, sweep=blocks if default.sweep < blocks else ceil_div(blocks, 2))
+        if product.taps > 1:
+            yield replace(default, staged=not default.staged)
+        return
+    tiles = [tile for tile in TILES[_registers(device)] + MORE_TILES[_registers(device)] if tile[0] <= product.pixels]
+    for lanes in lane_choices(device)[:level]:
+        ranked = sorted(
+            (_cpu_schedule(product, device, lanes, *tile) for tile in tiles), key=lambda s: _cpu_cost(product, s)
+        )
+        yield from ranked if level > 2 and lanes == default.lanes else ranked[: 5 if lanes == default.lanes else 1]
+    for schedule in [default, *others[: 2 * (level - 2)]]:
+        yield replace(schedule, staged=not schedule.staged)
+        yield replace(schedule, steps=2)
+        yield replace(schedule, sweep=1)
+        yield replace(schedule, work_group=(1, min(16, device.handle.max_work_group_size), 1))
+        if level > 2:
+            yield from (replace(schedule, steps=steps, specialized=True) for steps in (1, 4))
+
+
+def _gpu_schedule(product: Product, device: Device, rows: int, vectors: int, group: int) -> Schedule:
+    work_group = gpu_group(device, ceil_div(product.channels, vectors * PORTABLE_LANES), group)
+    return Schedule(PORTABLE_LANES, rows, vectors, steps=8, work_group=work_group, specialized=True)
+
+
+def _gpu_ranked(product: Product, device: Device) -> list[Schedule]:
+    """The largest tile that still leaves the device enough items, then its neighbours."""
+    spare = product.pixels * product.channels / (PORTABLE_LANES * BUSY_GPU * device.handle.max_compute_units)
+    tiles = sorted(
+        ((1, 1), (2, 1), (4, 1), (4, 2)), key=lambda t: (t[0] * t[1] > max(spare, 1), abs(t[0] * t[1] - spare))
+    )
+    return [_gpu_schedule(product, device, *tile, 64) for tile in tiles]
+
+
+def _gpu_alternatives(product: Product, device: Device, level: int) -> Iterator[Schedule]:
+    default, *others = _gpu_ranked(product, device)
+    if level == 1:
+        yield from (others[0], replace(default, staged=True), replace(default, steps=32))
+        return
+    groups = (32, 128) if level == 2 else (32, 64, 128, 256)
+    for tile, group in itertools.product([default, *others[: 2 * level - 3]], groups):
+        schedule = _gpu_schedule(product, device, tile.rows, tile.vectors, group)
+        yield from (schedule, replace(schedule, staged=True))
+    yield replace(default, lanes=8)

@@ -1,0 +1,108 @@
+"""Depthwise convolutions."""
+
+import functools
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from nnkit import ops
+from nnkit.backends.gpu_acc.device import Device
+from nnkit.backends.gpu_acc.families.epilogue import Fused, is_plain_weighted_sum
+from nnkit.backends.gpu_acc.families.shapes import (
+    channel_items,
+    gpu_group,
+    image_sizes,
+    lane_choices,
+    sweeping_schedule,
+    tap_sizes,
+    vector_defines,
+)
+from nnkit.backends.gpu_acc.kernel import Kernel, Schedule, ceil_div, make_kernel, round_up
+from nnkit.backends.gpu_acc.task import Task
+from nnkit.graph.layer import Layer
+from nnkit.ops.windows import Window
+
+MOST_TAPS = 2**24 // 255**2  # beyond which a sum of bytes is not exact in float32
+WIDEST_SPAN = 64  # input columns under one item's pixels, for each of which it has unrolled code
+
+
+def takes(layer: Layer) -> bool:
+    operator = layer.attributes
+    if not (isinstance(operator, ops.DepthwiseConvolution2d) and layer.inputs[0].rank == 4):
+        return False
+    x, weights, *_ = layer.inputs
+    window = operator.window(weights.shape)
+    is_small = math.prod(window.kernel) <= MOST_TAPS and window.kernel[0] <= 16 and window.extent[1] <= WIDEST_SPAN
+    return weights.shape[-1] == x.shape[-1] and is_small and is_plain_weighted_sum(layer)
+
+
+def task(fused: Fused, device: Device) -> Task:
+    kernel, others = functools.partial(_kernel, fused, device), functools.partial(_alternatives, fused, device)
+    return Task(fused.layers, fused.inputs, (fused.output,), kernel, _ranked(fused, device)[0], others)
+
+
+def _window(fused: Fused) -> Window:
+    assert isinstance(fused.operator, ops.DepthwiseConvolution2d)
+    return fused.operator.window(fused.core.inputs[1].shape)
+
+
+def _kernel(fused: Fused, device: Device, schedule: Schedule) -> Kernel:
+    window, (batch, height, width, channels) = _window(fused), fused.output.shape
+    padded_channels = round_up(channels, schedule.lanes)
+    has_integer_sums = fused.x.quantization and device.instructions == "avx512_vnni"
+    weights = np.zeros((padded_channels, fused.weights.shape[1]), np.int32 if has_integer_sums else np.float32)
+    weights[:channels] = fused.weights
+    packed = weights.reshape(-1, schedule.lanes, weights.shape[1]).transpose(0, 2, 1)
+    epilogue = fused.epilogue(schedule.lanes, padded_channels)
+    return make_kernel(
+        ["scale", "epilogue", "depthwise"],
+        device,
+        schedule,
+        defines={**vector_defines(fused.output, channels, device, schedule), **tap_sizes(window), **epilogue.defines},
+        sizes={**image_sizes(window, fused.x.shape, fused.output.shape), **epilogue.sizes},
+        items=(channel_items(channels, schedule), ceil_div(width, schedule.rows), batch * height),
+        arguments=(fused.x, fused.blank(channels), packed, *epilogue.arguments),
+    )
+
+
+def _ranked(fused: Fused, device: Device) -> list[Schedule]:
+    """A schedule for each number of pixels that an item can make, the likeliest first."""
+    window, (batch, height, width, channels) = _window(fused), fused.output.shape
+
+    def span(rows: int) -> int:
+        return (rows - 1) * window.stride[1] + window.extent[1]
+
+    def cost(rows: int) -> float:
+        if not device.is_cpu:
+            return abs(rows - 2.1)
+        taps = window.kernel[1]
+        return ceil_div(width, rows) * (max(rows, 6) * taps + min(span(rows), rows * taps) + 4 * rows + 6)
+
+    def schedule(rows: int) -> Schedule:
+        items = batch * height * ceil_div(width, rows)
+        steps = window.kernel[0] if window.kernel[0] <= 3 or not device.is_cpu else 1
+        return replace(sweeping_schedule(device, channels, items), rows=rows, steps=steps)
+
+    possible = [rows for rows in (1, 2, 3, 4, 5, 6, 7, 8) if rows <= width and span(rows) <= WIDEST_SPAN]
+    return [schedule(rows) for rows in sorted(possible, key=cost)]
+
+
+def _alternatives(fused: Fused, device: Device, level: int) -> Iterator[Schedule]:
+    default, *others = _ranked(fused, device)
+    yield from others[: (2, 4, 8)[level - 1]]
+    if level == 1:
+        return
+    for schedule in [default, *others[: 2 * (level - 2)]]:
+        if not device.is_cpu:
+            width = channel_items(fused.channels, schedule)
+            yield from (replace(schedule, work_group=gpu_group(device, width, size)) for size in (32, 128, 256))
+            continue
+        yield replace(schedule, steps=1 if schedule.steps > 1 else _window(fused).kernel[0])
+        yield replace(schedule, sweep=ceil_div(schedule.sweep, 2))
+        yield replace(schedule, work_group=(1, min(2, device.handle.max_work_group_size), 1))
+        for lanes in lane_choices(device)[:level]:
+            yield replace(schedule, lanes=lanes, sweep=ceil_div(schedule.sweep * schedule.lanes, lanes))
+        if level > 2:
+            yield replace(schedule, specialized=True)

@@ -1,0 +1,40 @@
+// multiply_add: for each lane, the sum plus the products of PACK inputs with that lane's PACK weights.
+// A lane is one float, four unsigned by four signed bytes, or, where bytes have no instruction, two 16-bit integers.
+
+#if !QUANTIZED
+INLINE numbers multiply_add(numbers sums, number input, numbers weights) { return sums + input * weights; }
+
+#elif AVX512_VNNI
+INLINE ints multiply_add(ints sums, int inputs, ints weights) {
+    __asm__("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"((ints)(inputs)), "v"(weights));
+    return sums;
+}
+
+#elif AVX2 || AVX512BW
+INLINE ints multiply_add(ints sums, int inputs, ints weights) {
+    ints products;
+    __asm__("vpmaddwd %3, %2, %1; vpaddd %1, %0, %0" : "+v"(sums), "=&v"(products) : "v"((ints)(inputs)), "v"(weights));
+    return sums;
+}
+
+#else
+INLINE int add_dot_product(int sum, int inputs, int weights) {
+#if KHR_DOT
+    return sum + dot(as_uchar4(inputs), as_char4(weights));
+#elif ARM_DOT  // it wants like signs, so 128 comes off each input and goes back on
+    return sum + arm_dot(as_char4(inputs ^ 0x80808080), as_char4(weights)) + 128 * arm_dot((char4)(1), as_char4(weights));
+#elif NVIDIA_DP4A
+    __asm__("dp4a.u32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(inputs), "r"(weights));
+    return sum;
+#else
+    UNROLL for (int bit = 0; bit < 32; bit += 8) sum += ((inputs >> bit) & 255) * (weights << (24 - bit) >> 24);
+    return sum;
+#endif
+}
+
+INLINE ints multiply_add(ints sums, int inputs, ints weights) {
+    union { ints all; int lane[LANES]; } result = {sums}, by = {weights};
+    UNROLL for (int i = 0; i < LANES; i++) result.lane[i] = add_dot_product(result.lane[i], inputs, by.lane[i]);
+    return result.all;
+}
+#endif

@@ -1,0 +1,51 @@
+"""What the two ways of launching a plan's kernels have in common."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from nnkit.backends.gpu_acc.kernel import SLACK, Kernel
+from nnkit.runtime.memory import MemoryPlan, find_lifetimes, plan_memory
+from nnkit.tensor import Tensor
+
+Times = tuple[int, int, int]  # queued, start and end, in nanoseconds
+
+
+@dataclass(frozen=True)
+class Work:
+    """Kernels in order, with no aliases among their tensors. The inputs are distinct, and kernels write the outputs."""
+
+    kernels: Sequence[Kernel]
+    inputs: Sequence[Tensor]
+    outputs: Sequence[Tensor]
+    cleared: Collection[str]  # the outputs that start each run as zeros
+
+    @property
+    def variables(self) -> dict[str, Tensor]:
+        arguments = (argument for kernel in self.kernels for argument in kernel.arguments)
+        used = (argument for argument in arguments if isinstance(argument, Tensor) and not argument.is_constant)
+        return {tensor.name: tensor for tensor in (*self.inputs, *used)}
+
+    def plan_arena(self, alignment: int, outside: Collection[str] = ()) -> MemoryPlan:
+        """A place for every variable tensor but those kept outside."""
+        sizes = {name: tensor.nbytes + SLACK for name, tensor in self.variables.items() if name not in outside}
+        steps = [
+            [*(tensor.name for tensor in self.inputs), *self.cleared],
+            *([arg.name for arg in kernel.arguments if isinstance(arg, Tensor)] for kernel in self.kernels),
+            [tensor.name for tensor in self.outputs],
+        ]
+        return plan_memory(find_lifetimes(steps, sizes), alignment)
+
+
+class Launcher(Protocol):
+    """Serves one thread at a time. When a call ends, however it ends, the device is idle."""
+
+    arena_bytes: int
+
+    def run(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """Fresh arrays for the outputs."""
+
+    def trace(self, inputs: Sequence[np.ndarray]) -> list[Times]:
+        """Runs once, and times each input, kernel and output."""

@@ -1,0 +1,81 @@
+"""Launching kernels the usual way: one command each, on buffers that the device owns."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from nnkit.backends.gpu_acc.builder import Library
+from nnkit.backends.gpu_acc.device import Device, cl
+from nnkit.backends.gpu_acc.kernel import SLACK, Kernel, flip_sign
+from nnkit.backends.gpu_acc.launching import Times, Work
+from nnkit.tensor import Tensor
+
+
+class QueuedLauncher:
+    def __init__(self, work: Work, library: Library, device: Device) -> None:
+        self._work, self._device = work, device
+        self._queue = cl.CommandQueue(device.context)
+        self._timed_queue = cl.CommandQueue(device.context, properties=cl.command_queue_properties.PROFILING_ENABLE)
+        self._buffers = self._allocate_variables()
+        self._constants: list[Any] = []  # a kernel does not keep its arguments alive
+        self._launches = [
+            (self._bind(kernel, library), kernel.global_size, kernel.local_size) for kernel in work.kernels
+        ]
+
+    def run(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
+        return [flip_sign(output) for output in self._run(self._queue, inputs)[0]]
+
+    def trace(self, inputs: Sequence[np.ndarray]) -> list[Times]:
+        events = self._run(self._timed_queue, inputs)[1]
+        return [(event.profile.queued, event.profile.start, event.profile.end) for event in events]
+
+    def _run(self, queue: Any, inputs: Sequence[np.ndarray]) -> tuple[list[np.ndarray], list[Any]]:
+        outputs, events = [np.empty(tensor.shape, tensor.dtype) for tensor in self._work.outputs], []
+        try:
+            for name in self._work.cleared:
+                cl.enqueue_fill_buffer(queue, self._buffers[name], np.int32(0), 0, 4)
+            for tensor, array in zip(self._work.inputs, inputs, strict=True):
+                stored = np.ascontiguousarray(flip_sign(array))
+                events.append(cl.enqueue_copy(queue, self._buffers[tensor.name], stored, is_blocking=False))
+            for handle, global_size, local_size in self._launches:
+                events.append(cl.enqueue_nd_range_kernel(queue, handle, global_size, local_size))
+            for tensor, array in zip(self._work.outputs, outputs, strict=True):
+                events.append(cl.enqueue_copy(queue, array, self._buffers[tensor.name], is_blocking=False))
+        finally:
+            queue.finish()
+        return outputs, events
+
+    def _allocate_variables(self) -> dict[str, Any]:
+        """Parts of one buffer if the device allows one so large, and otherwise a buffer each."""
+        handle, context = self._device.handle, self._device.context
+        sizes = {name: tensor.nbytes + SLACK for name, tensor in self._work.variables.items()}
+        arena = self._work.plan_arena(handle.mem_base_addr_align // 8)
+        if not 0 < arena.size <= handle.max_mem_alloc_size:
+            self.arena_bytes = sum(sizes.values())
+            return {name: cl.Buffer(context, cl.mem_flags.READ_WRITE, size) for name, size in sizes.items()}
+        self.arena_bytes, self._arena = arena.size, cl.Buffer(context, cl.mem_flags.READ_WRITE, arena.size)
+        return {name: self._arena.get_sub_region(arena.offsets[name], size) for name, size in sizes.items()}
+
+    def _bind(self, kernel: Kernel, library: Library) -> Any:
+        handle = cl.Kernel(library.program, f"{kernel.name}_{library.numbers[kernel.source]}")
+        limit = handle.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self._device.handle)
+        if math.prod(kernel.local_size or ()) > limit:
+            raise GroupTooLarge(kernel, f"the device runs its kernel in groups of at most {limit} items")
+        for index, argument in enumerate(kernel.arguments):
+            handle.set_arg(index, self._buffer(argument))
+        return handle
+
+    def _buffer(self, argument: Tensor | np.ndarray) -> Any:
+        if isinstance(argument, Tensor):
+            return self._buffers[argument.name] if argument.value is None else self._buffer(flip_sign(argument.value))
+        flags = cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR
+        self._constants.append(cl.Buffer(self._device.context, flags, hostbuf=argument.tobytes() + bytes(SLACK)))
+        return self._constants[-1]
+
+
+class GroupTooLarge(Exception):
+    def __init__(self, kernel: Kernel, message: str) -> None:
+        super().__init__(message)
+        self.kernel = kernel

@@ -1,0 +1,47 @@
+"""OpenCL source text: made from the files in kernels/, and joined into one program."""
+
+import functools
+import math
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+Defines = Mapping[str, int | float | str]
+
+_MACRO = re.compile(r"^[ \t]*#[ \t]*define[ \t]+(\w+)", re.MULTILINE)
+# At the left margin: a typedef's last word, or the name before a function's parameters or a table's size.
+_TYPE = re.compile(r"^(?:typedef\b[^;{\n]*?|\}) ?(\w+)(?:\[\w+\])?(?: __attribute__\S+)?;", re.MULTILINE)
+_FUNCTION_OR_TABLE = re.compile(
+    r"^(?!typedef)[A-Za-z_][\w *]*?(?:__attribute__\S+ [\w *]*?)?\b(?!__attr)(\w+) ?[(\[=]", re.MULTILINE
+)
+
+
+def source_of(defines: Defines, files: Sequence[str]) -> str:
+    header = "".join(f"#define {name} {literal(value)}\n" for name, value in defines.items())
+    return "\n".join([header, *map(read, files)])
+
+
+@functools.cache
+def read(name: str) -> str:
+    return (Path(__file__).parent / "kernels" / f"{name}.cl").read_text()
+
+
+def literal(value: int | float | str) -> str:
+    if isinstance(value, str):
+        return value
+    if not isinstance(value, float):
+        return str(int(value)) if value >= 0 else f"({value})"
+    if math.isnan(value):
+        return "NAN"
+    return f"({value:.9e}f)" if math.isfinite(value) else f"({value})".replace("inf", "INFINITY")
+
+
+def isolated(source: str, index: int) -> str:
+    """The source made fit to stand beside others: `_index` follows its top-level names, and its macros end with it."""
+    macros = dict.fromkeys(_MACRO.findall(source))
+    names = dict.fromkeys(
+        name for name in _TYPE.findall(source) + _FUNCTION_OR_TABLE.findall(source) if name not in macros
+    )
+    before = "".join(f"#define {name} {name}_{index}\n" for name in names)
+    after = "".join(f"#undef {name}\n" for name in [*names, *macros])
+    return f"{before}{source}\n{after}"

@@ -1,0 +1,154 @@
+"""Small networks of awkward shapes for each of GpuAcc's kernel families, and a check of all their schedules.
+
+As a script it checks one kind of device in a process of its own, which is how Oclgrind runs it.
+"""
+
+import copy
+import dataclasses
+import itertools
+import sys
+
+import numpy as np
+from oracles import assert_agrees
+
+from nnkit import ops
+from nnkit.backends.gpu_acc.builder import Builder as KernelBuilder
+from nnkit.backends.gpu_acc.device import choose_device
+from nnkit.backends.gpu_acc.planning import plan_subgraph
+from nnkit.backends.gpu_acc.program import Program
+from nnkit.backends.gpu_acc.task import Plan
+from nnkit.formats.arrays import random_inputs
+from nnkit.graph.builder import Builder
+from nnkit.graph.subgraph import Subgraph
+from nnkit.tensor import Quantization
+
+DTYPES = ("float32", "int8", "uint8")
+
+
+class Sketch(Builder):
+    """Makes up weights and quantization, such that results neither vanish nor saturate."""
+
+    def __init__(self, dtype):
+        super().__init__()
+        self.dtype, self.random = np.dtype(dtype), np.random.default_rng(0)
+
+    def steps(self, zero_point=100, scale=None):
+        if self.dtype.kind == "f":
+            return None
+        return Quantization(scale or self.random.uniform(0.02, 0.04), zero_point + np.iinfo(self.dtype).min)
+
+    def data(self, *shape):
+        return self.input("x", shape, self.dtype, self.steps(131))
+
+    def weighted(self, method, x, shape, axis=0, zero_point=100, **attributes):
+        spread = 1 / np.sqrt(np.prod(shape) / shape[axis])
+        if self.dtype.kind == "f":
+            return method(x, self.random.normal(0, spread, shape), self.random.normal(size=shape[axis]), **attributes)
+        if self.dtype == np.int8:
+            steps = Quantization(self.random.uniform(0.5, 1, shape[axis]) * spread / 100, 0, axis)
+        else:
+            steps = Quantization(spread / 100, 121)
+        weights = self.constant(self.random.integers(0, 256, shape).astype(self.dtype), steps)
+        bias = self.random.integers(-3000, 3000, shape[axis], np.int32)
+        return method(x, weights, bias, quantization=self.steps(zero_point), **attributes)
+
+    def conv(self, x, channels, kernel=(1, 1), **attributes):
+        return self.weighted(self.conv2d, x, (channels, *kernel, x.shape[-1]), **attributes)
+
+    def depthwise(self, x, kernel=(3, 3), **attributes):
+        return self.weighted(self.depthwise_conv2d, x, (1, *kernel, x.shape[-1]), axis=3, **attributes)
+
+
+def pointwise(s):
+    x = s.data(1, 1, 13, 21)
+    return [s.add(x, s.conv(x, 21), activation="relu", quantization=s.steps())]
+
+
+def first_layer(s):
+    return [s.conv(s.data(2, 2, 19, 3), 8, (3, 3), stride=(1, 2), activation="relu", zero_point=0)]
+
+
+def dilated(s):
+    return [s.conv(s.data(1, 3, 3, 8), 3, (2, 3), dilation=(1, 2))]
+
+
+def dense(s):
+    return [s.weighted(s.dense, s.data(2, 67), (37, 67))]
+
+
+def depthwise(s):
+    return [s.depthwise(s.data(2, 2, 9, 19), activation="relu6", zero_point=0)]
+
+
+def strided_depthwise(s):
+    padded = s.apply(ops.Pad(padding=((0, 0), (1, 0), (2, 3), (0, 0))), s.data(1, 4, 11, 8))
+    return [s.depthwise(padded, (2, 5), stride=2, padding="valid", dilation=(2, 1))]
+
+
+def without_weights(s):
+    x, wide = s.data(2, 5, 7, 11), s.data(2, 131)
+    probabilities = s.steps(0, 1 / 256)
+    return [
+        s.pool2d(x, "max", 3, stride=2, padding="same"),
+        s.pool2d(x, "average", (2, 3), stride=1, padding="same"),
+        s.mean(x, (1, 2), quantization=s.steps()),
+        s.add(x, s.data(*x.shape), quantization=s.steps()),
+        s.softmax(x, quantization=probabilities),
+        s.softmax(wide, quantization=probabilities),
+        s.apply(ops.Activation(function="tanh"), x, quantization=s.steps(128, 1 / 128)),
+    ]
+
+
+FAMILIES = {
+    make.__name__: make
+    for make in (pointwise, first_layer, dilated, dense, depthwise, strided_depthwise, without_weights)
+}
+
+
+def network(make, dtype):
+    sketch = Sketch(dtype)
+    return sketch.build(*make(sketch))
+
+
+def posing_as(**traits):
+    """The machine's device with some of its traits changed, such as `is_cpu` or `instructions`."""
+    device = copy.copy(choose_device().device)
+    vars(device).update(traits)
+    return device
+
+
+def reference_values(net, seed=0):
+    values = dict(random_inputs(net, seed))
+    for layer in net.layers:
+        results = layer.reference(*(values[tensor.name] for tensor in layer.variable_inputs))
+        values.update(zip((tensor.name for tensor in layer.outputs), results, strict=True))
+    return values
+
+
+def check(program, values, label=""):
+    results = program(*(values[tensor.name] for tensor in program.plan.inputs))
+    for tensor, result in zip(program.plan.outputs, results, strict=True):
+        assert_agrees(result, values[tensor.name], f"{tensor.name}: {label}")
+
+
+def check_schedules(device, nets, level):
+    """Runs each net's whole plan, and then each task under each candidate. Returns how many kernels that was."""
+    builder = KernelBuilder(device)
+    plans = [plan_subgraph(Subgraph.of(net, net.layers), device) for net in nets]
+    builder.library(task.kernel(s) for plan in plans for task in plan.tasks for s in task.candidates(level))
+    count = 0
+    for net, plan in zip(nets, plans, strict=True):
+        values = reference_values(net)
+        check(Program(plan, builder), values, plan.tasks[0].default)
+        for task in plan.tasks:
+            count += len(task.candidates(level))
+            for schedule in task.candidates(level)[1:]:
+                check(Program(Plan.of(task), builder, {task: schedule}), values, dataclasses.asdict(schedule))
+    return count
+
+
+if __name__ == "__main__":
+    kind, level, *dtypes = sys.argv[1:]
+    nets = itertools.starmap(network, itertools.product(FAMILIES.values(), dtypes))
+    posing = posing_as(is_cpu=kind == "cpu")
+    print(posing, "ran", sum(check_schedules(posing, [net], int(level)) for net in nets), "kernels")

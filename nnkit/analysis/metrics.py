@@ -1,23 +1,134 @@
-"""How far one tensor is from another."""
+"""How far one tensor is from another, and how far it may be."""
 
 import math
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from numbers import Real
+from typing import NamedTuple
 
 import numpy as np
 
+from nnkit.errors import InputError
 from nnkit.tensor import TensorInfo
 
+STEPS, OF_RANGE = "steps", "of range"
+ToleranceLike = float | Iterable[float] | None
 
-def unit_of(tensor: TensorInfo) -> str:
-    return "of range" if tensor.dtype.kind in "fc" else "steps"
+
+class Difference(NamedTuple):
+    """`error` is the largest difference, `differing` the share of values that differ, and `sqnr` is in decibels."""
+
+    error: float
+    unit: str
+    differing: float = math.nan
+    sqnr: float = math.nan
+    cosine: float = math.nan
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """The largest error that is still close. `converted` is for a tensor whose counterpart has another precision."""
+
+    steps: float = 1
+    of_range: float = 1e-4
+    converted: float = 0.1
+
+    def changed_by(self, given: ToleranceLike) -> "Tolerance":
+        """A number of 1 or more counts steps, a smaller one is a share of the range, and 0 stands for both."""
+        result = self
+        numbers = () if given is None else given if isinstance(given, Iterable) else (given,)
+        for number in sorted(map(_checked, numbers)):
+            if number >= 1 or number == 0:
+                result = replace(result, steps=number)
+            if number < 1:
+                result = replace(result, of_range=number, converted=number)
+        return result
+
+    def between(self, tensor: TensorInfo, counterpart: TensorInfo) -> float:
+        if not stored_alike(tensor, counterpart):
+            return self.converted
+        if unit_of(tensor.dtype) == OF_RANGE:
+            return self.of_range
+        # An index or a flag that is off by one is simply wrong.
+        return self.steps if tensor.quantization or self.steps > 1 else 0
+
+
+def _checked(number: object) -> float:
+    if not isinstance(number, Real) or not 0 <= float(number) < math.inf:
+        raise InputError(f"A tolerance is a number of steps, a share of the range below 1, or both, not {number!r}")
+    return float(number)
+
+
+def stored_alike(a: TensorInfo, b: TensorInfo) -> bool:
+    return a.dtype == b.dtype and a.quantization == b.quantization
+
+
+def unit_of(dtype: np.dtype) -> str:
+    return OF_RANGE if dtype.kind in "fc" else STEPS
+
+
+def identical(a: np.ndarray, b: np.ndarray) -> bool:
+    return a is b or np.array_equal(a, b)
 
 
 def largest_error(actual: np.ndarray, expected: np.ndarray) -> float:
-    """In steps for integers. For floats, relative to the expected tensor's range, zero included."""
-    if expected.dtype.kind not in "fc":
-        return float(np.abs(actual.astype(np.int64) - expected).max(initial=0))
-    finite = np.isfinite(expected)
-    if not (np.array_equal(actual[~finite], expected[~finite], equal_nan=True) and np.isfinite(actual[finite]).all()):
-        return math.inf
-    values = expected[finite].astype(np.result_type(expected, np.float64))
-    span = abs(values.max(initial=0) - values.min(initial=0))
-    return float(np.abs(actual[finite] - values).max(initial=0) / (span or 1))
+    return measure(actual, expected).error
+
+
+def measure(actual: np.ndarray, expected: np.ndarray, zero_point: int = 0) -> Difference:
+    """Integers differ in steps, and floats relative to the expected tensor's range, zero included.
+
+    The error is infinite for another shape, and for a NaN or an infinity on one side only.
+    """
+    unit = unit_of(expected.dtype)
+    if actual.shape != expected.shape:
+        return Difference(math.inf, unit)
+    if identical(actual, expected):
+        return Difference(0.0, unit, 0.0, math.inf, 1.0)
+    if expected.dtype.kind == "c":
+        return measure(np.stack([actual.real, actual.imag]), np.stack([expected.real, expected.imag]))
+    if unit == OF_RANGE and not (finite := np.isfinite(expected) & np.isfinite(actual)).all():
+        unequal = (actual != expected) & ~(np.isnan(actual) & np.isnan(expected))
+        rest = Difference(math.inf, unit) if unequal[~finite].any() else measure(actual[finite], expected[finite])
+        return rest._replace(differing=float(unequal.mean()))
+    return _measure_finite(actual.ravel(), expected.ravel(), zero_point, unit)
+
+
+def _measure_finite(actual: np.ndarray, expected: np.ndarray, zero_point: int, unit: str) -> Difference:
+    signal = expected.astype(np.float32 if expected.dtype.itemsize == 1 else np.float64)
+    noise = actual.astype(signal.dtype)
+    noise -= signal
+    error = float(max(noise.max(), -noise.min()))
+    if unit == OF_RANGE:
+        error /= span_of(expected)
+    elif zero_point:
+        signal -= zero_point
+    power, cross, noise_power = float(signal @ signal), float(signal @ noise), float(noise @ noise)
+    norms = math.sqrt(power * max(power + 2 * cross + noise_power, 0))
+    return Difference(
+        error,
+        unit,
+        differing=np.count_nonzero(actual != expected) / actual.size,
+        sqnr=math.inf if not noise_power else 10 * math.log10(power / noise_power) if power else -math.inf,
+        cosine=max(min((power + cross) / norms, 1.0), -1.0) if norms else math.nan,
+    )
+
+
+def span_of(values: np.ndarray) -> float:
+    return (float(values.max(initial=0)) - float(values.min(initial=0))) or 1.0
+
+
+def saturation(values: np.ndarray, tensor: TensorInfo) -> float:
+    """The share of values at an end of their type. An end that stands for zero, as after a ReLU, does not count."""
+    if not values.size:
+        return 0.0
+    if not tensor.quantization or values.dtype.kind not in "iu":
+        return np.count_nonzero(np.isinf(values)) / values.size
+    limits = np.iinfo(values.dtype)
+    ends = {limits.min, limits.max} - {centre_of(tensor)}
+    return sum(np.count_nonzero(values == end) for end in ends) / values.size
+
+
+def centre_of(tensor: TensorInfo) -> int:
+    """The zero point, if all channels share one."""
+    return tensor.zero_point if isinstance(tensor.zero_point, int) else 0

@@ -1,57 +1,78 @@
 """`nk.compare`."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
-from nnkit.api.runtime import Runtime
-from nnkit.formats.arrays import bind_inputs, random_inputs
+from nnkit.analysis.comparison.findings import Findings
+from nnkit.analysis.comparison.table import layer_rows, named_metrics
+from nnkit.analysis.metrics import Tolerance, ToleranceLike
+from nnkit.api.candidates import Candidate, Runnable, name_candidates, with_fallback
+from nnkit.api.lineup import Lineup
+from nnkit.api.runtime import Recipe, Runtime
+from nnkit.errors import InputError
+from nnkit.formats.arrays import Arrays, bind_inputs, random_inputs
 from nnkit.graph.network import Network
-from nnkit.progress import Progress
-from nnkit.runtime.config import Config, ConfigLike, as_config
+from nnkit.progress import Progress, reporting
+from nnkit.runtime.config import ConfigLike
 
 if TYPE_CHECKING:
-    from nnkit.analysis.comparison import Comparison
-
-Candidates = str | Config | Iterable[str | Config] | Mapping[str, ConfigLike]
+    from nnkit.api.comparison_result import Comparison
 
 
 def compare(
     network: Network,
     inputs: Any = None,
-    candidates: Candidates | None = None,
+    candidates: Any = None,
     *,
     reference: ConfigLike = "CpuRef",
     runtime: Runtime | None = None,
+    tolerance: ToleranceLike = None,
+    metrics: Any = None,
     progress: Progress | None = None,
 ) -> "Comparison":
-    """Runs each candidate beside the reference, layer by layer.
+    """Runs each candidate beside the reference, finds the layers that differ, and says why they do.
 
-    A candidate is a backend id, which falls back to CpuRef, or a `Config`; a dict names them. The default is every
-    available backend. Without inputs, seeded random data is used.
+    Give one candidate, a list, or a dict that names them; the default is every available backend. A candidate is
+    a backend id, which falls back to CpuRef; a `Config`; another form of the network, such as the quantized one, alone
+    or as `(network, backends)`; or tensors from a device, as a dict or a `.npz` file by tensor name.
+
+    Without inputs, a dump's own are used, or else seeded random data. `tolerance` is the largest error that counts as
+    close: a number of steps (default 1), a share of a float tensor's range (default 1e-4), or a pair of both.
+    `metrics` maps the names of extra columns to functions of `(actual, expected)`.
     """
-    from nnkit.analysis.comparison import compare_networks
+    from nnkit.api.comparison_result import Comparison
 
-    progress = progress or Progress()
-    arrays = random_inputs(network) if inputs is None else bind_inputs(network, inputs)
+    check_network(network)
+    allowed, extra_columns = Tolerance().changed_by(tolerance), named_metrics(metrics)
+    baseline = Runnable(network, with_fallback(reference))
     with ExitStack() as stack:
+        progress = stack.enter_context(reporting(progress))
         runtime = runtime or stack.enter_context(Runtime())
-        if candidates is None:
-            candidates = [backend for backend in runtime.device_spec.supported_backends if backend != reference]
-        named = _named(candidates)
-        baseline, *loaded = (
-            stack.enter_context(runtime.load(network, _with_fallback(config), progress=progress))._loaded
-            for config in (reference, *named.values())
-        )
-        return compare_networks(baseline, dict(zip(named, loaded, strict=True)), arrays, inputs is None, progress)
+        named, left_out = name_candidates(candidates, network, baseline.config, runtime)
+        inputs = _dumped_inputs(network, named) if inputs is None else inputs
+        arrays = random_inputs(network) if inputs is None else bind_inputs(network, inputs)
+        lineup = Lineup(runtime, baseline, named, allowed, stack, progress)
+        run, examined = lineup.examine(arrays, progress)
+        findings = Findings(network, baseline.config, run, examined, allowed, inputs is None, left_out)
+        return Comparison(findings, layer_rows(findings, extra_columns), recipe_for(runtime, baseline, named))
 
 
-def _named(candidates: Candidates) -> dict[str, ConfigLike]:
-    if isinstance(candidates, Mapping):
-        return dict(candidates)
-    listed = [candidates] if isinstance(candidates, str | Config) else candidates
-    return {as_config(candidate).backends[0]: candidate for candidate in listed}
+def check_network(network: object) -> None:
+    if not isinstance(network, Network):
+        raise InputError(f"This needs a Network, such as nk.load(path) returns, not {type(network).__name__}")
 
 
-def _with_fallback(backends: ConfigLike) -> Config:
-    return Config(dict.fromkeys([backends, "CpuRef"])) if isinstance(backends, str) else as_config(backends)
+def recipe_for(runtime: Runtime, reference: Runnable, candidates: Mapping[str, Candidate]) -> Recipe:
+    configs = [entry.config for entry in (reference, *candidates.values()) if isinstance(entry, Runnable)]
+    return Recipe.of(runtime, {"CpuRef", *(key for c in configs for key in (*c.backends, *c.pin.values()))})
+
+
+def _dumped_inputs(network: Network, candidates: Mapping[str, Candidate]) -> Arrays | None:
+    dumps = [candidate for candidate in candidates.values() if not isinstance(candidate, Runnable)]
+    for dump in dumps:
+        if all(name in dump for name in network.inputs):
+            return {name: dump[name] for name in network.inputs}
+    if dumps:
+        raise InputError(f"Give the inputs that the device had, or add {list(network.inputs)} to its dump")
+    return None

@@ -1,12 +1,25 @@
 """CpuRef: each operator's own definition, in numpy."""
 
+from functools import partial
+
 import numpy as np
 
 from nnkit.graph.layer import Layer
 from nnkit.runtime.backend import Backend, Run, Support
+from nnkit.runtime.options import Option
 
 
 class CpuRef(Backend):
+    options = (
+        Option(
+            "Rounding",
+            "LiteRT",
+            "How integer layers rescale: each as LiteRT's reference kernel does, in fixed point with two roundings "
+            "or one, or in float32 with ties away from zero as Arm NN does.",
+            choices=("LiteRT", "Double", "Single", "Float"),
+        ),
+    )
+
     def probe(self) -> str:
         return f"numpy {np.__version__}"
 
@@ -14,4 +27,5 @@ class CpuRef(Backend):
         return Support(True)
 
     def create_workload(self, layer: Layer) -> Run:
-        return layer.reference
+        rounding = self.settings.get("Rounding", "LiteRT")
+        return layer.reference if rounding == "LiteRT" else partial(layer.reference, rounding=rounding.lower())

@@ -1,21 +1,57 @@
 """`nnkit compare`."""
 
 import argparse
+import sys
+from pathlib import Path
+from typing import Any
 
-from nnkit import examples
 from nnkit.api.comparison import compare
+from nnkit.api.comparison_result import check_report_path
+from nnkit.cli import arguments as shared
 from nnkit.formats.loading import load
 
-HELP = "Compare backends with CpuRef, layer by layer"
+HELP = "Find the layers where backends differ from a reference, and why"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", nargs="?", help="a model file (default: the built-in example)")
-    parser.add_argument("--backends", nargs="+", metavar="ID", help="the candidates (default: all that are available)")
+    parser.epilog = "Exit status: 0 for agreement, 1 for a fault, 2 for bad usage or input, or if nothing could run."
+    shared.add_model(parser)
+    shared.add_input(parser)
+    shared.add_backends(parser, "the candidates (default: all that are available)")
+    parser.add_argument("--quantized", metavar="MODEL", help="the model's quantized form, as a candidate")
+    parser.add_argument(
+        "--dump", action="append", default=[], type=Path, metavar="FILE", help="a .npz of tensors from a device"
+    )
+    parser.add_argument("--reference", default="CpuRef", metavar="ID", help="what to compare with (default: CpuRef)")
+    parser.add_argument(
+        "--tolerance",
+        action="append",
+        type=float,
+        metavar="N",
+        help="what counts as close: steps (default 1) or, below 1, a share of a float tensor's range (default 1e-4)",
+    )
+    shared.add_runtime(parser)
+    parser.add_argument(
+        "-o", "--output", action="append", default=[], metavar="FILE", help="write a report: .html or .json"
+    )
 
 
 def run(arguments: argparse.Namespace) -> int:
-    network, inputs = (load(arguments.model), None) if arguments.model else (examples.network(), examples.sample())
-    result = compare(network, inputs, arguments.backends)
+    for path in arguments.output:
+        check_report_path(path)
+    network = shared.network_of(arguments)
+    inputs = None if arguments.dump and not arguments.input else shared.inputs_of(arguments, network)
+    candidates: list[Any] = [*(arguments.backends or ()), *arguments.dump]
+    if arguments.quantized:
+        candidates.append(load(arguments.quantized, shapes=dict(arguments.shape)))
+    with shared.runtime_of(arguments) as runtime:
+        options = {"reference": arguments.reference, "tolerance": arguments.tolerance}
+        result = compare(network, inputs, candidates or None, runtime=runtime, **options)
     print(result)
-    return int((result.layers.verdict == "fault").any())
+    for path in arguments.output:
+        result.save(path)
+        print(f"Wrote {path}", file=sys.stderr)
+    if not arguments.model:
+        print("\nThis was the built-in example, reading a handwritten digit. To try your own, with a report:")
+        print("  nnkit compare model.tflite --input photo.jpg -o report.html")
+    return 0 if result.agrees else 1 if result._findings.has_fault else 2

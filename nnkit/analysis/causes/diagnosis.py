@@ -1,0 +1,115 @@
+"""Trying the hypotheses, then the patterns."""
+
+import contextlib
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from nnkit.analysis.causes import arithmetic, patterns
+from nnkit.analysis.causes.case import CONFIRMED, LIKELY, Case, Cause, Hypothesis
+from nnkit.analysis.causes.mistakes import mistakes
+from nnkit.analysis.metrics import largest_error
+from nnkit.errors import BackendError, InputError
+
+Rerun = Callable[..., Sequence[np.ndarray]]
+
+FLOAT_NOISE = 2e-5  # of the range: what float32 sums of some thousand terms lose
+AMPLE_EVIDENCE = 32  # differing values, which no wrong hypothesis reproduces by luck
+MOST_PROBES = 12
+FAMILIES = (arithmetic.rounding, arithmetic.real_arithmetic, arithmetic.winograd, mistakes)
+UNKNOWN = Cause("unknown", "", "differs in a way that fits no known pattern")
+
+
+def diagnose(case: Case, rerun: Rerun | None = None) -> list[Cause]:
+    """The causes that fit equally well. With `rerun`, which runs the backend's layer, more inputs tell them apart."""
+    if case.error == np.inf:
+        return [patterns.not_finite(case)]
+    if case.expected.dtype.kind in "fc" and case.error <= FLOAT_NOISE:
+        return [Cause("float rounding", LIKELY, "differs as little as float sums do when taken in another order")]
+    with np.errstate(all="ignore"):
+        defined = case.layer.reference(*case.inputs)[case.index]
+        if np.array_equal(case.actual, defined):
+            # The candidate keeps to the operator's definition, so the reference is the one to explain.
+            causes = diagnose(replace(case, expected=case.actual, actual=case.expected))
+            return [cause._replace(explanation=f"differs from a reference that {cause.explanation}") for cause in causes]
+        return _by_experiment(case, rerun) or [_by_pattern(case, rerun)]
+
+
+def settle(options: Sequence[Sequence[Cause]]) -> list[Cause]:
+    """One cause for each layer. A backend has one way to compute, so a tie goes to what fits most of its layers."""
+    votes = Counter(cause for causes in options for cause in set(causes))
+
+    def best(causes: Sequence[Cause]) -> Cause:
+        winner = max(causes, key=votes.__getitem__)
+        rivals = (cause.name for cause in causes if cause.name != winner.name and votes[cause] == votes[winner])
+        if rival := next(rivals, None):
+            return Cause(winner.name, LIKELY, f"{winner.explanation} (but {rival} fits as well)")
+        return winner
+
+    return [best(causes) for causes in options]
+
+
+def _by_experiment(case: Case, rerun: Rerun | None) -> list[Cause]:
+    evidence = np.count_nonzero(case.actual != case.expected)
+    misses: list[tuple[Hypothesis, float]] = []
+    for family in FAMILIES:
+        misses += [(hypothesis, _miss(hypothesis, case)) for hypothesis in _tolerantly(list, family(case)) or ()]
+        if evidence >= AMPLE_EVIDENCE and any(miss == 0 for _, miss in misses):
+            break
+    exact = [hypothesis for hypothesis, miss in misses if miss == 0]
+    fitting = exact or [hypothesis for hypothesis, miss in misses if miss <= case.slack]
+    probes = _probes(case, rerun)
+    while fitting and (evidence < AMPLE_EVIDENCE or len({hypothesis.cause for hypothesis in fitting}) > 1):
+        if (probe := next(probes, None)) is None:
+            break
+        fitting = [hypothesis for hypothesis in fitting if _survives(hypothesis, probe, 0 if exact else case.slack)]
+        evidence += np.count_nonzero(probe.actual != probe.expected)
+    is_reproduced = bool(exact) or case.expected.dtype.kind == "f"
+    return [Cause(cause, CONFIRMED if is_reproduced else LIKELY, explanation) for cause, explanation, _ in fitting]
+
+
+def _miss(hypothesis: Hypothesis, case: Case) -> float:
+    predicted = _tolerantly(hypothesis.predict, case)
+    return np.inf if predicted is None else largest_error(predicted, case.actual)
+
+
+def _survives(hypothesis: Hypothesis, probe: Case, slack: float) -> bool:
+    return not probe.error or _miss(hypothesis, probe) <= slack
+
+
+def _probes(case: Case, rerun: Rerun | None) -> Iterator[Case]:
+    """The same layer on shuffled inputs, which are as valid as the real ones and of the same sizes."""
+    rng = np.random.default_rng(0)
+    for _ in range(MOST_PROBES if rerun else 0):
+        assert rerun
+        inputs = tuple(rng.permuted(x) if x.ndim else x.copy() for x in case.inputs)
+        with contextlib.suppress(BackendError, InputError):
+            expected = case.layer.reference(*inputs)[case.index]
+            yield replace(case, inputs=inputs, expected=expected, actual=np.array(rerun(*inputs)[case.index]))
+
+
+def _by_pattern(case: Case, rerun: Rerun | None) -> Cause:
+    for pattern in (
+        patterns.near_ties,
+        patterns.half_precision,
+        patterns.beyond_clamp,
+        patterns.border_only,
+        patterns.constant_offset,
+        patterns.running_saturation,
+    ):
+        if cause := _tolerantly(pattern, case):
+            return cause
+    has_few_pixels = case.expected.ndim and case.expected.size < AMPLE_EVIDENCE * case.expected.shape[-1]
+    cases = [case, *_probes(case, rerun if has_few_pixels else None)]
+    return _tolerantly(patterns.some_channels, cases) or _tolerantly(patterns.wrong_gain, cases) or UNKNOWN
+
+
+def _tolerantly(experiment: Callable[[Any], Any], subject: Any) -> Any:
+    """An experiment bends a layer in ways that its operator, maybe a user's, never promised to bear."""
+    try:
+        return experiment(subject)
+    except Exception:
+        return None

@@ -1,0 +1,152 @@
+"""What the places and sizes of the errors suggest, when no experiment reproduces them."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from nnkit import ops
+from nnkit.analysis.causes import case as kinds
+from nnkit.analysis.causes.case import LIKELY, Case, Cause
+from nnkit.analysis.causes.mistakes import ACCUMULATOR_BITS, commonest_offset, saturated
+from nnkit.analysis.metrics import span_of
+from nnkit.ops.fused import finish, output_bounds
+
+UNLIKELY = math.log(1e-3)  # a pattern counts if chance would give it less often than this
+FLOAT16_MAX = float(np.finfo(np.float16).max)
+
+
+def not_finite(case: Case) -> Cause:
+    stray = ~np.isfinite(case.actual) & np.isfinite(case.expected)
+    if stray.any() and np.array_equal(np.isinf(case.actual), np.abs(case.expected) > FLOAT16_MAX):
+        return Cause(kinds.OVERFLOW, LIKELY, "gives infinity just where values pass 65504, the largest float16")
+    where = "where the reference is finite" if stray.any() else "in other places than the reference"
+    first = f", first at {np.argwhere(stray)[0].tolist()}" if stray.any() else ""
+    return Cause("NaN or infinity", kinds.CONFIRMED, f"gives NaN or infinity {where}{first}")
+
+
+def wrong_values(case: Case) -> np.ndarray:
+    """Where the output is off by more than rounding would explain."""
+    distance = np.abs(case.actual.astype(np.float64) - case.expected)
+    return distance > case.slack * (span_of(case.expected) if case.expected.dtype.kind == "f" else 1)
+
+
+def near_ties(case: Case) -> Cause | None:
+    if case.output.quantization and case.error <= 1:
+        differs = case.actual != case.expected
+        if np.abs(case.actual[differs] - case.unrounded[differs]).max() < 0.55:
+            return Cause(kinds.ROUNDING, LIKELY, "differs only where its value is as near the true result or nearer")
+    return None
+
+
+def half_precision(case: Case) -> Cause | None:
+    def fits(values: np.ndarray) -> bool:
+        return np.array_equal(values.astype(np.float16), values)
+
+    if case.expected.dtype.kind == "f" and case.error < 0.02 and fits(case.actual) and not fits(case.expected):
+        return Cause("float16 precision", LIKELY, "gives only values that float16 can hold")
+    return None
+
+
+def beyond_clamp(case: Case) -> Cause | None:
+    if isinstance(case.activation, str):
+        low, high = output_bounds(case.activation, case.output)
+        wrong = case.actual[wrong_values(case)]
+        if wrong.size > 3 and ((wrong < low) | (wrong > high)).all():
+            return Cause(kinds.CLAMP, LIKELY, f"is wrong only where it leaves the range of {case.activation}")
+    return None
+
+
+def constant_offset(case: Case) -> Cause | None:
+    if case.output.quantization:
+        offset, differences = commonest_offset(case), (case.actual.astype(np.int64) - case.expected)[_live(case)]
+        if differences.size > 7 and np.mean(differences == offset) > 0.9:
+            return Cause(kinds.ZERO_POINT, LIKELY, f"has nearly all of its output off by {offset:+d}")
+    return None
+
+
+def border_only(case: Case) -> Cause | None:
+    if case.expected.ndim != 4:
+        return None
+    border = np.ones(case.expected.shape[1:3], bool)
+    border[*(slice(before, size - after) for size, (before, after) in zip(border.shape, _rim(case), strict=True))] = 0
+    wrong = wrong_values(case)
+    if not wrong[:, ~border].any() and wrong.sum() * math.log(border.mean()) < UNLIKELY:
+        return Cause(kinds.PADDING, LIKELY, "is wrong only on the border of the image")
+    return None
+
+
+def _rim(case: Case) -> list[tuple[int, int]]:
+    """How many rows and columns on each side have a window that meets the padding; at least one."""
+    if not isinstance(case.operator, ops.Convolution2d | ops.DepthwiseConvolution2d | ops.Pooling2d):
+        return [(1, 1)] * 2
+    sides = zip(case.operator.padding, case.operator.stride, strict=True)
+    return [(max(-(-before // step), 1), max(-(-after // step), 1)) for (before, after), step in sides]
+
+
+def running_saturation(case: Case) -> Cause | None:
+    """An accumulator that saturates on the way spoils every large sum, and some others too."""
+    if not case.is_integer_sum:
+        return None
+    wrong, right = wrong_values(case), case.expected.astype(np.int64)
+    for bits in ACCUMULATOR_BITS:
+        if np.abs(case.sums - case.bias).max() < 2 ** (bits - 1):
+            continue
+        sums = saturated(case.sums - case.bias, bits) + case.bias
+        pull = finish(case.rescale(sums), case.activation, case.output) - right
+        if (large := np.abs(pull) > 1).sum() > 7:
+            towards_zero = ((case.actual - right) * pull > 0)[large].mean()
+            if towards_zero > 0.95 and wrong[~large & _live(case)].mean() < 0.5:
+                return Cause(kinds.OVERFLOW, LIKELY, f"falls short wherever a sum needs more than {bits} bits")
+    return None
+
+
+def some_channels(cases: Sequence[Case]) -> Cause | None:
+    """A dense layer has one value in each channel, so this pools several inputs."""
+    if not cases[0].expected.ndim:
+        return None
+    wrong, live = (np.concatenate([_by_channel(mask(case)) for case in cases]) for mask in (wrong_values, _live))
+    guilty, chances = wrong.any(axis=0), (live | wrong).sum(axis=0)
+    channels, count = len(guilty), int(guilty.sum())
+    ways = math.lgamma(channels + 1) - math.lgamma(count + 1) - math.lgamma(channels - count + 1)
+    if ways + wrong.sum() * math.log(chances[guilty].sum() / chances.sum()) >= UNLIKELY:
+        return None
+    listed = ", ".join(map(str, np.flatnonzero(guilty)[:8])) + (", ..." if count > 8 else "")
+    return Cause(kinds.CHANNEL_SCALES, LIKELY, f"is wrong only in {count} of {channels} channels ({listed})")
+
+
+def wrong_gain(cases: Sequence[Case]) -> Cause | None:
+    """Fits a factor to the whole tensor, and then one to each channel."""
+    first = cases[0]
+    if not first.expected.ndim:
+        return None
+    inside = np.concatenate([_by_channel(_live(case) & _live(case, case.actual)) for case in cases])
+    actual, expected = (
+        np.concatenate([_by_channel(array) for array in side]).astype(np.float64) - first.output.zero_point
+        for side in zip(*((case.actual, case.expected) for case in cases), strict=True)
+    )
+    actual, expected = actual * inside, expected * inside
+    if (actual != expected).sum() < 4 * inside.shape[1]:
+        return None
+    for axis in (None, 0):
+        gain = (actual * expected).sum(axis) / np.maximum((expected**2).sum(axis), 1e-30)
+        noise = 1 + gain / 2 if first.output.quantization else first.slack * span_of(expected)
+        residue = actual - gain * expected
+        if (np.abs(residue) <= noise).all() and (residue**2).sum() < ((actual - expected) ** 2).sum() / 3:
+            if axis is None:
+                return Cause("wrong scale", LIKELY, f"gives {gain:.4g} times the right values")
+            return Cause(kinds.CHANNEL_SCALES, LIKELY, "gives each channel the right values times a factor of its own")
+    return None
+
+
+def _by_channel(values: np.ndarray) -> np.ndarray:
+    return values.reshape(-1, values.shape[-1])
+
+
+def _live(case: Case, values: np.ndarray | None = None) -> np.ndarray:
+    """Where an error could show: a clamped value hides most."""
+    values = case.expected if values is None else values
+    if values.dtype.kind == "b":
+        return np.ones(values.shape, bool)
+    low, high = output_bounds(case.activation, case.output)
+    return (values > low) & (values < high)

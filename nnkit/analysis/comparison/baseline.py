@@ -1,0 +1,120 @@
+"""The reference's tensors, as one candidate's network sees them."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from nnkit.analysis.comparison.pairing import Pairing
+from nnkit.analysis.metrics import Difference, Tolerance, centre_of, measure, stored_alike
+from nnkit.graph.layer import Layer
+from nnkit.graph.network import Network
+from nnkit.progress import Progress
+from nnkit.runtime.execution import Arrays
+from nnkit.runtime.loaded import LoadedNetwork
+from nnkit.tensor import Tensor, TensorInfo
+
+
+@dataclass(frozen=True)
+class ReferenceRun:
+    """`values` has every tensor of an unfused run, and `outputs` are those of the real one."""
+
+    backend: str
+    layers: frozenset[Layer]
+    values: Arrays
+    outputs: Arrays
+
+    @classmethod
+    def of(cls, loaded: LoadedNetwork, network: Network, inputs: Arrays, progress: Progress) -> "ReferenceRun":
+        """`inputs` are those of `network`, which the reference's passes may have changed."""
+        ends = zip(network.input_tensors, loaded.network.input_tensors, strict=True)
+        sources = {new.name: convert(inputs[old.name], old, new) for old, new in ends} | loaded.network.zero_state()
+        values = loaded.run_unfused(sources, progress)
+        results = loaded.run(sources) if is_fused(loaded) else values
+        return cls(loaded.config.backends[0], frozenset(loaded.network.layers), values, outputs_among(results, loaded.network))
+
+
+def is_fused(loaded: LoadedNetwork) -> bool:
+    return any(len(step.layers) > 1 for step in loaded.steps)
+
+
+def outputs_among(values: Arrays, network: Network) -> Arrays:
+    known = (tensor for tensor in network.output_tensors if tensor.name in values or tensor.is_constant)
+    return {tensor.name: np.array(values.get(tensor.name, tensor.value)) for tensor in known}
+
+
+def convert(values: np.ndarray, source: TensorInfo, target: TensorInfo) -> np.ndarray:
+    if stored_alike(source, target):
+        return values
+    real = source.dequantize(values)
+    return target.quantize(np.nan_to_num(real) if target.quantization else real)
+
+
+def top_index(scores: np.ndarray) -> int | None:
+    """None unless the array is a single row of scores."""
+    return int(scores.argmax()) if scores.size > 1 and scores.size in scores.shape else None
+
+
+class OutputFinding(NamedTuple):
+    """An output of the real run. `answers` are the reference's top index and the candidate's, for a row of scores."""
+
+    name: str
+    difference: Difference
+    tolerance: float
+    answers: tuple[int, int] | None
+
+    @property
+    def flipped(self) -> bool:
+        return self.answers is not None and self.answers[0] != self.answers[1]
+
+
+@dataclass(frozen=True)
+class Baseline:
+    run: ReferenceRun
+    pairing: Pairing
+    tolerance: Tolerance
+
+    def __contains__(self, tensor: Tensor) -> bool:
+        return tensor.name in self.pairing
+
+    def counterpart(self, tensor: Tensor) -> str:
+        return self.pairing[tensor.name].tensor.name if tensor in self else ""
+
+    def is_converted(self, tensor: Tensor) -> bool:
+        """Whether the reference holds this tensor in another precision."""
+        return tensor in self and not stored_alike(tensor, self.pairing[tensor.name].tensor)
+
+    def tolerance_for(self, tensor: Tensor) -> float:
+        return self.tolerance.between(tensor, self.pairing[tensor.name].tensor if tensor in self else tensor)
+
+    def stored(self, tensor: Tensor) -> np.ndarray:
+        """The reference's values, as this tensor would store them."""
+        theirs = self.pairing[tensor.name].tensor
+        return convert(self.run.values[theirs.name], theirs, tensor)
+
+    def sources(self, loaded: LoadedNetwork) -> Arrays:
+        return {tensor.name: self.stored(tensor) for tensor in loaded.network.input_tensors} | loaded.network.zero_state()
+
+    def comparable(self, tensor: Tensor, actual: np.ndarray, among: Arrays | None = None) -> tuple[np.ndarray, ...]:
+        """The candidate's values and the reference's: as stored or, if they are stored differently, as real values."""
+        counterpart = self.pairing[tensor.name]
+        expected = (among or self.run.values)[counterpart.tensor.name]
+        if not self.is_converted(tensor):
+            return actual, expected
+        real = tensor.dequantize(actual), counterpart.tensor.dequantize(expected)
+        return tuple(np.clip(values, *counterpart.bounds) for values in real) if counterpart.bounds else real
+
+    def measure(self, tensor: Tensor, actual: np.ndarray, among: Arrays | None = None) -> Difference:
+        actual, expected = self.comparable(tensor, actual, among)
+        return measure(actual, expected, centre_of(tensor))
+
+    def judge_outputs(self, network: Network, outputs: Arrays) -> list[OutputFinding]:
+        findings = []
+        for tensor in network.output_tensors:
+            if tensor in self and tensor.name in outputs:
+                actual, expected = self.comparable(tensor, outputs[tensor.name], self.run.outputs)
+                theirs, ours = top_index(expected), top_index(actual)
+                answers = None if theirs is None or ours is None else (theirs, ours)
+                difference = measure(actual, expected, centre_of(tensor))
+                findings.append(OutputFinding(tensor.name, difference, self.tolerance_for(tensor), answers))
+        return findings

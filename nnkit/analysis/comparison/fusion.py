@@ -1,0 +1,141 @@
+"""Finding the smallest groups of layers that compute something else fused than they do one by one."""
+
+import bisect
+import math
+from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import NamedTuple
+
+from nnkit.analysis.causes.case import CONFIRMED, Cause
+from nnkit.analysis.comparison.explanation import verdict_of
+from nnkit.analysis.comparison.findings import FAULT, CandidateFindings, LayerFinding
+from nnkit.analysis.metrics import STEPS, Difference, Tolerance, centre_of, identical, measure, unit_of
+from nnkit.errors import BackendError, InputError
+from nnkit.graph.layer import Layer
+from nnkit.graph.subgraph import Subgraph
+from nnkit.progress import Progress
+from nnkit.runtime.compilation import compile_subgraph
+from nnkit.runtime.execution import Arrays, Schedule
+from nnkit.runtime.loaded import LoadedNetwork
+from nnkit.runtime.step import Step
+from nnkit.tensor import Tensor
+
+FUSION = "fusion"
+MOST_GROUPS = 8  # for one step: each costs a search, with a compilation at every turn
+
+
+class Trial(NamedTuple):
+    """A fused run of some layers, set against their unfused run. `tensor` is the output that is furthest off."""
+
+    part: Subgraph
+    outputs: Arrays
+    tensor: Tensor
+    difference: Difference
+    tolerance: float
+    message: str = ""
+
+    @property
+    def is_fault(self) -> bool:
+        return self.difference.error > self.tolerance
+
+    @property
+    def differs(self) -> bool:
+        """Floats differ a little in any other order of sums. Integers have no such excuse, and a step can grow."""
+        return self.is_fault or (self.difference.unit == STEPS and self.difference.error > 0)
+
+
+def blame_fusion(
+    findings: CandidateFindings,
+    loaded: LoadedNetwork,
+    unfused: Arrays,
+    real: Arrays,
+    tolerance: Tolerance,
+    progress: Progress,
+) -> None:
+    """Charges each such group to its last layer."""
+    by_layer = {finding.layer: finding for finding in findings.layers}
+    for step in loaded.steps:
+        if len(step.layers) > 1:
+            search = _Search(loaded, step, unfused, tolerance, progress)
+            for trial in search.groups(real):
+                if all(by_layer[layer].verdict != FAULT for layer in trial.part.layers):
+                    _charge(by_layer[trial.part.layers[-1]], trial, unfused)
+
+
+class _Search:
+    def __init__(
+        self, loaded: LoadedNetwork, step: Step, unfused: Arrays, tolerance: Tolerance, progress: Progress
+    ) -> None:
+        self._loaded, self._step, self._unfused = loaded, step, unfused
+        self._tolerance, self._progress = tolerance, progress
+
+    def groups(self, real: Arrays) -> list[Trial]:
+        whole = rest = self._whole(real)
+        found: list[Trial] = []
+        while rest.is_fault and len(found) < MOST_GROUPS:
+            found.append(self._narrowed(rest))
+            layers = rest.part.layers[rest.part.layers.index(found[-1].part.layers[-1]) + 1 :]
+            if len(layers) < 2:
+                return found
+            rest = self._try(layers)
+        return found or ([whole] if whole.differs else [])
+
+    def _whole(self, real: Arrays) -> Trial:
+        step = self._step
+        part = Subgraph(self._loaded.network, step.layers, step.inputs, step.outputs)
+        has_outputs = all(tensor.name in real for tensor in step.outputs)
+        if has_outputs and all(identical(real[t.name], self._unfused[t.name]) for t in step.inputs):
+            return self._judged(part, real)
+        return self._run(part, [step])
+
+    def _narrowed(self, trial: Trial) -> Trial:
+        """Bisects for the first layer at which the difference shows, then for the last from which it still does."""
+        layers = trial.part.layers
+        end = bisect.bisect(range(len(layers)), False, lo=2, key=lambda end: self._try(layers[:end]).differs)
+        start = bisect.bisect(range(end - 1), False, lo=1, key=lambda start: not self._try(layers[start:end]).differs)
+        narrow = self._try(layers[start - 1 : end])
+        return narrow if narrow.differs else trial
+
+    def _try(self, layers: Sequence[Layer]) -> Trial:
+        self._progress.report("Narrowing down a fused group", 0, 1)
+        part, backend_id = Subgraph.of(self._loaded.network, layers), self._step.backend
+        with ExitStack() as stack:
+            try:
+                steps, failures = compile_subgraph(backend_id, self._loaded.backends[backend_id], part)
+            except BackendError:
+                return self._judged(part, self._unfused)  # no evidence against this part
+            for step in steps:
+                stack.callback(step.close)
+            return self._judged(part, self._unfused) if failures else self._run(part, steps)
+
+    def _run(self, part: Subgraph, steps: Sequence[Step]) -> Trial:
+        try:
+            outputs = Schedule(steps, part.outputs).run({t.name: self._unfused[t.name] for t in part.inputs})
+        except (BackendError, InputError) as error:
+            tensor = part.outputs[-1]
+            return Trial(part, {}, tensor, Difference(math.inf, unit_of(tensor.dtype)), 0, str(error))
+        return self._judged(part, outputs)
+
+    def _judged(self, part: Subgraph, values: Arrays) -> Trial:
+        outputs = {tensor.name: values[tensor.name] for tensor in part.outputs}
+        trials = (
+            Trial(part, outputs, t, measure(values[t.name], self._unfused[t.name], centre_of(t)), self._allowed(t))
+            for t in part.outputs
+        )
+        return max(trials, key=lambda trial: (trial.is_fault, trial.difference.error))
+
+    def _allowed(self, tensor: Tensor) -> float:
+        return max(self._tolerance.between(tensor, tensor), self._step.workload.artifacts.get("tolerance", 0))
+
+
+def _charge(finding: LayerFinding, trial: Trial, unfused: Arrays) -> None:
+    part = trial.part
+    names = [layer.name for layer in part.layers]
+    group = " + ".join(names if len(names) <= 4 else [names[0], f"{len(names) - 2} more", names[-1]])
+    what = f"fails ({trial.message})" if trial.message else "differs"
+    finding.cause = Cause(FUSION, CONFIRMED, f"{what} only when fused, in the group {group}")
+    finding.verdict = verdict_of(trial.difference, trial.tolerance)
+    finding.isolated, finding.tolerance, finding.group = trial.difference, trial.tolerance, part.layers
+    finding.inputs = {tensor.name: unfused[tensor.name] for tensor in part.inputs}
+    finding.expected = {tensor.name: unfused[tensor.name] for tensor in part.outputs}
+    finding.actual, finding.tensor = trial.outputs, trial.tensor.name

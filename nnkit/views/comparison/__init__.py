@@ -1,0 +1,1 @@
+"""A comparison, or an evaluation, in words, plots and reports."""

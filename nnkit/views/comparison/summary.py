@@ -1,0 +1,230 @@
+"""A comparison in words: do they agree, where does it start, why, and does the answer change?"""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+
+from nnkit.analysis.comparison.findings import (
+    CLOSE,
+    EXACT,
+    FALLBACK,
+    FAULT,
+    MISSING,
+    CandidateFindings,
+    Findings,
+    LayerFinding,
+)
+from nnkit.analysis.comparison.pinning import WhatIf
+from nnkit.analysis.metrics import OF_RANGE, STEPS
+from nnkit.views.comparison.story import Fact, Section, Story
+from nnkit.views.comparison.wording import amount, distance, listed, percent, short
+from nnkit.views.text import count, duration, figure, shorten
+
+MOST_FAULTS, MOST_CAUSES, MOST_OUTPUTS = 3, 4, 4
+TONES = {EXACT: "good", CLOSE: "good", FAULT: "error"}
+
+
+def comparison_story(findings: Findings) -> Story:
+    sections = [_section(candidate, findings) for candidate in findings.candidates.values()]
+    sections += [_untested(name, f"It is unavailable: {why}") for name, why in findings.left_out.items()]
+    return Story(_headline(findings), sections, [_how_to_read(findings)])
+
+
+def _headline(findings: Findings) -> str:
+    candidates = findings.candidates.values()
+    groups = {
+        ("disagrees with", "disagree with"): [c for c in candidates if c.has_fault],
+        ("agrees with", "agree with"): [c for c in candidates if c.was_tested and not c.has_fault],
+        ("could not be compared with",) * 2: [c for c in candidates if not (c.was_tested or c.has_fault)],
+    }
+    sentences = [
+        f"{listed((short(c.name) for c in group), 6)} {verbs[len(group) > 1]} {findings.reference}."
+        for verbs, group in groups.items()
+        if group
+    ]
+    source = ", seeded random input" if findings.random_input else ""
+    return f"{short(findings.network.name)} ({count(len(findings.network.layers), 'layer')}{source}): {' '.join(sentences)}"
+
+
+def _untested(name: str, why: str) -> Section:
+    return Section(f"{short(name)}: not compared", [("Why", why)], "warning")
+
+
+def _section(candidate: CandidateFindings, findings: Findings) -> Section:
+    if candidate.unavailable and not candidate.has_fault:
+        return _untested(candidate.name, f"It is unavailable: {candidate.unavailable}")
+    if not (candidate.was_tested or candidate.has_fault):
+        return _untested(candidate.name, f"It ran none of the layers: {_refusals(candidate.having(FALLBACK))}.")
+    facts = [("Runs on", candidate.device)] if candidate.device else []
+    if candidate.layers:
+        facts += [*_tally(candidate), *_faults(candidate), *_small_differences(candidate), *_allowances(candidate)]
+    facts += _answer(candidate, findings)
+    return Section(f"{short(candidate.name)}: {_gist(candidate)}", facts, "error" if candidate.has_fault else "good")
+
+
+def _gist(candidate: CandidateFindings) -> str:
+    if faults := candidate.having(FAULT):
+        return f"fault in {count(len(faults), 'layer')}"
+    if candidate.failure:
+        return "fault"
+    flip = ", but the answer changes" if any(output.flipped for output in candidate.output_findings) else ""
+    scope = " in the layers that it ran" if candidate.having(FALLBACK) else ""
+    scope = " in the tensors that were dumped" if candidate.having(MISSING) else scope
+    return f"close{flip}" if candidate.having(CLOSE) else f"exact{scope}{flip}"
+
+
+def _tally(candidate: CandidateFindings) -> Iterator[Fact]:
+    counts = Counter(finding.verdict for finding in candidate.layers)
+    words = {EXACT: "exact", CLOSE: "close", FAULT: "at fault", FALLBACK: "not run by it", MISSING: "not dumped"}
+    yield "Layers", ", ".join(f"{counts[verdict]} {word}" for verdict, word in words.items() if counts[verdict])
+    if fallen := candidate.having(FALLBACK):
+        backends = listed(dict.fromkeys(finding.backend for finding in fallen))
+        operators = listed(op for op, _ in Counter(finding.layer.op for finding in fallen).most_common())
+        yield "Fallback", f"{operators} ran on {backends}: {_refusals(fallen)}."
+
+
+def _refusals(fallen: Sequence[LayerFinding]) -> str:
+    reasons = [reason for reason, _ in Counter(finding.cause.explanation for finding in fallen).most_common()]
+    others = f"; and {count(len(reasons) - 2, 'other reason')}" if len(reasons) > 2 else ""
+    return "; ".join(shorten(reason.rstrip("."), 140) for reason in reasons[:2]) + others
+
+
+def _faults(candidate: CandidateFindings) -> Iterator[Fact]:
+    faults = candidate.having(FAULT)
+    for finding in faults[:MOST_FAULTS]:
+        yield "First fault" if finding is faults[0] else "Also", _where(candidate, finding)
+        yield "Why", _why([finding])
+    if rest := faults[MOST_FAULTS:]:
+        causes = listed(dict.fromkeys(finding.cause.name for finding in rest))
+        yield "Also", f"{count(len(rest), 'more fault')}, put down to: {causes}."
+
+
+def _small_differences(candidate: CandidateFindings) -> Iterator[Fact]:
+    close = candidate.having(CLOSE)
+    if not close:
+        return
+    yield "Close from" if candidate.has_fault else "Starts at", _where(candidate, close[0])
+    if (worst := max(close, key=lambda finding: finding.isolated.error)).isolated.error > close[0].isolated.error:
+        yield "Largest", _where(candidate, worst)
+    by_cause = defaultdict(list)
+    for finding in close:
+        by_cause[finding.cause.name, finding.cause.confidence, finding.layer.op].append(finding)
+    merged: dict[tuple, list[LayerFinding]] = defaultdict(list)
+    for group in by_cause.values():
+        merged[Counter(finding.cause for finding in group).most_common(1)[0][0]] += group
+    groups = sorted(merged.values(), key=len, reverse=True)
+    for group in groups[:MOST_CAUSES]:
+        operators = listed(dict.fromkeys(finding.layer.op for finding in group), 3)
+        yield "Why" if group is groups[0] else "", _why(group, f" in {count(len(group), 'layer')} ({operators})")
+    if rest := sum(map(len, groups[MOST_CAUSES:])):
+        yield "", f"The table has the causes of {count(rest, 'more layer')}."
+
+
+def _where(candidate: CandidateFindings, finding: LayerFinding) -> str:
+    place = f"{short(finding.layer.name)} (layer {candidate.layers.index(finding)}, {finding.layer.op})"
+    error, unit, differing = finding.isolated[:3]
+    if error == math.inf:
+        return place
+    return f"{place}: {distance(error, unit)}, with {percent(differing)} of its values differing."
+
+
+def _why(findings: Sequence[LayerFinding], extent: str = "") -> str:
+    name, confidence, explanation = cause = Counter(finding.cause for finding in findings).most_common(1)[0][0]
+    example = next(finding for finding in findings if finding.cause == cause)
+    for layer in example.group or [example.layer]:
+        explanation = explanation.replace(layer.name, short(layer.name))
+    if name == "error":
+        return shorten(explanation, 400)
+    sureness = {"confirmed": ", confirmed", "likely": ", likely but not confirmed"}.get(confidence, "")
+    alike = all(finding.cause == cause for finding in findings)
+    return f"{name[0].upper()}{name[1:]}{extent}{sureness}: {'it' if alike else 'one'} {shorten(explanation, 400)}."
+
+
+def _allowances(candidate: CandidateFindings) -> Iterator[Fact]:
+    by_reason = defaultdict(list)
+    for finding in candidate.having(CLOSE, FAULT):
+        if finding.tolerance_reason:
+            by_reason[finding.tolerance_reason].append(finding)
+    for reason, group in list(by_reason.items())[:MOST_CAUSES]:
+        widest = max(group, key=lambda finding: finding.tolerance)
+        limit = amount(widest.tolerance, widest.isolated.unit)
+        yield "Tolerance", f"Up to {limit} counts as close in {count(len(group), 'layer')}: {reason.rstrip('.')}."
+
+
+def _answer(candidate: CandidateFindings, findings: Findings) -> Iterator[Fact]:
+    outputs = sorted(candidate.output_findings, key=lambda o: (not o.flipped, not o.difference.error))
+    if not outputs:
+        failure = "the real run fails" if candidate.having(FAULT) else shorten(candidate.failure, 400).rstrip(".")
+        yield "Answer", f"None: {failure}." if candidate.failure else "Unknown: the outputs were not dumped."
+        return
+    if len(outputs) > 1 and not any(output.difference.error for output in outputs):
+        yield "Answer", f"The same: all {len(outputs)} outputs are identical."
+        return
+    is_classifier = any(layer.op == "Softmax" for layer in findings.network.layers[-3:])
+    top = "top class" if is_classifier else "highest value's index"
+    for output in outputs[:MOST_OUTPUTS]:
+        subject = "The output" if len(outputs) == 1 else f"Output {short(output.name)}"
+        error, unit = output.difference[:2]
+        gap = f"{subject} {'has a NaN, an infinity or a wrong shape' if error == math.inf else f'is {distance(error, unit)}'}."
+        if output.answers and error < math.inf:
+            theirs, ours = output.answers
+            changed = f"Changes: the {top} is {ours}, where {findings.reference} has {theirs}."
+            gap = f"{changed if output.flipped else f'The same: the {top} is {ours}.'} {gap}"
+        yield "Answer" if output is outputs[0] else "", gap
+    if not candidate.has_fault and any(output.difference.error > output.tolerance for output in outputs):
+        yield "", "No layer is to blame: small differences add up along the network."
+
+
+def _how_to_read(findings: Findings) -> str:
+    units = {finding.isolated.unit for candidate in findings.candidates.values() for finding in candidate.layers}
+    tolerance, limits = findings.tolerance, []
+    if STEPS in units:
+        limits.append(f"{amount(tolerance.steps, STEPS)} (a step is the smallest change that a quantized value can make)")
+    if OF_RANGE in units or not limits:
+        limits.append(f"{figure(tolerance.of_range)} of a float tensor's range")
+    return (
+        f"Each layer is judged alone, with both sides given the same inputs, so it is never blamed for an earlier one. "
+        f"Exact means equal values, close means within {' or '.join(limits)}, and more is a fault."
+    )
+
+
+def layer_story(candidate: CandidateFindings, finding: LayerFinding) -> Story:
+    isolated, cumulative = finding.isolated, finding.cumulative
+    facts = [("Ran on", finding.backend)]
+    if finding.cause.name:
+        facts.append(("Why", _why([finding])))
+    elif finding.cause.explanation:
+        facts.append(("Why", finding.cause.explanation))
+    if finding.is_comparable:
+        quality = f"; SQNR {isolated.sqnr:.1f} dB, cosine {isolated.cosine:.6f}" if math.isfinite(isolated.sqnr) else ""
+        reason = f": {finding.tolerance_reason}" if finding.tolerance_reason else ""
+        facts += [
+            ("Isolated", f"{distance(*isolated[:2])}; {percent(isolated.differing)} of the values differ{quality}"),
+            ("Cumulative", "no counterpart" if math.isnan(cumulative.error) else distance(*cumulative[:2])),
+            ("Tolerance", f"{amount(finding.tolerance, isolated.unit)}{reason}"),
+            ("Saturated", f"{percent(finding.saturation)} of the values"),
+        ]
+    headline = f"{short(finding.layer.name)} (layer {candidate.layers.index(finding)}, {finding.layer.op})"
+    title = f"{short(candidate.name)}: {finding.verdict}"
+    return Story(headline, [Section(title, facts, TONES.get(finding.verdict, "info"))])
+
+
+def what_if_story(result: WhatIf) -> Story:
+    name, limit = short(result.candidate), amount(result.tolerance, result.unit)
+    layers = count(len(result.pinned), "layer")
+    if not result.reached:
+        headline = f"Even with {layers} pinned to {result.reference}, {name}'s outputs are not within {limit}."
+    elif result.pinned:
+        headline = f"Pinning {layers} to {result.reference} brings {name}'s outputs within {limit}."
+    else:
+        headline = f"{name}'s outputs are within {limit} already."
+
+    def outcome(error: float, seconds: float) -> str:
+        return "does not run" if math.isnan(seconds) else f"{distance(error, result.unit)}, {duration(seconds)} a run"
+
+    facts = [
+        ("Pin", listed(map(short, result.pinned), 8) or "nothing"),
+        ("Before", outcome(result.error_before, result.seconds_before)),
+        ("After", outcome(result.error_after, result.seconds_after)),
+    ]
+    return Story(headline, [Section("", facts, "good" if result.reached else "warning")])

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 from functools import cached_property
-from pathlib import Path, PurePath
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from nnkit.analysis.comparison.findings import CandidateFindings, Findings, LayerFinding
@@ -18,20 +18,12 @@ from nnkit.files import write_file
 from nnkit.formats.arrays import Arrays
 from nnkit.progress import Progress, reporting
 from nnkit.runtime.config import Config
-from nnkit.views.comparison import report
+from nnkit.views.comparison.report import writer_for
 from nnkit.views.comparison.summary import comparison_story, layer_story
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
-
-REPORTS = {".html": report.as_html, ".htm": report.as_html, ".json": report.as_json}
-
-
-def check_report_path(path: str | os.PathLike[str]) -> str:
-    if (suffix := PurePath(path).suffix.lower()) not in REPORTS:
-        raise InputError(f"A report's name must end in .html or .json, but is {os.fspath(path)!r}")
-    return suffix
 
 
 class Comparison:
@@ -99,11 +91,13 @@ class Comparison:
             raise InputError(f"Say which candidate: {', '.join(self.candidates)}")
         found = self._candidate(self.candidates[0] if candidate is None else candidate)
         with reporting(progress) as reporter:
-            return what_if(self._findings, found, self._findings.tolerance.changed_by(tolerance), self._recipe, reporter)
+            return what_if(
+                self._findings, found, self._findings.tolerance.changed_by(tolerance), self._recipe, reporter
+            )
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a self-contained `.html` report, or `.json`."""
-        write_file(path, REPORTS[check_report_path(path)](self._findings, self._rows).encode())
+        write_file(path, writer_for(path)(self._findings, self._rows).encode())
 
     def _candidate(self, name: str) -> CandidateFindings:
         if name not in self.candidates:

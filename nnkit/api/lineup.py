@@ -89,7 +89,9 @@ class Lineup:
                 return str(error)
         ours, theirs = loaded.network, self.reference.network
         pairing = {} if ours is theirs else pair_by_structure(theirs, ours)
-        return _Entrant(loaded, pairing | (pair_by_name(theirs, ours) if candidate.network is self._network else {}), broken)
+        return _Entrant(
+            loaded, pairing | (pair_by_name(theirs, ours) if candidate.network is self._network else {}), broken
+        )
 
     def _unloadable(self, candidate: Runnable) -> Broken:
         config, broken = candidate.config, {}

@@ -25,7 +25,9 @@ def what_if(
     if config is None or candidate.unavailable:
         raise InputError(f"{candidate.name} cannot run here, so none of its layers can be moved")
     if any(finding.layer not in findings.run.layers for finding in candidate.layers):
-        raise InputError(f"{candidate.name} runs another network than the reference, so moving layers cannot close the gap")
+        raise InputError(
+            f"{candidate.name} runs another network than the reference, so moving layers cannot close the gap"
+        )
     if config.backends[0] == reference and not config.pin:
         raise InputError(f"{candidate.name} runs on {reference} already, and a Config has one set of options for it")
     with recipe.build() as runtime:

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from nnkit.api.comparison import compare
-from nnkit.api.comparison_result import check_report_path
 from nnkit.cli import arguments as shared
 from nnkit.formats.loading import load
+from nnkit.views.comparison.report import writer_for
 
 HELP = "Find the layers where backends differ from a reference, and why"
 
@@ -38,7 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     for path in arguments.output:
-        check_report_path(path)
+        writer_for(path)  # a bad name is refused before the work
     network = shared.network_of(arguments)
     inputs = None if arguments.dump and not arguments.input else shared.inputs_of(arguments, network)
     candidates: list[Any] = [*(arguments.backends or ()), *arguments.dump]

@@ -18,4 +18,4 @@ def test_isolated_error_blames_one_layer_where_cumulative_error_blames_many(regi
 
 def test_the_command_compares_every_backend(capsys):
     assert main(["compare"]) == 0
-    assert {"GpuAcc", "EthosnRef", "TosaRef"} <= set(capsys.readouterr().out.split())
+    assert {"GpuAcc", "EthosnRef", "TosaRef"} <= set(capsys.readouterr().out.replace(":", " ").split())

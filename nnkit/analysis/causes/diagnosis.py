@@ -34,7 +34,9 @@ def diagnose(case: Case, rerun: Rerun | None = None) -> list[Cause]:
         if np.array_equal(case.actual, defined):
             # The candidate keeps to the operator's definition, so the reference is the one to explain.
             causes = diagnose(replace(case, expected=case.actual, actual=case.expected))
-            return [cause._replace(explanation=f"differs from a reference that {cause.explanation}") for cause in causes]
+            return [
+                cause._replace(explanation=f"differs from a reference that {cause.explanation}") for cause in causes
+            ]
         return _by_experiment(case, rerun) or [_by_pattern(case, rerun)]
 
 
@@ -44,10 +46,10 @@ def settle(options: Sequence[Sequence[Cause]]) -> list[Cause]:
 
     def best(causes: Sequence[Cause]) -> Cause:
         winner = max(causes, key=votes.__getitem__)
-        rivals = (cause.name for cause in causes if cause.name != winner.name and votes[cause] == votes[winner])
-        if rival := next(rivals, None):
-            return Cause(winner.name, LIKELY, f"{winner.explanation} (but {rival} fits as well)")
-        return winner
+        rivals = [cause.name for cause in causes if cause != winner and votes[cause] == votes[winner]]
+        if other := next((name for name in rivals if name != winner.name), None):
+            return Cause(winner.name, LIKELY, f"{winner.explanation} (but {other} fits as well)")
+        return winner._replace(explanation=f"{winner.explanation}, or to the same effect") if rivals else winner
 
     return [best(causes) for causes in options]
 

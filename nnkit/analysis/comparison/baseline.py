@@ -31,7 +31,9 @@ class ReferenceRun:
         sources = {new.name: convert(inputs[old.name], old, new) for old, new in ends} | loaded.network.zero_state()
         values = loaded.run_unfused(sources, progress)
         results = loaded.run(sources) if is_fused(loaded) else values
-        return cls(loaded.config.backends[0], frozenset(loaded.network.layers), values, outputs_among(results, loaded.network))
+        return cls(
+            loaded.config.backends[0], frozenset(loaded.network.layers), values, outputs_among(results, loaded.network)
+        )
 
 
 def is_fused(loaded: LoadedNetwork) -> bool:
@@ -93,7 +95,9 @@ class Baseline:
         return convert(self.run.values[theirs.name], theirs, tensor)
 
     def sources(self, loaded: LoadedNetwork) -> Arrays:
-        return {tensor.name: self.stored(tensor) for tensor in loaded.network.input_tensors} | loaded.network.zero_state()
+        return {
+            tensor.name: self.stored(tensor) for tensor in loaded.network.input_tensors
+        } | loaded.network.zero_state()
 
     def comparable(self, tensor: Tensor, actual: np.ndarray, among: Arrays | None = None) -> tuple[np.ndarray, ...]:
         """The candidate's values and the reference's: as stored or, if they are stored differently, as real values."""

@@ -82,7 +82,9 @@ class DumpExamination:
             unknown = Difference(math.nan, unit_of(layer.outputs[0].dtype))
             return LayerFinding(layer, self._name, MISSING, unknown, unknown, cause=Cause(explanation="not dumped"))
 
-        measured = [(t, measure(actual[t.name], expected[t.name], centre_of(t))) for t in layer.outputs if t.name in actual]
+        measured = [
+            (t, measure(actual[t.name], expected[t.name], centre_of(t))) for t in layer.outputs if t.name in actual
+        ]
         tensor, difference = max(measured, key=lambda pair: pair[1].error)
         array, tolerance = actual[tensor.name], self._baseline.tolerance_for(tensor)
         finding = LayerFinding(
@@ -100,7 +102,9 @@ class DumpExamination:
         )
         if array.shape != tensor.shape:
             finding.cause = Cause("wrong shape", CONFIRMED, f"has the shape {array.shape}, not {tensor.shape}")
-            self._dump = {name: a for name, a in self._dump.items() if name != tensor.name or name in self._network.outputs}
+            self._dump = {
+                name: a for name, a in self._dump.items() if name != tensor.name or name in self._network.outputs
+            }
         elif finding.differs and len(group := self._since_last_dump(layer)) > 1:
             self._explain_group(finding, group)
         return finding

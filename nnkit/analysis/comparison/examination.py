@@ -39,7 +39,9 @@ class Examination:
 
     def run(self, progress: Progress, *, with_causes: bool = True) -> CandidateFindings:
         findings, loaded = self._findings, self._loaded
-        findings.layers = [self._examine(x) for x in progress.track(f"Comparing {findings.name}", loaded.network.layers)]
+        findings.layers = [
+            self._examine(x) for x in progress.track(f"Comparing {findings.name}", loaded.network.layers)
+        ]
         counterpart = ""
         for finding in findings.layers:  # a layer that the reference lacks is drawn beside the one before it
             counterpart = finding.counterpart = self._baseline.counterpart(finding.layer.outputs[0]) or counterpart
@@ -165,5 +167,14 @@ class Examination:
         cause = Cause("error", CONFIRMED, message)
         tolerance, tensor = self._baseline.tolerance_for(layer.outputs[0]), layer.outputs[0].name
         return LayerFinding(
-            layer, backend, FAULT, failure, failure, tolerance, cause=cause, inputs=inputs, expected=right, tensor=tensor
+            layer,
+            backend,
+            FAULT,
+            failure,
+            failure,
+            tolerance,
+            cause=cause,
+            inputs=inputs,
+            expected=right,
+            tensor=tensor,
         )

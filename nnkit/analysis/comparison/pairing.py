@@ -60,7 +60,9 @@ def _ends(reference: Network, candidate: Network, known: Pairing | None = None) 
         if (shapes := [tensor.shape for tensor in ours]) != (wanted := [tensor.shape for tensor in theirs]):
             if kind == "outputs" and known is None and sorted(shapes) == sorted(wanted):
                 continue  # in another order, which the structure will sort out
-            raise InputError(f"The {kind} of {candidate.name} have the shapes {shapes}, but {reference.name}'s {wanted}")
+            raise InputError(
+                f"The {kind} of {candidate.name} have the shapes {shapes}, but {reference.name}'s {wanted}"
+            )
         pairing |= {tensor.name: Counterpart(other) for tensor, other in zip(ours, theirs, strict=True)}
     return pairing
 

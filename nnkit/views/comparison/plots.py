@@ -49,7 +49,9 @@ def plot_errors(findings: Findings, ax: Axes | None = None) -> Any:
     units = {finding.isolated.unit for c in candidates for finding in c.layers}
     unit = STEPS if units == {STEPS} else OF_RANGE
     handles = []
-    for number, (candidate, colour) in enumerate(zip(candidates, candidate_colours([c.name for c in candidates]), strict=True)):
+    for number, (candidate, colour) in enumerate(
+        zip(candidates, candidate_colours([c.name for c in candidates]), strict=True)
+    ):
         x = np.array(places[candidate.name]) + 0.5 * ((number + 0.5) / len(candidates) - 0.5)
         isolated, cumulative = (
             np.array([_height(getattr(finding, kind), finding, unit) for finding in candidate.layers])

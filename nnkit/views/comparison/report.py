@@ -2,16 +2,26 @@
 
 import json
 import math
-from collections.abc import Mapping, Sequence
+import os
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import PurePath
 from typing import Any
 
 from nnkit.analysis.comparison.findings import CandidateFindings, Findings
+from nnkit.errors import InputError
 from nnkit.views import html
 from nnkit.views.comparison.summary import comparison_story, layer_story
 
 FORMAT_VERSION = 1
 Rows = Sequence[Mapping[str, Any]]
 NOT_IN_HTML = ["candidate", "tolerance_reason", "explanation", "cumulative_sqnr"]
+
+
+def writer_for(path: str | os.PathLike[str]) -> Callable[[Findings, Rows], str]:
+    writers = {".html": as_html, ".htm": as_html, ".json": as_json}
+    if (suffix := PurePath(path).suffix.lower()) not in writers:
+        raise InputError(f"A report's name must end in .html or .json, but is {os.fspath(path)!r}")
+    return writers[suffix]
 
 
 def as_html(findings: Findings, rows: Rows) -> str:

@@ -43,7 +43,8 @@ def _headline(findings: Findings) -> str:
         if group
     ]
     source = ", seeded random input" if findings.random_input else ""
-    return f"{short(findings.network.name)} ({count(len(findings.network.layers), 'layer')}{source}): {' '.join(sentences)}"
+    subject = f"{short(findings.network.name)} ({count(len(findings.network.layers), 'layer')}{source})"
+    return f"{subject}: {' '.join(sentences)}"
 
 
 def _untested(name: str, why: str) -> Section:
@@ -165,7 +166,8 @@ def _answer(candidate: CandidateFindings, findings: Findings) -> Iterator[Fact]:
     for output in outputs[:MOST_OUTPUTS]:
         subject = "The output" if len(outputs) == 1 else f"Output {short(output.name)}"
         error, unit = output.difference[:2]
-        gap = f"{subject} {'has a NaN, an infinity or a wrong shape' if error == math.inf else f'is {distance(error, unit)}'}."
+        state = "has a NaN, an infinity or a wrong shape" if error == math.inf else f"is {distance(error, unit)}"
+        gap = f"{subject} {state}."
         if output.answers and error < math.inf:
             theirs, ours = output.answers
             changed = f"Changes: the {top} is {ours}, where {findings.reference} has {theirs}."
@@ -179,7 +181,9 @@ def _how_to_read(findings: Findings) -> str:
     units = {finding.isolated.unit for candidate in findings.candidates.values() for finding in candidate.layers}
     tolerance, limits = findings.tolerance, []
     if STEPS in units:
-        limits.append(f"{amount(tolerance.steps, STEPS)} (a step is the smallest change that a quantized value can make)")
+        limits.append(
+            f"{amount(tolerance.steps, STEPS)} (a step is the smallest change that a quantized value can make)"
+        )
     if OF_RANGE in units or not limits:
         limits.append(f"{figure(tolerance.of_range)} of a float tensor's range")
     return (

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -11,14 +11,14 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import FuncFormatter
 
-from nnkit.analysis.comparison.findings import CLOSE, EXACT, FALLBACK, FAULT, MISSING, Findings, LayerFinding
+from nnkit.analysis.comparison.findings import CLOSE, EXACT, FALLBACK, FAULT, JUDGED, MISSING, Findings, LayerFinding
 from nnkit.analysis.metrics import OF_RANGE, STEPS, Difference
 from nnkit.views import style
 from nnkit.views.colours import BACKEND_COLOURS, PLUGIN_COLOURS, backend_colour, ink_on, verdict_colour
 from nnkit.views.text import figure
 
 MARKERS = "osD^vP"
-AXIS_LABELS = {STEPS: "Largest error, in steps", OF_RANGE: "Largest error, as a share of the range"}
+UNIT_NAMES = {STEPS: "steps", OF_RANGE: "share of the range"}
 
 
 def candidate_colours(names: Sequence[str]) -> list[str]:
@@ -42,38 +42,53 @@ def positions_of(findings: Findings) -> tuple[list[str], dict[str, list[int]]]:
     return [layer.name for layer in layers], places
 
 
+class Series(NamedTuple):
+    """One candidate's errors, with an item for each layer."""
+
+    name: str
+    positions: Sequence[int]
+    isolated: Sequence[float]
+    cumulative: Sequence[float]
+    units: Sequence[str]
+    verdicts: Sequence[str]
+
+
 def plot_errors(findings: Findings, ax: Axes | None = None) -> Any:
     names, places = positions_of(findings)
+    series = []
+    for name, candidate in findings.candidates.items():
+        if candidate.having(*JUDGED):
+            rows = ((f.isolated.error, f.cumulative.error, f.isolated.unit, f.verdict) for f in candidate.layers)
+            series.append(Series(name, places[name], *zip(*rows, strict=True)))
+    title = f"Error against {findings.reference}"
+    return plot_series(series, names, title, ("isolated: its own", "cumulative: so far"), ax)
+
+
+def plot_series(
+    series: Sequence[Series], names: Sequence[str], title: str, meanings: tuple[str, str], ax: Axes | None
+) -> Any:
+    """Markers for isolated errors, and lines for cumulative ones."""
     ax = style.axes(ax, height=3.4 + (len(names) <= style.MOST_NAMED_TICKS))
-    candidates = [c for c in findings.candidates.values() if c.was_tested]
-    units = {finding.isolated.unit for c in candidates for finding in c.layers}
-    unit = STEPS if units == {STEPS} else OF_RANGE
     handles = []
-    for number, (candidate, colour) in enumerate(
-        zip(candidates, candidate_colours([c.name for c in candidates]), strict=True)
-    ):
-        x = np.array(places[candidate.name]) + 0.5 * ((number + 0.5) / len(candidates) - 0.5)
-        isolated, cumulative = (
-            np.array([_height(getattr(finding, kind), finding, unit) for finding in candidate.layers])
-            for kind in ("isolated", "cumulative")
-        )
-        isolated[[finding.verdict == FALLBACK for finding in candidate.layers]] = math.nan
+    for number, (one, colour) in enumerate(zip(series, candidate_colours([s.name for s in series]), strict=True)):
+        x = np.array(one.positions) + 0.5 * ((number + 0.5) / len(series) - 0.5)
+        verdicts, cumulative = np.array(one.verdicts), np.array(one.cumulative)
+        isolated = np.where(verdicts == FALLBACK, math.nan, one.isolated)
         marker, known = MARKERS[number % len(MARKERS)], ~np.isnan(cumulative)
         ax.plot(x[known], cumulative[known], color=colour, linewidth=1.3, alpha=0.75)
-        ax.plot(x, isolated, marker, color=colour, markersize=4, clip_on=False)
-        faults = np.array([finding.verdict == FAULT for finding in candidate.layers], bool)
-        _ring(ax, x[faults], isolated[faults])
-        handles.append(Line2D([], [], color=colour, marker=marker, markersize=4, label=style.label(candidate.name, 26)))
+        ax.plot(x, isolated, marker, color=colour, markersize=4)
+        _ring(ax, x[verdicts == FAULT], isolated[verdicts == FAULT])
+        handles.append(Line2D([], [], color=colour, marker=marker, markersize=4, label=style.label(one.name, 26)))
     handles += [
-        Line2D([], [], color="#444444", marker="o", markersize=4, linestyle="", label="isolated: its own"),
-        Line2D([], [], color="#444444", linewidth=1.3, label="cumulative: so far"),
+        Line2D([], [], color="#444444", marker="o", markersize=4, linestyle="", label=meanings[0]),
+        Line2D([], [], color="#444444", linewidth=1.3, label=meanings[1]),
     ]
-    if findings.has_fault:
+    if any(FAULT in one.verdicts for one in series):
         handles.append(Line2D([], [], **_RING, label="fault"))
-    scale_for_errors(ax, unit)
+    _scale_for_errors(ax, series)
     ax.set_xlim(-0.6, len(names) - 0.4)
     style.layer_axis(ax.xaxis, names)
-    style.title(ax, f"Error against {style.label(findings.reference)}")
+    style.title(ax, style.plain(title))
     style.legend(ax, handles=handles)
     return ax.figure
 
@@ -83,35 +98,30 @@ _RING: dict[str, Any] = {"marker": "o", "ms": 11, "mfc": "none", "mec": verdict_
 
 def _ring(ax: Axes, x: np.ndarray, errors: np.ndarray) -> None:
     """An infinite error has no height, so it sits on the top edge."""
-    ax.plot(x, errors, clip_on=False, **_RING)
+    ax.plot(x, errors, **_RING)
     endless = x[np.isinf(errors)]
     ax.plot(endless, np.ones(len(endless)), transform=ax.get_xaxis_transform(), clip_on=False, **_RING)
     for position in endless:
         ax.text(position, 1, "∞", transform=ax.get_xaxis_transform(), ha="center", va="center", fontsize=8)
 
 
-def _height(difference: Difference, finding: LayerFinding, unit: str) -> float:
-    """Where floats and integers share a plot, steps become a share of their type's range."""
-    if difference.unit == unit:
-        return difference.error
-    return difference.error / (256 ** finding.layer.outputs[0].dtype.itemsize - 1)
-
-
-def scale_for_errors(ax: Axes, unit: str) -> None:
-    """Logarithmic, but with room for zero."""
-    largest = max(ax.dataLim.y1, 0) if math.isfinite(ax.dataLim.y1) else 0
-    if unit == STEPS:
-        ax.set_yscale("symlog", linthresh=1, linscale=0.4)
+def _scale_for_errors(ax: Axes, series: Sequence[Series]) -> None:
+    """Logarithmic, but with room for zero. Steps and shares can have one axis, since a share is seldom above 1."""
+    units = {unit for one in series for unit in one.units} or {STEPS}
+    errors = [error for one in series for error in (*one.isolated, *one.cumulative) if 0 < error < math.inf]
+    largest = max(errors, default=1 if units == {STEPS} else 1e-4)
+    if units == {STEPS}:
+        floor, top = 1.0, max(largest, 1) * 1.5
+        ax.set_yscale("symlog", linthresh=floor, linscale=0.4)
         ticks = [0, *(digit * 10**power for power in range(10) for digit in ((1, 2, 5) if largest < 500 else (1,)))]
-        ax.set_yticks([tick for tick in ticks if tick <= max(largest, 1) * 1.5])
-        ax.set_ylim(-0.1, max(largest, 1) * 1.5)
+        ax.set_yticks([tick for tick in ticks if tick <= top])
     else:
-        top = math.ceil(math.log10(largest or 1e-4))
-        floor = 10.0 ** (top - 4 if top < -3 or top > 0 else min(top - 3, -3))
-        ax.set_yscale("symlog", linthresh=floor, linscale=0.7)
-        ax.set_ylim(-floor / 6, 10.0**top)
+        top = 10.0 ** math.ceil(math.log10(largest * 1.1))
+        floor = max(10.0 ** math.floor(math.log10(min(errors, default=largest))), top * 1e-8)
+        ax.set_yscale("symlog", linthresh=floor, linscale=0.5)
+    ax.set_ylim(-floor / 6, top)
     ax.yaxis.set_major_formatter(FuncFormatter(lambda value, _: figure(value)))
-    ax.set_ylabel(AXIS_LABELS[unit], fontsize=9)
+    ax.set_ylabel(f"Largest error ({' or '.join(UNIT_NAMES[unit] for unit in sorted(units))})", fontsize=9)
 
 
 def plot_heatmap(findings: Findings, ax: Axes | None = None) -> Any:

@@ -1,0 +1,108 @@
+"""`nk.evaluate`."""
+
+from collections import deque
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sized
+from concurrent.futures import Executor
+from contextlib import ExitStack, closing
+from typing import Any
+
+from nnkit.analysis.comparison.evaluation import Answer, Evaluation
+from nnkit.analysis.metrics import Tolerance, ToleranceLike
+from nnkit.api.candidates import Runnable, name_candidates, with_fallback
+from nnkit.api.comparison import check_network, recipe_for
+from nnkit.api.evaluation_workers import Dispatcher, Evaluator, Job, plain_value
+from nnkit.api.runtime import Runtime
+from nnkit.errors import Cancelled, InputError
+from nnkit.formats.arrays import Arrays, bind_inputs
+from nnkit.graph.network import Network
+from nnkit.progress import Progress, reporting
+from nnkit.runtime.config import ConfigLike
+
+_NO_MORE = object()
+
+
+def evaluate(
+    network: Network,
+    samples: Iterable[Any],
+    candidates: Any = None,
+    *,
+    labels: Iterable[Any] | None = None,
+    reference: ConfigLike = "CpuRef",
+    runtime: Runtime | None = None,
+    tolerance: ToleranceLike = None,
+    answer: Answer | None = None,
+    executor: Executor | None = None,
+    progress: Progress | None = None,
+) -> Evaluation:
+    """Streams samples through the candidates, as given to `compare`, for accuracy, agreement and layer statistics.
+
+    A model's answer is the top index of its first output, unless `answer` makes another from the dict of outputs.
+    `executor` is any `concurrent.futures.Executor`, or a Dask client. An interrupt returns the results so far.
+    """
+    check_network(network)
+    _check_data(network, samples, labels, answer)
+    baseline = Runnable(network, with_fallback(reference))
+    with ExitStack() as stack:
+        reporter = stack.enter_context(reporting(progress))
+        runtime = runtime or stack.enter_context(Runtime())
+        named, _ = name_candidates(candidates, network, baseline.config, runtime)
+        runnable = {name: candidate for name, candidate in named.items() if isinstance(candidate, Runnable)}
+        if len(runnable) < len(named):
+            raise InputError("A dump holds one sample, so it can be compared but not evaluated")
+        job = Job(baseline, runnable, Tolerance().changed_by(tolerance), answer)
+        evaluation = Evaluation(network.name, baseline.config.backends[0], list(named), labels is not None)
+
+        def report() -> None:
+            reporter.report("Evaluating", evaluation.count, len(samples) if isinstance(samples, Sized) else 0)
+
+        waiting_labels: deque[Hashable] = deque()
+        stream = _bound(network, samples, labels, waiting_labels)
+        try:
+            if executor is None:
+                results: Iterator = map(Evaluator(job, runtime, stack, reporter), stream)
+            else:
+                executor, workers = _with_size(executor)
+                dispatcher = Dispatcher(executor, job, recipe_for(runtime, baseline, named), report)
+                results = stack.enter_context(closing(dispatcher.results(stream, workers)))
+            report()
+            for result in results:
+                evaluation._add(result, waiting_labels.popleft())
+                report()
+        except (KeyboardInterrupt, Cancelled):
+            evaluation.interrupted = True
+    if not (evaluation.count or evaluation.interrupted):
+        raise InputError("There are no samples to evaluate")
+    return evaluation
+
+
+def _check_data(network: Network, samples: object, labels: object, answer: Answer | None) -> None:
+    if isinstance(samples, Mapping | str) or not isinstance(samples, Iterable):
+        raise InputError(f"Samples come as a list, an array or a generator of inputs, not {type(samples).__name__}")
+    if isinstance(samples, Sized) and isinstance(labels, Sized) and len(samples) != len(labels):
+        raise InputError(f"There are {len(samples)} samples but {len(labels)} labels")
+    first = network.output_tensors[0]
+    if labels is not None and answer is None and not (first.size > 1 and first.size in first.shape):
+        raise InputError(f"The output {first.name!r} is no row of scores, so pass answer= to match it with labels")
+
+
+def _bound(network: Network, samples: Iterable[Any], labels: Any, waiting_labels: deque[Hashable]) -> Iterator[Arrays]:
+    """Copies, since a generator may fill one buffer again and again while workers have yet to read it."""
+    unread = iter(() if labels is None else labels)
+    for index, sample in enumerate(samples):
+        if (label := None if labels is None else next(unread, _NO_MORE)) is _NO_MORE:
+            raise InputError(f"The labels ran out at sample {index}")
+        try:
+            inputs = bind_inputs(network, sample)
+        except InputError as error:
+            raise InputError(f"Sample {index}: {error}") from None
+        waiting_labels.append(plain_value(label))
+        yield {name: array.copy() for name, array in inputs.items()}
+
+
+def _with_size(executor: Any) -> tuple[Executor, int]:
+    """The executor and how many workers to keep busy, which the `Executor` interface does not tell."""
+    if hasattr(executor, "get_executor"):
+        return executor.get_executor(), sum(executor.nthreads().values())
+    if not isinstance(executor, Executor):
+        raise InputError(f"executor must be a concurrent.futures.Executor or a Dask client, not {executor!r}")
+    return executor, 16

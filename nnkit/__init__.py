@@ -8,6 +8,7 @@ from nnkit.api.builtin import registry
 from nnkit.api.comparison import compare
 from nnkit.api.dynamic import dynamic_backends
 from nnkit.api.estimate import estimate
+from nnkit.api.evaluation import evaluate
 from nnkit.api.model import Model
 from nnkit.api.runtime import Runtime, available_backends
 from nnkit.api.transforms import optimize, quantize
@@ -57,6 +58,7 @@ __all__ = [
     "compare",
     "dynamic_backends",
     "estimate",
+    "evaluate",
     "examples",
     "image_input",
     "limits",

@@ -16,7 +16,10 @@ QUIET_SECONDS = 2  # work that ends sooner shows no bar
 
 
 class Progress:
-    """Hears `(stage, done, total)` from long work. `cancel()`, from any thread, stops it at its next report."""
+    """Hears `(stage, done, total)` from long work; a total of 0 is unknown.
+
+    `cancel()`, from any thread, stops the work at its next report.
+    """
 
     def __init__(self, on_report: Callable[[str, int, int], None] | None = None) -> None:
         self._on_report = on_report
@@ -61,11 +64,11 @@ class _Bar:
         if self._tqdm is None:
             with warnings.catch_warnings(action="ignore"):
                 from tqdm.auto import tqdm
-            self._tqdm = tqdm(total=total, desc=stage, leave=False, disable=None)
+            self._tqdm = tqdm(total=total or None, desc=stage, leave=False, disable=None)
         if stage != self._stage or done < self._tqdm.n:
             self._stage = stage
             self._tqdm.set_description_str(stage, refresh=False)
-            self._tqdm.reset(total)
+            self._tqdm.reset(total or None)
         self._tqdm.update(done - self._tqdm.n)
 
     def close(self) -> None:

@@ -33,7 +33,7 @@ def quantize(
 
     def bound(progress: Progress) -> Iterator[Arrays]:
         for done, sample in enumerate(given):
-            progress.report("Measuring ranges", done, len(given) if isinstance(given, Sized) else done + 1)
+            progress.report("Measuring ranges", done, len(given) if isinstance(given, Sized) else 0)
             yield bind_inputs(network, sample)
 
     with reporting(progress) as active:

@@ -48,7 +48,7 @@ def load(
     if content[4:8] == b"TFL3":
         from nnkit.formats.tflite import read_tflite
 
-        return simplify(read_tflite(*arguments[:3]))
+        return simplify(read_tflite(*arguments))
     described = f"{path.name} is" if path else "These bytes are"
     for pattern, what in OTHER_FILES.items():
         if re.match(pattern, content[:512]):

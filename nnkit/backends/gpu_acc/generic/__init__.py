@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from nnkit import ops
-from nnkit.backends.gpu_acc.generic import along_axes, products, windows
+from nnkit.backends.gpu_acc.generic import along_axes, products, recurrent, windows
 from nnkit.backends.gpu_acc.generic.elementwise import elementwise
 from nnkit.backends.gpu_acc.generic.indexing import gather
 from nnkit.backends.gpu_acc.generic.movement import movement
@@ -35,6 +35,8 @@ FAMILIES: dict[Callable[[Layer], list[Kernel]], tuple[type[ops.Operator], ...]] 
     ),
     products.fully_connected: (ops.FullyConnected,),
     products.matrix_product: (ops.BatchMatMul,),
+    recurrent.tflite_lstm: (ops.UnidirectionalSequenceLstm,),
+    recurrent.onnx_lstm: (ops.Lstm,),
     windows.pooling: (ops.Pooling2d, ops.Pooling3d),
     windows.resize: (ops.Resize,),
 }

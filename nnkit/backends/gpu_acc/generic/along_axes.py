@@ -3,7 +3,7 @@
 import math
 
 from nnkit import ops
-from nnkit.backends.gpu_acc.generic.source import Source, coordinate, flat_index, is_float, loop, need
+from nnkit.backends.gpu_acc.generic.source import Source, coordinate, flat_index, is_float, loop, need, rescaled
 from nnkit.backends.gpu_acc.kernel import Kernel, literal
 from nnkit.graph.layer import Layer
 from nnkit.tensor import Shape
@@ -46,6 +46,8 @@ def reduction(layer: Layer) -> list[Kernel]:
         reducers = {
             "mean": ("0", "total + a", "round_twice(total, {}, {})".format(*operator.multiplier(layer.operands)))
         }
+    elif x.quantization and function == "sum":
+        reducers = {"sum": ("0", "total + a", rescaled("total", x.scale / y.scale))}
     elif x.quantization:
         need(function in ("max", "min") and x.quantization == y.quantization, f"no quantized {function}")
     need(function in reducers, f"no {function} of {x.dtype}")

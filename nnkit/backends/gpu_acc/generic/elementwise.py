@@ -1,12 +1,11 @@
 """Operators whose every output depends on one value of each input."""
 
 from nnkit import ops
-from nnkit.backends.gpu_acc.generic.source import Source, broadcast_index, coordinate, is_float, need
+from nnkit.backends.gpu_acc.generic.source import Source, broadcast_index, coordinate, is_float, need, rescaled
 from nnkit.backends.gpu_acc.generic.tables import fits_a_table, look_up
 from nnkit.backends.gpu_acc.kernel import Kernel, literal
 from nnkit.graph.layer import Layer
 from nnkit.ops.arithmetic import AdditionScales
-from nnkit.ops.fixed_point import split_scale
 
 SOFTPLUS = "(fmax(a, 0.0f) + log1p(exp(-fabs(a))))"
 BUILT_IN = ("floor", "ceil", "sqrt", "rsqrt", "exp", "log", "erf", "sin", "cos", "tan", "tanh", "sinh", "cosh", "atan")
@@ -107,13 +106,8 @@ def _quantized_formula(layer: Layer, source: Source) -> str:
         )
     need(layer.operands.all_quantized, f"no {layer.op} from {x.dtype} to {y.dtype}")
     if isinstance(operator, ops.Multiplication):
-        return _rescaled("a * b", operator.output_scale(layer.operands))
+        return rescaled("a * b", operator.output_scale(layer.operands))
     need(isinstance(operator, ops.Addition | ops.Subtraction), f"no {layer.op} on quantized {x.dtype}")
     scales = AdditionScales.of(layer.operands)
-    a, b = (_rescaled(f"{name} * {2**scales.headroom}", scale) for name, scale in zip("ab", scales.inputs, strict=True))
-    return _rescaled(f"{a} {'+' if layer.op == 'Addition' else '-'} {b}", scales.output)
-
-
-def _rescaled(value: str, scale: float) -> str:
-    multiplier, shift = split_scale(scale)
-    return f"round_twice({value}, {multiplier}, {shift})"
+    a, b = (rescaled(f"{name} * {2**scales.headroom}", scale) for name, scale in zip("ab", scales.inputs, strict=True))
+    return rescaled(f"{a} {'+' if layer.op == 'Addition' else '-'} {b}", scales.output)

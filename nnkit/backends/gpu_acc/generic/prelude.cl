@@ -34,3 +34,18 @@ static long round_float64(long value, ulong multiplier, int shift) {
     const long steps = shift_half_away(mantissa, clamp(shift - dropped, 0, 60));
     return value < 0 ? -steps : steps;
 }
+
+// Dynamic range, as in ops/dynamic_range.py: writes the values' steps from their zero point, and returns the scale.
+static float quantize_on_the_fly(global const float *x, int count, bool asymmetric, global float *steps) {
+    float low = 0, high = 0;
+    for (int k = 0; k < count; k++) low = fmin(low, x[k]), high = fmax(high, x[k]);
+    const float reach = high == low ? 127 : fmax(-low, high);
+    const float scale = !asymmetric ? divide(reach, 127) : high == low ? 1 : divide(high - low, 255);
+    const float inverse = asymmetric ? divide(1, scale) : divide(127, reach);
+    const float zero_point = asymmetric ? round(-128 - divide(low, scale)) : 0;
+    for (int k = 0; k < count; k++) {
+        const float scaled = x[k] * inverse;  // a statement of its own, so that it is not fused with the sum
+        steps[k] = clamp(round(zero_point + scaled), -128.0f, 127.0f) - zero_point;
+    }
+    return scale;
+}

@@ -3,13 +3,14 @@
 import numpy as np
 
 from nnkit import ops
-from nnkit.backends.gpu_acc.generic.source import Source, coordinates, flat_index, is_float, loop, need
+from nnkit.backends.gpu_acc.generic.source import Source, coordinates, flat_index, is_float, loop, need, scratch
 from nnkit.backends.gpu_acc.generic.windows import window_loops
 from nnkit.backends.gpu_acc.kernel import Kernel
 from nnkit.graph.layer import Layer
 from nnkit.ops.convolution import SlidingSum
 from nnkit.ops.fixed_point import Rounding, narrow_multiplier, split_scale
 from nnkit.ops.weighted import WeightedSum
+from nnkit.tensor import Tensor
 
 
 def convolution(layer: Layer) -> list[Kernel]:
@@ -37,18 +38,21 @@ def fully_connected(layer: Layer) -> list[Kernel]:
 def matrix_product(layer: Layer) -> list[Kernel]:
     operator, (a, b), y, source = layer.attributes, layer.inputs, layer.outputs[0], Source("matrix_product")
     assert isinstance(operator, ops.BatchMatMul)
-    is_integer = layer.operands.all_quantized
-    need(is_integer or is_float(a, y) or not any(t.quantization for t in (a, b, y)), "no mixed quantization")
+    need(
+        bool(a.quantization) == bool(b.quantization) and not np.ndim(b.scale), "no dynamic-range or per-channel product"
+    )
     *batch, row, column = coordinates(y.shape)
     left = flat_index(a.shape, [*batch, *(("k", row) if operator.transpose_a else (row, "k"))])
     right = flat_index(b.shape, [*batch, *((column, "k") if operator.transpose_b else ("k", column))])
-    read = source.steps if is_integer else source.real
-    result = _rescaled(source, np.asarray(operator.output_scale(layer.operands)), "double") if is_integer else "total"
+    result, depth = "total", a.shape[-2 if operator.transpose_a else -1]
+    if a.quantization and y.dtype != np.int32:
+        scale = np.asarray(operator.output_scale(layer.operands))
+        result = _rescaled(source, result, scale, "16-bit" if a.dtype == np.int16 else "double")
     return [
         source.kernel(
             y.size,
             f"{'float' if is_float(y) else 'long'} total = 0;",
-            f"{loop('k', a.shape[-2 if operator.transpose_a else -1])} total += {read(a, left)} * {read(b, right)};",
+            f"{loop('k', depth)} total += {source.steps(a, left)} * {source.steps(b, right)};",
             source.store(y, "i", result),
         )
     ]
@@ -58,29 +62,47 @@ def _weighted_sum(layer: Layer, name: str, loops: list[str], indices: tuple[str,
     """`indices` are of the input and the weight, inside `loops`, which leave `blocks` open."""
     operator, (x, weights, *bias), y, source = layer.attributes, layer.inputs, layer.outputs[0], Source(name)
     assert isinstance(operator, WeightedSum)
-    need(is_float(x, weights) or x.quantization, "no dynamic-range weights")
-    result = "total"
-    if x.quantization:
-        result = _rescaled(source, operator.output_scale(layer.operands), operator.litert_rounding(layer.operands))
+    kernels, offset = [], source.stored(bias[0], "channel") if bias else "0"
+    if operator.is_hybrid(layer.operands):
+        rows = x.size // weights.shape[1] if isinstance(operator, ops.FullyConnected) else x.shape[0]
+        kernel, x, scales = _quantize_rows(x, y, rows, operator.quantizes_asymmetrically(weights))
+        row_scale = source.stored(scales, f"i / {y.size // rows}")
+        kernels, result = [kernel], f"total * {source.per_channel(weights.scale, 'channel')} * {row_scale} + {offset}"
+    elif x.quantization:
+        rounding = operator.litert_rounding(layer.operands)
+        result = _rescaled(source, f"total + {offset}", operator.output_scale(layer.operands), rounding)
+    else:
+        result = f"total + {offset}"
     return [
+        *kernels,
         source.kernel(
             y.size,
             f"const int channel = i % {y.shape[-1]};",
-            f"{'float' if is_float(x) else 'long'} total = {source.stored(bias[0], 'channel') if bias else 0};",
+            f"{'float' if is_float(x) else 'long'} total = 0;",
             *loops,
             f"total += {source.steps(x, indices[0])} * {source.steps(weights, indices[1], 'channel')};",
             "}" * blocks,
             source.store(y, "i", result, operator.activation),
-        )
+        ),
     ]
 
 
-def _rescaled(source: Source, scale: np.ndarray, rounding: Rounding) -> str:
-    """`total * scale`, rounded as `fixed_point.rescale` does."""
+def _quantize_rows(x: Tensor, y: Tensor, rows: int, asymmetric: bool) -> tuple[Kernel, Tensor, Tensor]:
+    """For dynamic range: a kernel, and the steps and the scale of each row that it makes."""
+    need(x.dtype == np.float32, f"no dynamic-range weights on {x.dtype}")
+    source, length = Source("quantize_rows"), x.size // rows
+    steps, scales = scratch(y, "steps", x.size), scratch(y, "scales", rows)
+    origin, target = (f"{source.pointer(tensor)} + i * {length}" for tensor in (x, steps))
+    scale = f"quantize_on_the_fly({origin}, {length}, {int(asymmetric)}, {target})"
+    return source.kernel(rows, source.store(scales, "i", scale)), steps, scales
+
+
+def _rescaled(source: Source, value: str, scale: np.ndarray, rounding: Rounding) -> str:
+    """`value * scale`, rounded as `fixed_point.rescale` does."""
     if rounding == "float64":
         function, (multiplier, shift) = "round_float64", split_scale(scale, bits=53)
     elif rounding == "16-bit":
         function, (multiplier, shift) = "round_once", narrow_multiplier(*split_scale(scale))
     else:
         function, (multiplier, shift) = "round_twice" if rounding == "double" else "round_once", split_scale(scale)
-    return f"{function}(total, {source.per_channel(multiplier, 'channel')}, {source.per_channel(shift, 'channel')})"
+    return f"{function}({value}, {source.per_channel(multiplier, 'channel')}, {source.per_channel(shift, 'channel')})"

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from nnkit.backends.gpu_acc.kernel import Kernel, literal, round_up
+from nnkit.ops.fixed_point import split_scale
 from nnkit.ops.fused import FusedActivation, output_bounds
 from nnkit.tensor import Shape, Tensor, TensorInfo
 
@@ -127,3 +128,13 @@ def broadcast_index(shape: Shape, output: Shape) -> str:
 
 def loop(variable: str, count: int) -> str:
     return f"for (int {variable} = 0; {variable} < {count}; {variable}++)"
+
+
+def rescaled(value: str, scale: float) -> str:
+    """An integer times a real scale, with LiteRT's two roundings."""
+    return "round_twice({}, {}, {})".format(value, *split_scale(scale))
+
+
+def scratch(owner: Tensor, role: str, size: int) -> Tensor:
+    """Room for floats that only one layer's kernels use."""
+    return Tensor((size,), np.dtype(np.float32), name=f"{owner.name}/<{role}>")

@@ -1,6 +1,7 @@
 """Pooling and resizing, and the loop over a window that convolutions share."""
 
 import itertools
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -10,8 +11,9 @@ from nnkit.backends.gpu_acc.generic.source import Source, coordinates, flat_inde
 from nnkit.backends.gpu_acc.kernel import Kernel
 from nnkit.graph.layer import Layer
 from nnkit.ops.pooling import Pooling
+from nnkit.ops.resize import float_taps
 from nnkit.ops.windows import Window
-from nnkit.tensor import Shape
+from nnkit.tensor import Shape, Tensor
 
 
 def window_loops(window: Window, x: Shape, y: Shape, *, transposed: bool = False) -> list[str]:
@@ -70,17 +72,28 @@ def resize(layer: Layer) -> list[Kernel]:
     assert isinstance(operator, ops.Resize)
     if operator.method == "nearest":
         return movement(layer)
-    need(is_float(x, y), f"no bilinear resizing of {x.dtype}")
+    need(is_float(x, y) or operator.is_litert_integer(layer.operands), "no bilinear resizing that rescales")
     axes, at, sides = [axis % x.rank for axis in operator.axes], coordinates(y.shape), []
+    is_fixed_point = x.dtype.kind == "i"
     for index, axis in enumerate(axes):
-        low, high, weight = operator.neighbours(x.shape, index)
-        pairs = ((low, 1 - weight), (high, weight))
+        taps = _taps(operator, x, index)
         sides.append(
-            [(f"{source.table(p)}[{at[axis]}]", f"{source.table(w, np.float32)}[{at[axis]}]") for p, w in pairs]
+            [[f"{source.table(v, v.dtype.type)}[{at[axis]}]" for v in (p.astype(np.int32), w)] for p, w in taps]
         )
-    terms = []
-    for corner in itertools.product(*sides):
-        moved = {axis: position for axis, (position, _) in zip(axes, corner, strict=True)}
+    statements = [f"{'long' if is_fixed_point else 'float'} total = 0, term;"]
+    for corner in itertools.product(*reversed(sides)):
+        moved = {axis: position for axis, (position, _) in zip(reversed(axes), corner, strict=True)}
         value = source.stored(x, flat_index(x.shape, [moved.get(axis, own) for axis, own in enumerate(at)]))
-        terms.append(" * ".join([value, *(weight for _, weight in corner)]))
-    return [source.kernel(y.size, source.store(y, "i", " + ".join(terms)))]
+        # Two statements keep the product from being fused with the sum, which would move uint8's ties.
+        statements += [f"term = {' * '.join([value, *(weight for _, weight in reversed(corner))])};", "total += term;"]
+    result = "total" if is_float(x) else "shift_half_away(total, 20)" if is_fixed_point else "(int)(total + 0.5f)"
+    return [source.kernel(y.size, *statements, source.store(y, "i", f"{result} - {y.zero_point}"))]
+
+
+def _taps(operator: ops.Resize, x: Tensor, index: int) -> Sequence[tuple[np.ndarray, np.ndarray]]:
+    """The positions and weights of both neighbours along an axis, as the definition finds them for this type."""
+    if x.dtype == np.uint8:
+        taps = float_taps(operator.positions(x.shape, index), x.shape[index + 1])
+        return [(position, weight.astype(np.float32)) for position, weight in taps]
+    low, high, weight = (operator.neighbours if is_float(x) else operator.fixed_neighbours)(x.shape, index)
+    return (low, (1 if is_float(x) else 1024) - weight), (high, weight)

@@ -1,0 +1,59 @@
+"""The backend that hands subgraphs to LiteRT."""
+
+import numpy as np
+import psutil
+import pytest
+from ai_edge_litert.interpreter import Interpreter, OpResolverType
+from shared_files import model_path
+
+import nnkit as nk
+from nnkit.testing import check_backend
+
+NET, IMAGE = nk.examples.network(), nk.examples.sample()
+
+
+def on(kernels, *fallback):
+    return nk.Config(["LiteRT", *fallback], nk.BackendOptions("LiteRT", Kernels=kernels))
+
+
+def test_each_choice_of_kernels_gives_what_litert_gives_for_the_file(runtime):
+    path = model_path("resnet8_int8")
+    net, answers = nk.load(path), []
+    images = [next(iter(nk.random_inputs(net, seed).values())) for seed in range(8)]
+    for kernels, resolver in (("XNNPACK", OpResolverType.BUILTIN), ("reference", OpResolverType.BUILTIN_REF)):
+        interpreter, model = Interpreter(str(path), experimental_op_resolver_type=resolver), runtime.load(net, on(kernels))
+        interpreter.allocate_tensors()
+        answers.append([next(iter(model.run(image).values())).tolist() for image in images])
+        for image, answer in zip(images, answers[-1], strict=True):
+            interpreter.set_tensor(interpreter.get_input_details()[0]["index"], image)
+            interpreter.invoke()
+            assert interpreter.get_tensor(interpreter.get_output_details()[0]["index"]).tolist() == answer
+    assert answers[0] != answers[1]
+
+
+def test_the_reference_kernels_equal_cpu_ref_on_generated_layers(runtime):
+    report = check_backend("LiteRT", options=on("Reference").options, steps=0, runtime=runtime)
+    aborts = [f"Softmax, {dtype}: 1001 classes" for dtype in ("int8", "uint8")]
+    assert list(report.cases.query("verdict == 'fault'").case) == aborts, report
+
+
+def test_an_abort_is_an_error_and_other_models_go_on():
+    builder = nk.Builder()
+    logits = builder.input("x", (1, 1001), np.int8, nk.Quantization(0.1))
+    softmax = builder.build(builder.softmax(logits, quantization=nk.Quantization(1 / 256, -128)))
+    children = set(psutil.Process().children())
+    with nk.Runtime() as runtime:
+        other = runtime.load(NET, on("Reference"))
+        with pytest.raises(nk.NnkitError, match="LiteRT died"):
+            runtime.load(softmax, on("Reference")).run(np.zeros(logits.shape, np.int8))
+        np.testing.assert_equal(other.run(IMAGE), runtime.load(NET).run(IMAGE))
+    assert set(psutil.Process().children()) <= children
+
+
+def test_a_layer_that_litert_rejects_falls_back_alone(runtime):
+    builder = nk.Builder()
+    x = builder.input("x", (1, 4), np.int8, nk.Quantization(0.1))
+    wide = builder.add(builder.add(x, x), x, dtype=np.int16, quantization=nk.Quantization(0.01))
+    placement = runtime.load(builder.build(wide), on("Reference", "CpuRef")).placement
+    assert list(placement.backend) == ["LiteRT", "CpuRef"]
+    assert placement.reason[1].startswith("LiteRT: ")

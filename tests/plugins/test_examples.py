@@ -1,0 +1,48 @@
+"""The plug-ins in examples/, built as their README says."""
+
+import os
+import shutil
+import subprocess
+import sysconfig
+
+import numpy as np
+import pytest
+from plugin_files import EXAMPLES
+
+import nnkit as nk
+from nnkit.testing import check_backend
+
+NET = nk.examples.network()
+
+
+@pytest.fixture(scope="module")
+def runtime(tmp_path_factory):
+    folder = shutil.copytree(EXAMPLES, tmp_path_factory.mktemp("examples") / "plugins")
+    path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])
+    subprocess.run(["make", "-B", "-C", folder], check=True, env=os.environ | {"PATH": path})
+    with nk.Runtime(dynamic_backends_path=folder) as runtime:
+        yield runtime
+
+
+@pytest.mark.parametrize("backend", ["DynamicRef", "NativeAdder", "NarrowAccumulator"])
+def test_each_passes_the_check(runtime, backend):
+    check_backend(backend, runtime=runtime, operators=["Addition", "Convolution2d", "FullyConnected"]).assert_passed()
+
+
+def test_the_reference_equals_cpu_ref_and_counts_its_networks(runtime):
+    image = nk.examples.sample()
+    with runtime.load(NET, "DynamicRef") as model, runtime.load(NET, "DynamicRef"):
+        np.testing.assert_equal(model.run(image), runtime.load(NET).run(image))
+        assert model.devices["DynamicRef"].endswith("loaded: 2")
+
+
+def test_narrow_accumulators_cost_accuracy(runtime):
+    images, labels = (part[::50] for part in nk.examples.samples())
+
+    def accuracy(bits):
+        options = nk.BackendOptions("NarrowAccumulator", AccumulatorBits=bits)
+        model = runtime.load(NET, nk.Config(["NarrowAccumulator", "NativeAdder", "CpuRef"], options))
+        return np.mean([next(iter(model.run(image).values())).argmax() for image in images] == labels)
+
+    assert accuracy(20) >= 0.9
+    assert accuracy(10) <= 0.5

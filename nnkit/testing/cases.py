@@ -120,8 +120,9 @@ def _input(
         return TensorInfo(spec.shape, dtype), [np.asarray(real * 10, dtype) for real in reals]
     if dtype == np.bool_:
         return TensorInfo(spec.shape, dtype), [np.asarray(real > (spec.low + spec.high) / 2) for real in reals]
-    # Inputs get scales of their own, unless the operator needs them alike.
-    stretch = 1.0 if _keeps_quantization(template.operator) else rng.uniform(0.8, 1.0)
+    # Inputs get scales of their own, unless the operator needs them alike, or looks for equal values.
+    alike = _keeps_quantization(template.operator) or isinstance(template.operator, ops.Comparison)
+    stretch = 1.0 if alike else rng.uniform(0.8, 1.0)
     info = TensorInfo(spec.shape, dtype, _covering(spec.low * stretch, spec.high * stretch, dtype))
     return info, [np.asarray(info.quantize(real)) for real in reals]
 

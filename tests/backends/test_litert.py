@@ -21,7 +21,10 @@ def test_each_choice_of_kernels_gives_what_litert_gives_for_the_file(runtime):
     net, answers = nk.load(path), []
     images = [next(iter(nk.random_inputs(net, seed).values())) for seed in range(8)]
     for kernels, resolver in (("XNNPACK", OpResolverType.BUILTIN), ("reference", OpResolverType.BUILTIN_REF)):
-        interpreter, model = Interpreter(str(path), experimental_op_resolver_type=resolver), runtime.load(net, on(kernels))
+        interpreter, model = (
+            Interpreter(str(path), experimental_op_resolver_type=resolver),
+            runtime.load(net, on(kernels)),
+        )
         interpreter.allocate_tensors()
         answers.append([next(iter(model.run(image).values())).tolist() for image in images])
         for image, answer in zip(images, answers[-1], strict=True):
@@ -52,8 +55,7 @@ def test_an_abort_is_an_error_and_other_models_go_on():
 
 def test_a_layer_that_litert_rejects_falls_back_alone(runtime):
     builder = nk.Builder()
-    x = builder.input("x", (1, 4), np.int8, nk.Quantization(0.1))
-    wide = builder.add(builder.add(x, x), x, dtype=np.int16, quantization=nk.Quantization(0.01))
+    wide = builder.softmax(builder.reshape(builder.input("x", (2, 2), np.float64), (1, 4)))
     placement = runtime.load(builder.build(wide), on("Reference", "CpuRef")).placement
     assert list(placement.backend) == ["LiteRT", "CpuRef"]
     assert placement.reason[1].startswith("LiteRT: ")

@@ -100,7 +100,10 @@ def test_a_substitution_runs_in_place_of_its_layers(register, runtime):
         (lambda views, graph: views.leave(graph.layers).substitute(graph.part([]), print), "no layers"),
         (lambda views, graph: views.substitute(graph.layers, print), r"subgraph.part\(layers\)"),
         (lambda views, graph: views.substitute(graph, None), "must be callable"),
-        (lambda views, graph: views.substitute(graph.part(graph.layers[::2]), print).leave(graph.layers[1::2]), "cycle"),
+        (
+            lambda views, graph: views.substitute(graph.part(graph.layers[::2]), print).leave(graph.layers[1::2]),
+            "cycle",
+        ),
         (lambda views, graph: None, "must return OptimizationViews"),
     ],
 )

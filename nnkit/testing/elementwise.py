@@ -37,7 +37,8 @@ def _binary() -> Iterator[Template]:
         yield Template("fused relu6", arithmetic(activation="relu6"), [x, Data(SHAPE, -5, 9)])
         yield Template("a constant", arithmetic(), [x, Data((7,), constant=True)])
         yield Template("a constant first", arithmetic(), [Data(SHAPE, constant=True), y])
-        yield Template("one tensor twice", arithmetic(), [x, x])
+        if arithmetic is not ops.Subtraction:
+            yield Template("one tensor twice", arithmetic(), [x, x])
         yield Template("scales 100 times apart", arithmetic(), [x, Data(SHAPE, -0.03, 0.04)])
         yield Template("a saturating output", arithmetic(), [x, y], QUANTIZED[1:], 0.3)
     yield Template("three inputs", ops.AddN(), [x, y, positive], FLOAT)

@@ -20,7 +20,7 @@ def serve() -> None:
     while requests.peek(1):
         request = pickle.load(requests)
         try:
-            reply = answer(request), None
+            reply: tuple[object, str | None] = answer(request), None
         except Exception as error:
             reply = None, str(error) or type(error).__name__
         pickle.dump(reply, replies, pickle.HIGHEST_PROTOCOL)

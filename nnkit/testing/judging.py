@@ -48,7 +48,7 @@ def _run(case: Case, loaded: LoadedNetwork, tolerance: Tolerance) -> Outcome:
         # Together, so that a float's error is relative to the range of all the runs: one alone may have none.
         actual = np.stack([result[tensor.name] for result in results])
         expected = np.stack([reference[index] for reference in references])
-        error, unit = largest_error(actual, expected), unit_of(tensor)
+        error, unit = largest_error(actual, expected), unit_of(tensor.dtype)
         allowed = max(tolerance.of(tensor), declared.get("tolerance", 0))
         if error <= allowed:
             excuse = declared.get("tolerance_reason", "") if error > tolerance.of(tensor) else ""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nnkit.analysis.recording import Span, duration, of_kind, offers_trace, seconds_of
+from nnkit.analysis.recording import Span, duration, of_kind, offers_trace, seconds_of, total_duration
 from nnkit.errors import BackendError
 from nnkit.graph.layer import Layer
 from nnkit.graph.network import Network
@@ -80,10 +80,18 @@ def _from_kernels(network: Network, step: Step, runs: list[Span]) -> Iterator[La
         for layer, share in zip(layers, _shares([count_operations(layer) for layer in layers]), strict=True):
             seconds[layer] += share * np.array([duration(launch) for launch in launches])
             fused[layer] = max(fused.get(layer, ()), layers, key=len)
+    scale = _scale_to_fit(runs)
     for layer in step.layers:
         company = fused.get(layer, ())
         method = "share of a fused kernel" if len(company) > 1 else "kernel events" if company else "no kernel"
-        yield LayerCost(layer, seconds[layer], method, company or (layer,))
+        yield LayerCost(layer, scale * seconds[layer], method, company or (layer,))
+
+
+def _scale_to_fit(runs: list[Span]) -> float:
+    """Tracing can slow kernels, by launching them one by one. Their layers may not take longer than an untraced run."""
+    kernels = np.median([total_duration("kernel", span) for span in runs])
+    room = np.median([span.untraced_seconds - total_duration("transfer", span) for span in runs])
+    return float(room / kernels) if 0 < room < kernels else 1.0
 
 
 def _shares(weights: Sequence[float]) -> list[float]:

@@ -18,6 +18,7 @@ from nnkit.analysis.recording import (
     of_kind,
     offers_trace,
     seconds_of,
+    total_duration,
 )
 from nnkit.progress import Progress
 from nnkit.runtime.execution import Arrays
@@ -72,10 +73,7 @@ def _record(
 def _phases(
     loaded: LoadedNetwork, steady: Sequence[float], detailed: Sequence[Recording], costs: Mapping[str, LayerCost]
 ) -> pd.DataFrame:
-    transfers = [
-        sum(duration(event) for span in recording.spans.values() for event in of_kind("transfer", span))
-        for recording in detailed
-    ]
+    transfers = [sum(total_duration("transfer", span) for span in recording.spans.values()) for recording in detailed]
     in_layers = sum((cost.seconds for cost in costs.values()), np.zeros(len(steady)))
     seconds: dict[str, Any] = {
         "compilation": [loaded.load_seconds],

@@ -23,10 +23,11 @@ Event = Mapping[str, Any]
 
 @dataclass(frozen=True)
 class Span:
-    """One step in one run. `start` is in seconds since the run began."""
+    """One step in one run. `start` is in seconds since the run began. `untraced_seconds` is its time as deployed."""
 
     start: float
     seconds: float
+    untraced_seconds: float
     events: Sequence[Event]
 
 
@@ -37,7 +38,7 @@ class Recording:
 
 
 class Recorder:
-    """A step that offers a trace is timed through it, which may be a little slower than its plain run."""
+    """A step that offers a trace runs twice: plainly, and then through it."""
 
     def __init__(self, loaded: LoadedNetwork) -> None:
         self._zero = 0.0
@@ -54,21 +55,19 @@ class Recorder:
         return time.perf_counter() - self._zero
 
     def _clocked(self, step: Step) -> Step:
-        def timed(*arrays: np.ndarray) -> Sequence[np.ndarray]:
+        def run(*arrays: np.ndarray) -> Sequence[np.ndarray]:
             start = self._now()
             outputs = step.workload.run(*arrays)
-            self._spans[step] = Span(start, self._now() - start, ())
+            seconds = self._now() - start
+            if offers_trace(step):
+                self._zero += seconds  # the traced run takes that one's place in the timeline
+                events = step.workload.artifacts["trace"](*arrays)
+                self._spans[step] = Span(start, self._now() - start, seconds, events)
+            else:
+                self._spans[step] = Span(start, seconds, seconds, ())
             return outputs
 
-        def traced(*arrays: np.ndarray) -> Sequence[np.ndarray]:
-            start = self._now()
-            outputs = step.workload.run(*arrays)
-            self._zero += self._now() - start  # that run was only for its outputs
-            events = step.workload.artifacts["trace"](*arrays)
-            self._spans[step] = Span(start, self._now() - start, events)
-            return outputs
-
-        return dataclasses.replace(step, workload=Workload(traced if offers_trace(step) else timed))
+        return dataclasses.replace(step, workload=Workload(run))
 
 
 def seconds_of(work: Callable[..., object], *arguments: object) -> float:
@@ -87,6 +86,10 @@ def of_kind(kind: str, span: Span) -> list[Event]:
 
 def duration(event: Event) -> float:
     return event["end"] - event["start"]
+
+
+def total_duration(kind: str, span: Span) -> float:
+    return sum(map(duration, of_kind(kind, span)))
 
 
 def median_and_spread(seconds: Any) -> tuple[float, float]:

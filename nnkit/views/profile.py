@@ -22,9 +22,11 @@ def profile_text(profile: Profile, layers: int = SLOWEST) -> str:
 
 def profile_html(profile: Profile) -> str:
     longest = profile.layers.ms.max() or 1
+    unit, scale = time_unit(longest)
     rows = [
         [
-            *(html.name(row["layer"]), row["op"], html.backend_badge(row["backend"]), row["ms"], row["spread_ms"]),
+            *(html.name(row["layer"]), row["op"], html.backend_badge(row["backend"])),
+            *(row["ms"] * scale, row["spread_ms"] * scale),
             html.bar(row["ms"] / longest, backend_colour(row["backend"])) + html.muted(f" {row['share']:.0%}"),
         ]
         for row in profile.layers.sort_values("ms", ascending=False).to_dict("records")
@@ -37,10 +39,15 @@ def profile_html(profile: Profile) -> str:
         html.name(profile.network.name, 60),
         html.facts(_phase_times(profile)),
         *backends,
-        html.table(["slowest layers", "op", "backend", "ms", "spread", "share"], rows, limit=2 * SLOWEST),
+        html.table(["slowest layers", "op", "backend", unit, "spread", "share"], rows, limit=2 * SLOWEST),
         *(html.paragraph(html.muted(note)) for note in _notes(profile)),
         subtitle=_headline(profile),
     )
+
+
+def time_unit(longest_ms: float) -> tuple[str, float]:
+    """The unit in which times up to this one read best, and how many of it make a millisecond."""
+    return ("µs", 1e3) if longest_ms < 1 else ("ms", 1)
 
 
 def _headline(profile: Profile) -> str:
@@ -69,8 +76,6 @@ def _notes(profile: Profile) -> list[str]:
     """Says which times are shares of a measurement, and not measurements themselves."""
     shared = profile.layers.method[profile.layers.method.str.startswith("share")].value_counts()
     notes = [f"Estimated for {text.count(count, 'layer')}: {METHODS[str(method)]}." for method, count in shared.items()]
-    if not profile.kernels.empty:
-        notes.append(f"{text.count(len(profile.kernels), 'kernel')} in .kernels.")
-    elif any("kernel" in method for method in profile.layers.method):
+    if profile.kernels.empty and any("kernel" in method for method in profile.layers.method):
         notes.append("Set KernelProfilingEnabled to list the kernels.")
     return notes

@@ -1,20 +1,36 @@
 """A profile's time by layer and its timeline, as plots."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.patches import Patch
 
 from nnkit.analysis.profile import Profile
 from nnkit.views import style, text
 from nnkit.views.colours import NEUTRAL, backend_colour
+from nnkit.views.profile import time_unit
+
+INK = "#333333"
+SIDES = (("left", -0.2, 1), ("right", 0.2, 0.45))  # with each bar's offset and opacity
+FEWEST_SLOTS = 6  # so that a few bars do not fill the width
+
+
+def time_axis(axis: Axis, what: str, longest_ms: float) -> None:
+    """Labels an axis of milliseconds in the unit that reads best."""
+    unit, scale = time_unit(longest_ms)
+    axis.set_major_formatter(lambda ms, _: f"{ms * scale:g}")
+    axis.set_minor_formatter("")
+    axis.set_label_text(f"{what} ({unit})")
 
 
 def plot_layers(profile: Profile, ax: Axes | None = None) -> Any:
     layers = profile.layers
     ax = _layer_axes(ax, list(layers.layer))
+    time_axis(ax.yaxis, "Median time", layers.ms.max())
     bars = {"yerr": layers.spread_ms / 2, "error_kw": {"elinewidth": 0.7, "ecolor": "#444444"}}
     ax.bar(range(len(layers)), layers.ms, color=list(map(backend_colour, layers.backend)), **bars)  # type: ignore[arg-type]
     ax.set_ylim(bottom=0)
@@ -31,22 +47,27 @@ def plot_side_by_side(
     ax, handles = _layer_axes(ax, list(names)), []
     backends = [" + ".join(profile.devices) for profile in (first, second)]
     labels = labels or (("this", "other") if backends[0] == backends[1] else (backends[0], backends[1]))
-    for profile, name, offset, alpha in zip((first, second), labels, (-0.2, 0.2), (1, 0.45), strict=True):
+    for profile, name, (side, offset, alpha) in zip((first, second), labels, SIDES, strict=True):
         colours = list(map(backend_colour, profile.layers.backend))
         positions = names.get_indexer(pd.Index(profile.layers.layer)) + offset
         ax.bar(positions, profile.layers.ms, 0.4, color=colours, alpha=alpha)
-        caption = f"{style.label(name)}: {text.duration(profile.ms / 1e3)}"
-        handles.append(Patch(facecolor=max(colours, key=colours.count, default=NEUTRAL), alpha=alpha, label=caption))
+        caption = f"{style.label(name)} ({side}): {text.duration(profile.ms / 1e3)}"
+        handles.append(Patch(facecolor=INK, alpha=alpha, label=caption))
     if max(first.ms, second.ms) > 10 * min(first.ms, second.ms):
         ax.set_yscale("log")
+    time_axis(ax.yaxis, "Median time", max(first.layers.ms.max(), second.layers.ms.max()))
     style.title(ax, "Time by layer, side by side")
-    style.legend(ax, handles=handles)
+    style.legend(ax, handles=[*handles, *_backend_patches([*first.devices, *second.devices])])
     return ax.figure
+
+
+def _backend_patches(backends: Iterable[str]) -> list[Any]:
+    return [Patch(color=backend_colour(name), label=style.label(name)) for name in dict.fromkeys(backends)]
 
 
 def _layer_axes(ax: Axes | None, names: list[str]) -> Axes:
     ax = style.axes(ax, height=style.HEIGHT + (len(names) <= style.MOST_NAMED_TICKS))
-    ax.set(ylabel="Median time (ms)", xlim=(-0.8, len(names) - 0.2))
+    ax.set_xlim(-0.8, max(len(names), FEWEST_SLOTS) - 0.2)
     style.layer_axis(ax.xaxis, names)
     return ax
 
@@ -59,19 +80,20 @@ def plot_timeline(profile: Profile, ax: Axes | None = None) -> Any:
     is_named = len(spans) <= style.MOST_NAMED_TICKS
     ax = style.axes(ax, height=max(2.4, 1 + 0.2 * len(spans)) if is_named else 4.6, grid="x")
     rows, is_kernel, is_transfer = np.arange(len(spans)), spans.kind == "kernel", spans.kind == "transfer"
-    handles: list[Any] = [Patch(color=backend_colour(name), label=style.label(name)) for name in spans.backend.unique()]
+    handles = _backend_patches(spans.backend)
     if is_kernel.any():
         waits = rows[is_kernel], profile.kernels.queued_ms, profile.kernels.start_ms
         handles.append(ax.hlines(*waits, color=NEUTRAL, linewidth=0.6, alpha=0.6, label="queued"))
-    colours = np.where(is_transfer, "#333333", spans.backend.map(backend_colour))
+    colours = np.where(is_transfer, INK, spans.backend.map(backend_colour))
     ax.barh(rows, spans.end_ms - spans.start_ms, 0.7, spans.start_ms, color=colours, edgecolor=colours, linewidth=0.6)
     if is_transfer.any():
-        handles.append(Patch(color="#333333", label="transfer"))
+        handles.append(Patch(color=INK, label="transfer"))
     if is_named:
         ax.set_yticks(rows, [style.label(name, 36) for name in spans.name], fontsize=8)
     else:
         ax.set_ylabel("Kernel or layer, in order")
-    ax.set(xlabel="Time since the run began (ms)", xlim=(0, profile.timeline.end_ms.max()), ylim=(len(spans), -1))
+    time_axis(ax.xaxis, "Time since the run began", profile.timeline.end_ms.max())
+    ax.set(xlim=(0, profile.timeline.end_ms.max()), ylim=(len(spans), -1))
     style.title(ax, f"One typical run of {style.label(profile.network.name)}")
     style.legend(ax, handles=handles)
     return ax.figure

@@ -36,6 +36,7 @@ def tuning_html(tuning: Tuning) -> str:
 
 def plot_tuning(tuning: Tuning, ax: "Axes | None" = None) -> Any:
     from nnkit.views import style
+    from nnkit.views.profile_plots import FEWEST_SLOTS, time_axis
 
     kernels, trials = tuning.kernels, tuning.trials
     ax = style.axes(ax, height=style.HEIGHT + (0 < len(kernels) <= style.MOST_NAMED_TICKS))
@@ -47,7 +48,8 @@ def plot_tuning(tuning: Tuning, ax: "Axes | None" = None) -> Any:
     ax.bar(kernels.kernel + 0.2, kernels.tuned_ms, 0.4, color=backend_colour("GpuAcc"), label="after")
     if not trials.empty:
         _mark_trials(ax, trials, kernels.default_ms.max())
-    ax.set_ylabel("Kernel's time (ms)")
+    time_axis(ax.yaxis, "Kernel's time", kernels.default_ms.max())
+    ax.set_xlim(-0.8, max(len(kernels), FEWEST_SLOTS) - 0.2)
     style.layer_axis(ax.xaxis, list(kernels.layer))
     if len(kernels) > style.MOST_NAMED_TICKS:
         ax.set_xlabel("Kernel, in order of first use")
@@ -57,7 +59,7 @@ def plot_tuning(tuning: Tuning, ax: "Axes | None" = None) -> Any:
 
 
 def _mark_trials(ax: "Axes", trials: pd.DataFrame, slowest_default: float) -> None:
-    """A very slow trial sits on the upper edge, so that it does not flatten the bars."""
+    """A very slow trial sits near the upper edge, so that it does not flatten the bars."""
     top = np.clip(1.05 * trials.ms.max(), 1.05 * slowest_default, 2 * slowest_default)
     heights = trials.ms.clip(upper=top).fillna(0)
     marks = {
@@ -69,13 +71,15 @@ def _mark_trials(ax: "Axes", trials: pd.DataFrame, slowest_default: float) -> No
         if chosen.any():
             looks: dict[str, Any] = {"color": colour, "markersize": 4, "alpha": 0.6, "clip_on": False}
             ax.plot(trials.kernel[chosen], heights[chosen], marker, label=name, **looks)
-    ax.set_ylim(0, top)
+    ax.set_ylim(0, 1.04 * top)
 
 
 def _headline(tuning: Tuning) -> str:
     if tuning.runs.empty:
         return "not tuned" if tuning.kernels.empty else "not timed, since the model was unloaded"
     before, after = (text.duration(ms / 1e3) for ms in (tuning.before_ms, tuning.after_ms))
+    if _improved(tuning).empty:
+        return f"{after} a run, with no schedule changed"
     return f"{before} before, {after} after ({tuning.speedup:.2f}x)"
 
 

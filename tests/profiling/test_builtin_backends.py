@@ -2,10 +2,10 @@ import json
 
 import numpy as np
 import pytest
-from tuning_helpers import convolutions, gpu
+from tuning_helpers import assert_is_right, convolutions, gpu
 
 import nnkit as nk
-from nnkit.backends.gpu_acc.device import choose_device
+from nnkit.backends.gpu_acc.device import Device, choose_device
 from nnkit.cli import main
 
 NET = convolutions(8, 24, 40)
@@ -55,6 +55,20 @@ def test_the_device_option_chooses_one_or_says_which_there_are(runtime):
     absent = nk.Config(["GpuAcc", "CpuRef"], options=[nk.BackendOptions("GpuAcc", Device="abacus")])
     with pytest.warns(nk.NnkitWarning, match="No OpenCL device matches 'abacus'"):
         assert list(runtime.load(NET, absent).devices) == ["CpuRef"]
+
+
+def test_fast_math_reaches_the_driver_and_keeps_results_close(monkeypatch):
+    build, builds = Device.build, []
+
+    def spy(device, source, options=()):
+        builds.append("-cl-fast-relaxed-math" in options)
+        return build(device, source, options)
+
+    monkeypatch.setattr(Device, "build", spy)
+    with nk.Runtime() as runtime:
+        for fast in (False, True):
+            assert_is_right(runtime.load(NET, gpu(FastMathEnabled=fast)))
+            assert builds[-1] == fast
 
 
 def test_the_profile_command_prints_layers_and_writes_a_trace(tmp_path, capsys):

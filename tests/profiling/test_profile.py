@@ -128,6 +128,14 @@ def test_time_and_bytes_follow_layers_through_fusion(load):
     assert sum(len(points.get_offsets()) for points in profile.plot_roofline().axes[0].collections) == 2
 
 
+def test_layers_fit_the_plain_run_even_if_tracing_slows_the_kernels(load, monkeypatch):
+    monkeypatch.setitem(MS, "conv_1", 0.5)
+    profile = load("Fusing").profile(runs=2)
+    assert list(profile.kernels.ms) == pytest.approx([5, 3])
+    assert list(profile.layers.ms) == pytest.approx([0.5, 2, 1.5])
+    assert list(profile.phases.ms["steady state":]) == pytest.approx([4.5, 4, 0.5, 0])
+
+
 def test_the_trace_nests_kernels_in_their_subgraph(load, tmp_path):
     load("Fusing").profile(runs=2).save(tmp_path / "trace.json")
     events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]

@@ -17,6 +17,9 @@ class NoisyBench:
     def __init__(self, costs, seed, noise=0.08):
         self.costs, self.noise, self.rng, self.ticks = costs, noise, np.random.default_rng(seed), 0
 
+    def build_ahead(self, schedules):
+        pass
+
     def admit(self, schedule):
         if self.costs[schedule] is None:
             raise Rejected("wrong", "it differs")

@@ -1,16 +1,17 @@
 """What a profile needs from the device: the events of one run, and the peaks for a roofline."""
 
 import functools
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from nnkit.backends.gpu_acc.device import Device, cl
 from nnkit.backends.gpu_acc.program import Event, Program
+from nnkit.backends.gpu_acc.source import source_of
 
 CHAINS = 12  # independent sums in each work item: enough to hide an instruction's latency
-LONG_ENOUGH = 0.004  # seconds for one launch, beside which its overhead is small
+LAUNCHES = 12
+LONG_ENOUGH = 0.002  # seconds for one launch, beside which its overhead is small
 
 
 def trace(program: Program, *arrays: np.ndarray) -> list[dict[str, Any]]:
@@ -40,9 +41,11 @@ def _describe(event: Event) -> dict[str, Any]:
 def measure_peaks(device: Device) -> dict[str, Any]:
     """The best rates of small kernels that do nothing but multiply and add, or nothing but copy."""
     lanes = device.lanes
-    products = {"avx512_vnni": 4, "avx512bw": 2, "avx2": 2}.get(device.instructions or "", 1)
-    header = f"#define LANES {lanes}\n#define CHAINS {CHAINS}\n#define PRODUCTS {products}\n"
-    program = device.build(header + Path(__file__).with_name("peaks.cl").read_text())
+    defines = {**device.defines, "LANES": lanes, "CHAINS": CHAINS, "RAGGED": False}
+    floats, integers = (
+        device.build(source_of({**defines, "QUANTIZED": quantized}, ["common", "dot", "peaks"]))
+        for quantized in (False, True)
+    )
     queue = cl.CommandQueue(device.context, properties=cl.command_queue_properties.PROFILING_ENABLE)
     items = device.handle.max_compute_units * (16 if device.is_cpu else 2048)
     group = (1,) if device.is_cpu else None
@@ -51,24 +54,28 @@ def measure_peaks(device: Device) -> dict[str, Any]:
         return cl.Buffer(device.context, cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR, hostbuf=bytes(size))
 
     def best_seconds(kernel: Any, count: int, *arguments: Any) -> float:
-        launches = [kernel(queue, (count,), group, *arguments) for _ in range(8)]
+        kernel.set_args(*arguments)
+        launches = [cl.enqueue_nd_range_kernel(queue, kernel, (count,), group) for _ in range(LAUNCHES)]
         queue.finish()
         return max(min(launch.profile.end - launch.profile.start for launch in launches), 1) / 1e9
 
-    def multiply_adds(name: str) -> float:
-        kernel, sums, steps = cl.Kernel(program, name), buffer(items * lanes * 4), 4
-        while (seconds := best_seconds(kernel, items, sums, np.int32(steps))) < LONG_ENOUGH and steps < 2**20:
-            steps *= 4
-        return 2 * items * steps * CHAINS * lanes / seconds
+    def multiply_adds(program: Any) -> float:
+        kernel, sums, rates = cl.Kernel(program, "arithmetic"), buffer(items * lanes * 4), []
+        for steps in (4**power for power in range(1, 11)):
+            seconds = best_seconds(kernel, items, sums, np.int32(steps))
+            rates.append(2 * items * steps * CHAINS * lanes / seconds)
+            if seconds > LONG_ENOUGH:
+                break
+        return max(rates)  # on a busy machine only a short launch gets the cores to itself
 
     def copied_bytes(size: int) -> float:
         vectors = size // (4 * lanes)
         count = 16 if device.is_cpu else vectors
         arguments = buffer(size), buffer(size), np.int32(vectors // count)
-        return 2 * size / best_seconds(cl.Kernel(program, "copy"), count, *arguments)
+        return 2 * size / best_seconds(cl.Kernel(floats, "copy"), count, *arguments)
 
     return {
         "device": str(device),
-        "operations_per_second": {"float32": multiply_adds("floats"), "int8": products * multiply_adds("integers")},
+        "operations_per_second": {"float32": multiply_adds(floats), "int8": device.pack * multiply_adds(integers)},
         "bytes_per_second": max(copied_bytes(size) for size in (2**19, 2**21, 2**24)),
     }

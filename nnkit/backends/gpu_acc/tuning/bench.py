@@ -1,5 +1,8 @@
 """One task alone on the device, to try its schedules."""
 
+import contextlib
+from collections.abc import Sequence
+
 import numpy as np
 
 from nnkit.backends.gpu_acc.builder import Builder
@@ -23,14 +26,25 @@ class Rejected(Exception):
 
 
 class Bench:
-    """Has the default schedule's program, whose outputs on seeded inputs every other must match."""
+    """Has the default schedule's program, whose outputs on seeded inputs every other must match.
 
-    def __init__(self, task: Task, builder: Builder) -> None:
-        self._task, self._builder = task, builder
+    `built` has the sources that this bench and earlier ones have built.
+    """
+
+    def __init__(self, task: Task, builder: Builder, built: set[str]) -> None:
+        self._task, self._builder, self._built = task, builder, built
         self.default = Program(Plan.of(task), builder)
         # Two inputs, or an output that is never written could pass with what an earlier program left in its memory.
         self._inputs = [_seeded_inputs(task, seed) for seed in (0, 1)]
         self._expected = [self.default(*arrays) for arrays in self._inputs]
+
+    def build_ahead(self, schedules: Sequence[Schedule]) -> None:
+        """Builds together the kernels that no bench has built yet, which is faster than one by one."""
+        kernels = [kernel for kernel in map(self._task.kernel, schedules) if kernel.source not in self._built]
+        self._built.update(kernel.source for kernel in kernels)
+        if len(kernels) > 1:
+            with contextlib.suppress(cl.Error):  # `admit` will find which one the driver refuses
+                self._builder.library(kernels, self._task.fast_math)
 
     def admit(self, schedule: Schedule) -> Program:
         """The schedule's program, built and checked."""

@@ -32,7 +32,10 @@ def _record(task: Task, decision: Decision) -> dict[str, Any]:
 
 
 def _describe(schedule: Schedule) -> str:
+    """Leaves out the fields that have their neutral value."""
+
     def text(value: Any) -> str:
         return "x".join(map(str, value)) if isinstance(value, tuple) else str(value)
 
-    return " ".join(f"{name}={text(value)}" for name, value in dataclasses.asdict(schedule).items())
+    values = ((field, getattr(schedule, field.name)) for field in dataclasses.fields(schedule))
+    return " ".join(f"{field.name}={text(value)}" for field, value in values if value != field.default)

@@ -10,7 +10,7 @@ from nnkit.backends.gpu_acc.kernel import Schedule
 from nnkit.backends.gpu_acc.tuning.bench import Bench, Rejected
 from nnkit.backends.gpu_acc.tuning.race import Contender, duel, fastest
 
-HEAT = 8  # how many are timed side by side; each holds a copy of the weights
+HEAT = 8  # how many are built together, and timed side by side; each holds a copy of the weights
 
 
 @dataclass
@@ -37,8 +37,10 @@ def search(bench: Bench, candidates: Sequence[Schedule], before_trial: Callable[
     default = Contender(partial(bench.time, bench.default))
     trials = [Trial(candidates[0], "default", default.samples)]
     heat: dict[Contender, Trial] = {}
-    for schedule in candidates[1:]:
+    for index, schedule in enumerate(candidates[1:], 1):
         before_trial()
+        if index % HEAT == 1:
+            bench.build_ahead(candidates[index : index + HEAT])
         try:
             contender = Contender(partial(bench.time, bench.admit(schedule)))
         except Rejected as rejection:

@@ -39,6 +39,7 @@ class Tuner:
         self._file = TuningFile(path) if path else None
         self._stored = self._read_file()
         self._decisions: dict[Key, Decision | None] = {}
+        self._built: set[str] = set()
 
     def key_of(self, task: Task) -> Key:
         handle = self._builder.device.handle
@@ -80,7 +81,7 @@ class Tuner:
 
     def _search(self, task: Task, before_trial: Callable[[], None]) -> None:
         with _ONE_SEARCH_AT_A_TIME:
-            found = search(Bench(task, self._builder), task.candidates(self._level), before_trial)
+            found = search(Bench(task, self._builder, self._built), task.candidates(self._level), before_trial)
         values = json.loads(json.dumps(dataclasses.asdict(found.schedule)))  # as a file would give them back
         times = (float(f"{seconds * 1e3:.4g}") for seconds in (found.default_seconds, found.tuned_seconds))
         entry = Entry(self.key_of(task), self._level, values, *times)

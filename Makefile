@@ -10,7 +10,7 @@ demo: $(READY)
 	$(BIN)/nnkit compare
 
 lab: $(READY)
-	$(BIN)/python -m jupyterlab notebooks/01_quickstart.ipynb
+	$(BIN)/nnkit lab
 
 test: $(READY)
 	$(BIN)/python -m pytest -n 2 --dist loadscope -m "not slow"

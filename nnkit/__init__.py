@@ -74,7 +74,7 @@ __all__ = [
 
 
 # Widgets and tables take a second to import, which a script that only runs a model should not pay.
-_LAZY = {"Workbench": "nnkit.widgets.workbench:Workbench", "testing": "nnkit.testing", "widgets": "nnkit.widgets"}
+_LAZY = {"Workbench": "nnkit.widgets.workbench:Workbench", "testing": "nnkit.testing:", "widgets": "nnkit.widgets:"}
 
 
 def __getattr__(name: str) -> Any:

@@ -38,6 +38,7 @@ INTEGER = {
     "Minimum": "min(a, b)",
     "Division": "b == -1 ? -a : b ? a / b : 0",  # the two cases that would trap
     "floor_div": "b == -1 ? -a : b ? a / b - (a % b && (a < 0) != (b < 0)) : 0",
+    "floor_mod": "b == -1 || !b ? 0 : a % b + (a % b && (a < 0) != (b < 0) ? b : 0)",
     "abs": "a < 0 ? -a : a",
 }
 FLOAT = {
@@ -61,6 +62,8 @@ FLOAT = {
     "leaky_relu": "a > 0 ? a : {alpha} * a",
     "elu": "a > 0 ? a : {alpha} * expm1(a)",
     "selu": "{beta} * (a > 0 ? a : {alpha} * expm1(a))",
+    "celu": "a > 0 ? a : {alpha} * expm1(a / {alpha})",
+    "thresholded_relu": "a > {alpha} ? a : 0",
     "sigmoid": "1 / (1 + exp(-a))",
     "hard_sigmoid": "limit({alpha} * a + {beta}, 0, 1)",
     "hard_swish": "a * limit(a + 3, 0, 6) / 6",
@@ -77,7 +80,7 @@ def elementwise(layer: Layer) -> list[Kernel]:
     if fits_a_table(layer):
         return [look_up(layer)]
     operator, y, source = layer.attributes, layer.outputs[0], Source("elementwise")
-    read = source.steps if layer.operands.all_quantized else source.real
+    read = source.steps if y.quantization else source.real
     statements = [
         f"const {'float' if is_float(x) or (x.quantization and is_float(y)) else 'long'} {name} = "
         f"{read(x, broadcast_index(x.shape, y.shape))};"
@@ -104,6 +107,9 @@ def _quantized_formula(layer: Layer, source: Source) -> str:
         return (
             f"a != a ? 0 : {'rint' if operator.ties == 'even' else 'round'}(limit(divide(a, {scale}), -1e12f, 1e12f))"
         )
+    if isinstance(operator, ops.Maximum | ops.Minimum | ops.Select):
+        need(all(tensor.quantization == y.quantization for tensor in layer.inputs[-2:]), f"no {layer.op} that rescales")
+        return INTEGER[layer.op]
     need(layer.operands.all_quantized, f"no {layer.op} from {x.dtype} to {y.dtype}")
     if isinstance(operator, ops.Multiplication):
         return rescaled("a * b", operator.output_scale(layer.operands))

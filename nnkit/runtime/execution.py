@@ -57,9 +57,6 @@ class Schedule:
             values[tensor.name] = np.array(values[tensor.name] if tensor.value is None else tensor.value, order="C")
         return {name: values[name] for name in self._wanted}
 
-    def release(self) -> None:
-        self._idle_arenas.clear()
-
     def _new_arena(self) -> Arrays:
         """Each planned tensor's array, all in one block."""
         if not self._planned:

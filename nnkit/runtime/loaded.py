@@ -80,9 +80,10 @@ class LoadedNetwork:
         """Releases every workload, even if some raise."""
         with self._lock, ExitStack() as stack:
             self._closed = True
-            self._fused.release()
             for step in dict.fromkeys((*self.steps, *self._single_steps.values())):
                 stack.callback(step.close)
+            # A model may outlive this in a notebook's variables, and must not hold on to plug-ins or memory.
+            self.backends, self.steps, self._single_steps, self._fused = {}, (), {}, Schedule((), ())
 
     def _compile_alone(self, layer: Layer) -> Step:
         backend_id = self.placements[layer.name].backend

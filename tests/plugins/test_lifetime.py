@@ -142,6 +142,18 @@ def test_a_closed_runtime_says_so():
     model.unload()
 
 
+def test_closing_unloads_a_library_though_the_model_is_still_held(tmp_path):
+    def mapped():
+        return sum("Held_Adder_backend.so" in region.path for region in psutil.Process().memory_maps())
+
+    build_library(tmp_path / "Held_Adder_backend.so", (EXAMPLES / "adder.c").read_text())
+    with nk.Runtime(dynamic_backends_path=tmp_path) as runtime:
+        model = runtime.load(NET, ["NativeAdder", "CpuRef"])
+        assert mapped()
+    assert not mapped()
+    assert "NativeAdder" in repr(model)
+
+
 def test_a_recipe_carries_plug_ins_and_options_to_another_process(tmp_path):
     class Local(nk.Backend):
         def is_layer_supported(self, layer):

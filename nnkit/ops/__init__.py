@@ -2,8 +2,8 @@
 
 from nnkit.ops.activation import Activation, Prelu
 from nnkit.ops.arithmetic import (
-    AddN,
     Addition,
+    AddN,
     Division,
     ElementwiseBinary,
     Maximum,

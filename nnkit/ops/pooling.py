@@ -48,8 +48,8 @@ class Pooling(Operator):
 
     def compute(self, operands: Operands, x: np.ndarray) -> np.ndarray:
         if x.dtype.kind == "f" or (operands.all_quantized and not self.is_plain(operands)):
-            return on_reals(self._pool, operands, x, activation=self.activation)
-        return finish(self._pool(x.astype(np.int64)) - operands.output.zero_point, self.activation, operands.output)
+            return on_reals(self.real, operands, x, activation=self.activation)
+        return finish(self.real(x.astype(np.int64)) - operands.output.zero_point, self.activation, operands.output)
 
     def sums_and_counts(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each window's sum, and how many of its values count."""
@@ -63,7 +63,7 @@ class Pooling(Operator):
     def count_operations(self, operands: Operands) -> int:
         return operands.output.size * math.prod(self.kernel)
 
-    def _pool(self, x: np.ndarray) -> np.ndarray:
+    def real(self, x: np.ndarray) -> np.ndarray:
         if self.kind == "max":
             return _combine(np.maximum, self.window, x, -np.inf if x.dtype.kind == "f" else np.iinfo(x.dtype).min)
         if self.kind == "l2":

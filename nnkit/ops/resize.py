@@ -97,15 +97,18 @@ class Resize(Operator):
 
     def compute(self, operands: Operands, x: np.ndarray) -> np.ndarray:
         if self.method == "nearest":
-            for index, axis in enumerate(self.axes):
-                x = x.take(self.nearest_indices(x.shape, index), axis)
-            return x
+            return self.real(x)
         if self.is_litert_integer(operands):
             return self._interpolate_bytes(x) if x.dtype == np.uint8 else self._interpolate_fixed(x)
-        return on_reals(lambda real: functools.reduce(self._interpolate, range(len(self.axes)), real), operands, x)
+        return on_reals(self.real, operands, x)
 
-    def _interpolate(self, x: np.ndarray, index: int) -> np.ndarray:
-        return _blend(x, self.axes[index] % x.ndim, *self.neighbours(x.shape, index), whole=1)
+    def real(self, x: np.ndarray) -> np.ndarray:
+        for index, axis in enumerate(self.axes):
+            if self.method == "nearest":
+                x = x.take(self.nearest_indices(x.shape, index), axis)
+            else:
+                x = _blend(x, axis % x.ndim, *self.neighbours(x.shape, index), whole=1)
+        return x
 
     def _interpolate_fixed(self, x: np.ndarray) -> np.ndarray:
         rows = _blend(x, 1, *self.fixed_neighbours(x.shape, 0), whole=1024)

@@ -85,11 +85,15 @@ class Softmax(Operator):
         shift += excess + SUM_BITS - 31 - 8 * output.dtype.itemsize
         return shift_right_half_away(fixed.multiply(exponentials, inverse), shift)
 
-    def _steps_16_bit(self, x: np.ndarray, data: TensorInfo) -> np.ndarray:
+    def tables_16_bit(self, data: TensorInfo) -> tuple[np.ndarray, np.ndarray, float]:
+        """For 16-bit data: the tables of exp and of 1 / (1 + x), and the first one's steps per step of the data."""
         codomain = np.array([-(2**15), 2**15 - 1]) * (2 / 65535)
         exp = table_16_bit(np.exp, np.array([-65535, 0]) * (EXP_RANGE / 65535), codomain)
         inverse = table_16_bit(lambda x: 1 / (1 + x), np.array([0.0, 1.0]), codomain)
-        scale = float32_ratio(data.scale, self.beta, over=1) / (EXP_RANGE / 65535)
+        return exp, inverse, float32_ratio(data.scale, self.beta, over=1) / (EXP_RANGE / 65535)
+
+    def _steps_16_bit(self, x: np.ndarray, data: TensorInfo) -> np.ndarray:
+        exp, inverse, scale = self.tables_16_bit(data)
         exponentials = interpolate(exp, fixed.saturate(rescale(-_distances(x, self.axis), scale, "double") + 32767, 15))
         total = exponentials.sum(self.axis, keepdims=True)
         bits = 32 - fixed.count_leading_zeros(total)

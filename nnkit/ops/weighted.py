@@ -79,11 +79,7 @@ class WeightedSum(Operator):
     def output_scale(self, operands: Operands) -> np.ndarray:
         """Output steps per accumulator step, in float64: one value, or one for each channel."""
         data, weights = operands.inputs[:2]
-        product = data.scale * np.asarray(weights.scale, np.float64)
-        if data.dtype == weights.dtype == np.uint8 and self.litert_rounding(operands) == "double":
-            # LiteRT's older kernels round this product to float32.
-            product = product.astype(np.float32).astype(np.float64)
-        return product / operands.output.scale
+        return data.scale * np.asarray(weights.scale, np.float64) / operands.output.scale
 
     def litert_rounding(self, operands: Operands) -> Rounding:
         has_narrow_bias = len(operands.inputs) > 2 and operands.inputs[2].dtype == np.int32

@@ -179,9 +179,15 @@ def _range(node: Node) -> Reading:
     return node.result(increments.cumsum())
 
 
-def _zeros_like(node: Node) -> Reading:
-    zero = Tensor.constant(f"{node.name}/zero", np.zeros((), node[0].dtype))
-    return ops.BroadcastTo(shape=node[0].shape), [zero]
+def _zeros(node: Node, shape: Shape, like: Tensor) -> tuple[ops.Operator, list[Tensor]]:
+    return ops.BroadcastTo(shape=shape), [
+        Tensor.constant(f"{node.name}/zero", np.zeros((), like.dtype), like.quantization)
+    ]
+
+
+def _scatter_nd(node: Node) -> Reading:
+    fill, (zero,) = _zeros(node, node.integers(2), node[1])
+    return ops.ScatterUpdate(reduction="add"), [node.apply("zeros", fill, zero), node[0], node[1]]
 
 
 READERS: dict[str, Read] = {
@@ -205,6 +211,7 @@ READERS: dict[str, Read] = {
     "RANK": lambda node: node.result(np.array(node[0].rank)),
     "RESHAPE": _reshape,
     "REVERSE_V2": lambda node: (ops.ReverseV2(axes=node.integers(1)), [node[0]]),
+    "SCATTER_ND": _scatter_nd,
     "SHAPE": lambda node: node.result(np.array(node[0].shape)),
     "SLICE": _slice,
     "SPACE_TO_BATCH_ND": lambda node: (ops.SpaceToBatchNd(block=node.integers(1), padding=node.pairs(2)), [node[0]]),
@@ -216,5 +223,5 @@ READERS: dict[str, Read] = {
     "TILE": lambda node: (ops.Tile(multiples=node.integers(1)), [node[0]]),
     "TRANSPOSE": _transpose,
     "UNPACK": _unpack,
-    "ZEROS_LIKE": _zeros_like,
+    "ZEROS_LIKE": lambda node: _zeros(node, node[0].shape, node[0]),
 }

@@ -1,48 +1,69 @@
 """From a network to a TFLite flatbuffer."""
 
 import os
-from collections.abc import Iterable
-from pathlib import Path
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from nnkit.errors import NnkitError, UnsupportedError
-from nnkit.formats.tflite.vocabulary import TYPE_CODES
-from nnkit.formats.tflite.write_operators import WRITERS
-from nnkit.graph.layer import Layer
-from nnkit.graph.network import Network
+from nnkit.errors import UnsupportedError
+from nnkit.files import write_file
+from nnkit.formats.tflite.lowering import Lowering
+from nnkit.formats.tflite.vocabulary import TYPE_CODES, options_table
+from nnkit.formats.tflite.write_operators import Handle, Written
+from nnkit.graph.names import Names
+from nnkit.graph.network import Network, State
 from nnkit.tensor import Tensor
+
+INITIALIZER = 1  # the index of the graph that gives variables their first value
+FIRST_VERSIONS = {schema.BuiltinOperator.BROADCAST_TO: 2}  # where LiteRT no longer has version 1
 
 
 def save_tflite(network: Network, path: str | os.PathLike[str]) -> None:
-    content = write_tflite(network)
-    try:
-        Path(path).expanduser().write_bytes(content)
-    except OSError as error:
-        raise NnkitError(f"Cannot write {path}: {error.strerror}") from None
+    write_file(path, write_tflite(network))
 
 
 def write_tflite(network: Network) -> bytes:
-    tables = _Tables()
-    graph = schema.SubGraphT(
-        name=network.name,
-        inputs=tables.indices(network.input_tensors),
-        operators=[tables.operator(layer) for layer in network.layers],
-        outputs=tables.indices(network.output_tensors),
-        tensors=tables.tensors,
-    )
+    lowering, file = Lowering(network), _File()
+    for layer in network.layers:
+        lowering.lower(layer)
+    variables = [state for state in network.states if state.after.name not in lowering.in_place]
+    start, end, initializer = _variable_operators(variables)
+    graphs = [_Graph(file, lowering).table(network.name, [*start, *lowering.written, *end], network)]
+    if variables:
+        graphs.append(_Graph(file, lowering).table("initializer", initializer))
     codes = [
-        schema.OperatorCodeT(builtinCode=code, deprecatedBuiltinCode=min(code, 127)) for code in tables.operator_codes
+        schema.OperatorCodeT(
+            builtinCode=code,
+            deprecatedBuiltinCode=min(code, 127),
+            customCode=custom_name,
+            version=FIRST_VERSIONS.get(code, 1),
+        )
+        for code, custom_name in file.operator_codes
     ]
-    model = schema.ModelT(
-        version=3, description="nnkit", operatorCodes=codes, subgraphs=[graph], buffers=tables.buffers
-    )
+    model = schema.ModelT(version=3, description="nnkit", operatorCodes=codes, subgraphs=graphs, buffers=file.buffers)
     builder = flatbuffers.Builder()
-    builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
+    try:
+        builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
+    except flatbuffers.builder.BuilderSizeError:
+        raise UnsupportedError("The network is larger than the 2 GB that a flatbuffer holds") from None
     return bytes(builder.Output())
+
+
+def _variable_operators(states: Sequence[State]) -> tuple[list[Written], list[Written], list[Written]]:
+    """What a run starts with, what it ends with, and what comes before the first run."""
+    start = [Written("CALL_ONCE", (), {"initSubgraphIndex": INITIALIZER})] if states else []
+    end, initializer = [], []
+    for before, after in states:
+        handle = Handle(f"{before.name}/handle")
+        naming = Written("VAR_HANDLE", (), {"container": "", "sharedName": before.name}, [handle])
+        zero = Tensor.constant(f"{before.name}/zero", before.quantize(np.zeros(before.shape)), before.quantization)
+        start += naming, Written("READ_VARIABLE", [handle], outputs=[before])
+        end.append(Written("ASSIGN_VARIABLE", [handle, after]))
+        initializer += naming, Written("ASSIGN_VARIABLE", [handle, zero])
+    return start, end, initializer
 
 
 class _AlignedBuffer(schema.BufferT):
@@ -53,41 +74,74 @@ class _AlignedBuffer(schema.BufferT):
         return super().Pack(builder)
 
 
-class _Tables:
-    """The lists that a file's operators refer to by index."""
+class _File:
+    """The lists that all graphs refer to by index."""
 
     def __init__(self) -> None:
-        self.tensors: list[Any] = []
         self.buffers: list[Any] = [schema.BufferT()]
-        self.operator_codes: dict[int, int] = {}
-        self._tensor_indices: dict[str, int] = {}
+        self.operator_codes: dict[tuple[int, str | None], int] = {}
 
-    def indices(self, tensors: Iterable[Tensor]) -> list[int]:
-        return [self._index(tensor) for tensor in tensors]
+    def buffer(self, value: np.ndarray) -> int:
+        self.buffers.append(_AlignedBuffer(data=np.frombuffer(value.tobytes(), np.uint8)))
+        return len(self.buffers) - 1
 
-    def operator(self, layer: Layer) -> Any:
-        if layer.op not in WRITERS:
-            raise UnsupportedError(f"Layer {layer.name!r} is a {layer.op}, which TFLite lacks")
-        written = WRITERS[layer.op](layer, layer.attributes)
-        code = getattr(schema.BuiltinOperator, written.operator)
+    def operator_code(self, written: Written) -> int:
+        if written.custom_options is None:
+            key = getattr(schema.BuiltinOperator, written.operator), None
+        else:
+            key = schema.BuiltinOperator.CUSTOM, written.operator
+        return self.operator_codes.setdefault(key, len(self.operator_codes))
+
+
+class _Graph:
+    def __init__(self, file: _File, lowering: Lowering) -> None:
+        self._file, self._lowering = file, lowering
+        self._tensors: list[Any] = []
+        self._indices: dict[object, int] = {}
+        self._names = Names()
+
+    def table(self, name: str, operators: Sequence[Written], network: Network | None = None) -> Any:
+        # The ends come first, so that no constant takes their names.
+        inputs, outputs = map(self._index_all, (network.input_tensors, network.output_tensors) if network else ((), ()))
+        entries = [self._operator(written) for written in operators]
+        return schema.SubGraphT(name=name, inputs=inputs, outputs=outputs, operators=entries, tensors=self._tensors)
+
+    def _operator(self, written: Written) -> Any:
         entry = schema.OperatorT(
-            opcodeIndex=self.operator_codes.setdefault(code, len(self.operator_codes)),
-            inputs=self.indices(written.inputs),
-            outputs=self.indices(layer.outputs),
+            opcodeIndex=self._file.operator_code(written),
+            inputs=self._index_all(written.inputs),
+            outputs=self._index_all(written.outputs),
+            intermediates=self._index_all(written.intermediates) or None,
         )
-        if written.options:
-            entry.builtinOptionsType = getattr(schema.BuiltinOptions, written.options)
-            entry.builtinOptions = getattr(schema, f"{written.options}T")(**written.fields)
+        if written.custom_options is not None:
+            entry.customOptions = np.frombuffer(written.custom_options, np.uint8)
+        elif table := options_table(written.operator):
+            entry.builtinOptionsType = getattr(schema.BuiltinOptions, table)
+            entry.builtinOptions = getattr(schema, f"{table}T")(**written.fields)
         return entry
 
-    def _index(self, tensor: Tensor) -> int:
-        if tensor.name not in self._tensor_indices:
-            self._tensor_indices[tensor.name] = len(self.tensors)
-            self.tensors.append(self._entry(tensor))
-        return self._tensor_indices[tensor.name]
+    def _index_all(self, tensors: Iterable[Tensor | Handle | None]) -> list[int]:
+        return [-1 if tensor is None else self._index(tensor) for tensor in tensors]
 
-    def _entry(self, tensor: Tensor) -> Any:
-        entry = schema.TensorT(name=tensor.name, shape=list(tensor.shape), type=TYPE_CODES[tensor.dtype])
+    def _index(self, tensor: Tensor | Handle) -> int:
+        key: object = tensor
+        if isinstance(tensor, Tensor):
+            tensor = self._lowering.final(tensor)
+            # Constants may share a name without sharing values.
+            key = tensor.name if tensor.value is None else (tensor, tensor.value.ctypes.data, tensor.value.strides)
+        if key not in self._indices:
+            self._indices[key] = len(self._tensors)
+            self._tensors.append(self._entry(tensor))
+        return self._indices[key]
+
+    def _entry(self, tensor: Tensor | Handle) -> Any:
+        name = self._names.claim(tensor.name)
+        if isinstance(tensor, Handle):
+            return schema.TensorT(name=name, shape=[], type=schema.TensorType.RESOURCE)
+        if tensor.dtype not in TYPE_CODES:
+            raise UnsupportedError(f"Tensor {tensor.name!r} is {tensor.dtype}, which TFLite lacks")
+        entry = schema.TensorT(name=name, shape=list(tensor.shape), type=TYPE_CODES[tensor.dtype], hasRank=True)
+        entry.isVariable = tensor.name in self._lowering.in_place
         if quantization := tensor.quantization:
             entry.quantization = schema.QuantizationParametersT(
                 scale=np.atleast_1d(quantization.scale).tolist(),
@@ -95,6 +149,5 @@ class _Tables:
                 quantizedDimension=quantization.axis or 0,
             )
         if tensor.value is not None:
-            entry.buffer = len(self.buffers)
-            self.buffers.append(_AlignedBuffer(data=np.frombuffer(tensor.value.tobytes(), np.uint8)))
+            entry.buffer = self._file.buffer(tensor.value)
         return entry

@@ -1,0 +1,208 @@
+"""Moving a layer to a type that LiteRT has a kernel for."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from nnkit import ops
+from nnkit.errors import UnsupportedError
+from nnkit.formats.tflite.tracing import Term
+from nnkit.formats.tflite.write_operators import padding_code, resize_flags
+from nnkit.graph.layer import Layer
+from nnkit.ops.layout import Movement
+from nnkit.ops.pooling import Pooling
+from nnkit.ops.weighted import WeightedSum
+from nnkit.tensor import Quantization, Tensor, TensorInfo
+
+FLOAT32 = np.dtype(np.float32)
+EVERY, SIGNED, EIGHT_BIT = ("int8", "uint8", "int16"), ("int8", "int16"), ("int8", "uint8")
+
+# The quantized types that each function has a kernel for.
+FUNCTION_TYPES = {
+    **dict.fromkeys(("relu", "relu6", "leaky_relu", "gelu", "gelu_tanh", "sigmoid", "tanh", "sum"), EVERY),
+    **dict.fromkeys(("relu_n1_to_1", "relu_0_to_1", "hard_swish"), EIGHT_BIT),
+    **dict.fromkeys(("abs", "exp", "log", "sqrt", "rsqrt", "prod"), SIGNED),
+    **dict.fromkeys(("elu", "squared_difference"), ("int8",)),
+}
+ARITHMETIC = (ops.Addition, ops.Subtraction, ops.Multiplication, ops.Division)
+CONVERSIONS = (ops.Cast, ops.Dequantize, ops.EmbeddingLookup, ops.UnidirectionalSequenceLstm)
+SELECTIONS = (ops.Concat, ops.Stack, ops.Select, ops.Maximum, ops.Minimum)  # their inputs and output share a scale
+LACKING_INT64 = (ops.Division, ops.ArgMinMax, "abs", "floor_div", "power", "sign", "square", "squared_difference")
+
+
+def retype(layer: Layer, terms: Sequence[Term]) -> list[Term] | None:
+    """The layer's outputs, made in another type, or None if its own will do."""
+    operator, tensors = layer.attributes, (*layer.inputs, *layer.outputs)
+    if isinstance(operator, CONVERSIONS):
+        return None
+    if any(tensor.dtype.kind == "f" and tensor.dtype != FLOAT32 for tensor in tensors):
+        return _in_float(layer, terms, keep_quantized=True)
+    if isinstance(operator, ops.Quantize):
+        return None
+    if not any(tensor.quantization for tensor in layer.inputs):
+        return _widened(layer, terms)
+    if isinstance(operator, WeightedSum):
+        return _weighted(layer, operator, terms)
+    if isinstance(operator, SELECTIONS):
+        return _on_one_scale(layer, terms)
+    if _has_kernel(layer, operator):
+        return None
+    if isinstance(operator, Pooling) and operator.is_plain(layer.operands):
+        return _on_stored_values(layer, operator, terms[0])
+    if all(tensor.dtype == np.uint8 for tensor in tensors) and getattr(operator, "function", "") in FUNCTION_TYPES:
+        return _with_sign(layer, terms, np.int8)
+    return _with_sign(layer, terms, np.int8) if _is_8_bit_product(layer) else _in_float(layer, terms)
+
+
+def _is_8_bit_product(layer: Layer) -> bool:
+    tensors = (*layer.inputs, *layer.outputs)
+    is_8_bit = all(tensor.dtype.itemsize == 1 and np.size(tensor.scale) == 1 for tensor in tensors)
+    return isinstance(layer.attributes, ops.BatchMatMul) and is_8_bit
+
+
+def _has_kernel(layer: Layer, operator: Any) -> bool:
+    operands, data, output = layer.operands, layer.inputs[0], layer.outputs[0]
+    function, is_same_scale = getattr(operator, "function", None), data.quantization == output.quantization
+    match operator:
+        case Movement() | ops.ArgMinMax() | ops.TopK() | ops.Resize(method="nearest") | ops.Comparison():
+            return True
+        case ops.DetectionPostProcess():
+            return data.dtype == np.uint8
+        case ops.Softmax() | ops.LogSoftmax():
+            return operator.is_fixed_point(operands)
+        case ops.BatchMatMul() if not operands.is_one_quantized_type:
+            return (
+                layer.inputs[1].dtype == np.int8
+                and (data.dtype != np.int8 or output.dtype == np.int32)
+                and data.dtype != np.uint8
+            )
+    if not operands.is_one_quantized_type:
+        return False
+    if data.dtype == np.int16 and any(tensor.zero_point for tensor in (*layer.inputs, output)):
+        return False
+    match operator:
+        case ops.Activation(function="sigmoid" | "tanh") if data.dtype == np.int16:
+            return output.scale == 2**-15
+        case ops.Activation(function="sigmoid"):
+            return output.scale == 2**-8
+        case ops.Activation(function="elu") if operator.alpha != 1:
+            return False
+        case ops.Activation(function="hard_swish") if data.scale >= 128 * output.scale:
+            return False
+        case ops.Reduce(function="max" | "min"):
+            return is_same_scale
+        case ops.Pooling2d() if len(operator.kernel) == 2 and operator.is_plain(operands):
+            return operator.kind == "max" or padding_code(data, operator.window) is not None
+        case ops.Resize():
+            return operator.is_litert_integer(operands) and resize_flags(operator) is not None
+        case ops.L2Normalization():
+            return (
+                data.dtype.name in EIGHT_BIT
+                and output.scale == 2**-7
+                and output.zero_point == np.iinfo(data.dtype).min + 128
+            )
+        case ops.BatchMatMul():
+            return data.dtype.name in SIGNED
+        case ops.Addition() | ops.Subtraction():  # LiteRT stops the process unless the sum is scaled down
+            return ops.arithmetic.AdditionScales.of(operands).output < 1
+    return isinstance(operator, (*ARITHMETIC, ops.Mean, ops.Prelu)) or data.dtype.name in FUNCTION_TYPES.get(
+        function or "", ()
+    )
+
+
+def _weighted(layer: Layer, operator: WeightedSum, terms: Sequence[Term]) -> list[Term] | None:
+    """LiteRT has uint8 with one scale and any zero point, and int8 weights with no zero point."""
+    (data, weights, *_), output = layer.inputs, layer.outputs[0]
+    is_symmetric = not np.any(weights.zero_point - (128 if weights.dtype == np.uint8 else 0))
+    if isinstance(operator, ops.Convolution3d) or weights.dtype.itemsize > 1:
+        return None if isinstance(operator, ops.FullyConnected) and is_symmetric else _in_float(layer, terms)
+    if weights.dtype == np.int8 and is_symmetric and data.dtype == output.dtype != np.uint8:
+        return None
+    if data.dtype.itemsize == output.dtype.itemsize == 1:
+        if np.size(weights.scale) == 1 and data.dtype == weights.dtype == output.dtype == np.uint8:
+            return None
+        if is_symmetric or np.size(weights.scale) == 1:
+            return _with_sign(layer, terms, np.int8 if is_symmetric else np.uint8)
+    return _in_float(layer, terms)
+
+
+def _resigned(info: TensorInfo, dtype: Any) -> TensorInfo:
+    """The same 256 real values in the other 8-bit type."""
+    if info.dtype.itemsize > 1 or info.dtype == dtype or not info.quantization:
+        return info
+    zero_point = info.zero_point + (128 if dtype == np.uint8 else -128)
+    return TensorInfo(info.shape, dtype, replace(info.quantization, zero_point=zero_point))
+
+
+def _converted(term: Term, wanted: TensorInfo) -> Term:
+    stored = term.tensor
+    if (stored.dtype, stored.quantization) == (wanted.dtype, wanted.quantization):
+        return term
+    if stored.value is not None and wanted.quantization:
+        value = wanted.quantize(stored.dequantize(stored.value))
+        return Term(term.lowering, Tensor.constant(term.lowering.name("constant"), value, wanted.quantization))
+    if wanted.quantization:
+        return term.apply(ops.Quantize(), like=wanted)
+    if stored.quantization or (stored.dtype == np.float16 and stored.is_constant):
+        # Half-precision weights stay so in the file.
+        (real,) = term.lowering.apply(ops.Dequantize(), [stored], folding=stored.quantization is not None)
+        term = Term(term.lowering, real)
+    return term.astype(wanted.dtype)
+
+
+def _rerun(
+    layer: Layer, terms: Sequence[Term], inputs: Sequence[TensorInfo], outputs: Sequence[TensorInfo]
+) -> list[Term]:
+    first, *others = map(_converted, terms, inputs)
+    return list(map(_converted, first.apply_all(layer.attributes, *others, like=outputs), layer.outputs))
+
+
+def _with_sign(layer: Layer, terms: Sequence[Term], dtype: Any) -> list[Term]:
+    inputs, outputs = ([_resigned(tensor, dtype) for tensor in side] for side in (layer.inputs, layer.outputs))
+    return _rerun(layer, terms, inputs, outputs)
+
+
+def _in_float(layer: Layer, terms: Sequence[Term], *, keep_quantized: bool = False) -> list[Term]:
+    def as_float(info: TensorInfo) -> TensorInfo:
+        is_real = info.dtype.kind == "f" or (info.quantization and not keep_quantized)
+        return TensorInfo(info.shape, FLOAT32) if is_real else info
+
+    if isinstance(layer.attributes, WeightedSum) and len(terms) > 2 and layer.inputs[0].quantization:
+        data, weights, bias = layer.inputs
+        bias = replace(bias, quantization=Quantization(data.scale * weights.scale, 0, 0))
+        terms = [*terms[:2], Term(terms[0].lowering, bias)]
+    return _rerun(layer, terms, [as_float(term.tensor) for term in terms], list(map(as_float, layer.outputs)))
+
+
+def _on_one_scale(layer: Layer, terms: Sequence[Term]) -> list[Term] | None:
+    output = layer.outputs[0]
+    is_rescaled = isinstance(layer.attributes, ops.Concat) and output.dtype == np.uint8
+    if is_rescaled or all(tensor.quantization in (None, output.quantization) for tensor in layer.inputs):
+        return None
+    return _in_float(layer, terms)
+
+
+def _on_stored_values(layer: Layer, pool: Pooling, x: Term) -> list[Term]:
+    """In float, on a scale of 1, so that an average rounds as the integer kernel's would."""
+    unit, output = TensorInfo(x.shape, x.dtype, Quantization(1.0)), layer.outputs[0]
+    stored = x.apply(ops.Reshape(shape=x.shape), like=unit).apply(ops.Dequantize())
+    pooled = replace(pool, activation=None).real(stored).apply(ops.Quantize(), like=unit)  # type: ignore[arg-type, attr-defined]
+    result = pooled.apply(ops.Reshape(shape=output.shape), like=output)
+    return [result.apply(ops.Activation(function=pool.activation)) if pool.activation else result]
+
+
+def _widened(layer: Layer, terms: Sequence[Term]) -> list[Term] | None:
+    """LiteRT takes narrow integers to be quantized, so plain ones do their arithmetic as int32."""
+    operator, dtype = layer.attributes, layer.inputs[0].dtype
+    function = getattr(operator, "function", "")
+    if dtype == np.int64 and (type(operator) in LACKING_INT64 or function in LACKING_INT64):
+        raise UnsupportedError("LiteRT has no kernel for it in int64")
+    if isinstance(operator, Movement | ops.Resize) or dtype.kind not in "iu" or dtype.itemsize > 2:
+        return None
+    inputs, outputs = (
+        [TensorInfo(info.shape, np.dtype(np.int32)) if info.dtype == dtype else info for info in side]
+        for side in (layer.inputs, layer.outputs)
+    )
+    return _rerun(layer, terms, inputs, outputs)

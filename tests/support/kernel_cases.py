@@ -99,9 +99,19 @@ def without_weights(s):
     ]
 
 
+def images(s):
+    x = s.data(2, 3, 5, 11)
+    return [
+        s.apply(ops.Resize(size=(7, 6), coordinates="half_pixel"), x),
+        s.apply(ops.Resize(size=(2, 9), method="nearest"), x),
+        s.apply(ops.Transpose(permutation=(0, 3, 1, 2)), x),
+        s.apply(ops.Transpose(permutation=(0, 2, 3, 1)), x),
+    ]
+
+
 FAMILIES = {
     make.__name__: make
-    for make in (pointwise, first_layer, dilated, dense, depthwise, strided_depthwise, without_weights)
+    for make in (pointwise, first_layer, dilated, dense, depthwise, strided_depthwise, without_weights, images)
 }
 
 

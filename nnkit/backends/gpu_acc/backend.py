@@ -80,7 +80,9 @@ class GpuAcc(Backend):
         except BuildError as error:
             return _giving_up_on(error, subgraph)
         self._compiled.update(subgraph.layers)
-        return OptimizationViews().substitute(subgraph, Workload(program, self._artifacts(program), program.close))
+        return OptimizationViews().substitute(
+            subgraph, Workload(program, self._artifacts(program), program.close, program.run_into)
+        )
 
     def _artifacts(self, program: Program) -> dict[str, Any]:
         sources: dict[str, list[str]] = {}
@@ -116,7 +118,7 @@ class GpuAcc(Backend):
 
 def _untuned(plan: Plan, builder: Builder) -> Workload:
     program = Program(plan, builder)
-    return Workload(program, close=program.close)
+    return Workload(program, close=program.close, run_into=program.run_into)
 
 
 def _giving_up_on(error: BuildError, subgraph: Subgraph) -> OptimizationViews:

@@ -93,6 +93,14 @@ def flip_sign(array: np.ndarray) -> np.ndarray:
     return np.asarray(array ^ np.int8(-128)) if array.dtype == np.int8 else array
 
 
+def copy_flipping_sign(source: np.ndarray, target: np.ndarray) -> None:
+    """`target[...] = flip_sign(source)` in one pass, or none if there is nothing to do."""
+    if source.dtype == np.int8:
+        np.bitwise_xor(source, np.int8(-128), out=target)
+    elif source is not target:
+        target[...] = source
+
+
 def ceil_div(count: int, size: int) -> int:
     return -(-count // size)
 

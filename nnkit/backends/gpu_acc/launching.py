@@ -1,6 +1,6 @@
 """What the two ways of launching a plan's kernels have in common."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -44,8 +44,8 @@ class Launcher(Protocol):
 
     arena_bytes: int
 
-    def run(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
-        """Fresh arrays for the outputs."""
+    def run(self, arrays: Mapping[str, np.ndarray]) -> None:
+        """Reads the inputs' arrays and fills the outputs', which are C-contiguous but may have other shapes."""
 
-    def trace(self, inputs: Sequence[np.ndarray]) -> list[Times]:
+    def trace(self, arrays: Mapping[str, np.ndarray]) -> list[Times]:
         """Runs once, and times each input, kernel and output."""

@@ -5,7 +5,7 @@ from dataclasses import replace
 from nnkit import ops
 from nnkit.backends.gpu_acc import generic
 from nnkit.backends.gpu_acc.device import Device
-from nnkit.backends.gpu_acc.families import convolution, depthwise, lookup, simple
+from nnkit.backends.gpu_acc.families import convolution, depthwise, images, lookup, simple
 from nnkit.backends.gpu_acc.fusion import Fuser
 from nnkit.backends.gpu_acc.kernel import SLACK, Kernel, Schedule
 from nnkit.backends.gpu_acc.task import Plan, Task
@@ -14,7 +14,7 @@ from nnkit.graph.subgraph import Subgraph
 from nnkit.tensor import Tensor
 
 WEIGHTED = (convolution, depthwise)
-SINGLE = (simple.addition, simple.pooling, simple.mean, simple.softmax)
+SINGLE = (simple.addition, simple.pooling, simple.mean, simple.softmax, images.resize, images.transposition)
 
 
 def refusal(layer: Layer, device: Device) -> str | None:

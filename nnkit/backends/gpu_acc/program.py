@@ -58,7 +58,7 @@ class Program:
         self.kernels = {task: task.kernel((schedules or {}).get(task, task.default)) for task in tasks}
         self._faults: dict[str, Task] = {}
         self._work = self._resolve()
-        self._roots = [(plan.root(tensor), tensor.shape) for tensor in plan.outputs]
+        self._roots = [plan.root(tensor) for tensor in plan.outputs]
         self._lock = threading.Lock()
 
         progress.report("Building OpenCL kernels", 0, 1)
@@ -75,24 +75,32 @@ class Program:
         progress.report("Building OpenCL kernels", 1, 1)
 
     def __call__(self, *arrays: np.ndarray) -> tuple[np.ndarray, ...]:
-        given = self._by_name(arrays)
-        with self._lock:
-            results = self._open_launcher().run(list(given.values()))
-        fresh = {tensor.name: result for tensor, result in zip(self._work.outputs, results, strict=True)}
-        for name, task in self._faults.items():
-            if fresh[name].any():
-                raise InputError(f"Layer {task.layers[0].name!r} was given an index that is out of range")
-        outputs = []
-        for root, shape in self._roots:
-            array = fresh.pop(root.name) if root.name in fresh else np.array(given.get(root.name, root.value))
-            given[root.name] = array  # another output with the same bytes gets a copy
-            outputs.append(array.reshape(shape))
+        outputs = [np.empty(tensor.shape, tensor.dtype) for tensor in self.plan.outputs]
+        self.run_into(arrays, outputs)
         return tuple(outputs)
+
+    def run_into(self, inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray]) -> None:
+        """Fills C-contiguous arrays."""
+        arrays = self._by_name(inputs)
+        for root, output in zip(self._roots, outputs, strict=True):
+            if root.name not in arrays:
+                arrays[root.name] = output if root.value is None else root.value
+        for name in self._faults:
+            arrays[name] = np.zeros(1, np.int32)
+        with self._lock:
+            self._open_launcher().run(arrays)
+        for name, task in self._faults.items():
+            if arrays[name][0]:
+                raise InputError(f"Layer {task.layers[0].name!r} was given an index that is out of range")
+        for root, output in zip(self._roots, outputs, strict=True):
+            if arrays[root.name] is not output:  # a reshaped input, constant or other output
+                output[...] = arrays[root.name].reshape(output.shape)
 
     def trace(self, *arrays: np.ndarray) -> list[Event]:
         """Runs once, and returns the uploads, kernels and downloads in order."""
+        outputs = {tensor.name: np.zeros(tensor.shape, tensor.dtype) for tensor in self._work.outputs}
         with self._lock:
-            times = iter(self._open_launcher().trace(list(self._by_name(arrays).values())))
+            times = iter(self._open_launcher().trace(self._by_name(arrays) | outputs))
         return [
             *(Event("upload", tensor.name, *next(times), nbytes=tensor.nbytes) for tensor in self._work.inputs),
             *(Event("kernel", kernel.name, *next(times), task, kernel) for task, kernel in self.kernels.items()),

@@ -1,14 +1,14 @@
 """Launching kernels the usual way: one command each, on buffers that the device owns."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from nnkit.backends.gpu_acc.builder import Library
 from nnkit.backends.gpu_acc.device import Device, cl
-from nnkit.backends.gpu_acc.kernel import SLACK, Kernel, flip_sign
+from nnkit.backends.gpu_acc.kernel import SLACK, Kernel, copy_flipping_sign, flip_sign
 from nnkit.backends.gpu_acc.launching import Times, Work
 from nnkit.tensor import Tensor
 
@@ -24,28 +24,31 @@ class QueuedLauncher:
             (self._bind(kernel, library), kernel.global_size, kernel.local_size) for kernel in work.kernels
         ]
 
-    def run(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
-        return [flip_sign(output) for output in self._run(self._queue, inputs)[0]]
+    def run(self, arrays: Mapping[str, np.ndarray]) -> None:
+        self._run(self._queue, arrays)
 
-    def trace(self, inputs: Sequence[np.ndarray]) -> list[Times]:
-        events = self._run(self._timed_queue, inputs)[1]
-        return [(event.profile.queued, event.profile.start, event.profile.end) for event in events]
+    def trace(self, arrays: Mapping[str, np.ndarray]) -> list[Times]:
+        return [(e.profile.queued, e.profile.start, e.profile.end) for e in self._run(self._timed_queue, arrays)]
 
-    def _run(self, queue: Any, inputs: Sequence[np.ndarray]) -> tuple[list[np.ndarray], list[Any]]:
-        outputs, events = [np.empty(tensor.shape, tensor.dtype) for tensor in self._work.outputs], []
+    def _run(self, queue: Any, arrays: Mapping[str, np.ndarray]) -> list[Any]:
+        events = []
         try:
             for name in self._work.cleared:
                 cl.enqueue_fill_buffer(queue, self._buffers[name], np.int32(0), 0, 4)
-            for tensor, array in zip(self._work.inputs, inputs, strict=True):
-                stored = np.ascontiguousarray(flip_sign(array))
+            for tensor in self._work.inputs:
+                stored = np.ascontiguousarray(flip_sign(arrays[tensor.name]))
                 events.append(cl.enqueue_copy(queue, self._buffers[tensor.name], stored, is_blocking=False))
             for handle, global_size, local_size in self._launches:
                 events.append(cl.enqueue_nd_range_kernel(queue, handle, global_size, local_size))
-            for tensor, array in zip(self._work.outputs, outputs, strict=True):
-                events.append(cl.enqueue_copy(queue, array, self._buffers[tensor.name], is_blocking=False))
+            for tensor in self._work.outputs:
+                events.append(
+                    cl.enqueue_copy(queue, arrays[tensor.name], self._buffers[tensor.name], is_blocking=False)
+                )
         finally:
             queue.finish()
-        return outputs, events
+        for tensor in self._work.outputs:
+            copy_flipping_sign(arrays[tensor.name], arrays[tensor.name])
+        return events
 
     def _allocate_variables(self) -> dict[str, Any]:
         """Parts of one buffer if the device allows one so large, and otherwise a buffer each."""

@@ -1,13 +1,12 @@
 """Runs of layers that map each byte to a value, whatever they do on the way, as one table."""
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from nnkit import ops
-from nnkit.backends.gpu_acc.device import PORTABLE_LANES, Device
-from nnkit.backends.gpu_acc.families.shapes import gpu_group
+from nnkit.backends.gpu_acc.device import Device
+from nnkit.backends.gpu_acc.families.shapes import linear_schedule
 from nnkit.backends.gpu_acc.kernel import Kernel, Schedule, ceil_div, flip_sign, make_kernel
 from nnkit.backends.gpu_acc.task import Task
 from nnkit.graph.layer import Layer
@@ -76,7 +75,4 @@ def task(layers: Sequence[Layer], device: Device) -> Task:
             arguments=(x, table, y),
         )
 
-    default = Schedule(PORTABLE_LANES, sweep=1024)
-    if not device.is_cpu:
-        default = Schedule(PORTABLE_LANES, work_group=(math.prod(gpu_group(device, 1)), 1, 1))
-    return Task(tuple(layers), (x,), (y,), kernel, default)
+    return Task(tuple(layers), (x,), (y,), kernel, linear_schedule(device))

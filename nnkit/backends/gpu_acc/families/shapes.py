@@ -70,3 +70,10 @@ def sweeping_schedule(device: Device, channels: int, others: int, rows: int = 1)
 
 def channel_items(channels: int, schedule: Schedule) -> int:
     return ceil_div(channels, schedule.lanes * schedule.sweep)
+
+
+def linear_schedule(device: Device) -> Schedule:
+    """For a scalar kernel whose items each take a run of values."""
+    if device.is_cpu:
+        return Schedule(PORTABLE_LANES, sweep=512)
+    return Schedule(PORTABLE_LANES, work_group=(math.prod(gpu_group(device, 1)), 1, 1))

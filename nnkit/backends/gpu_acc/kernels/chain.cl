@@ -10,7 +10,7 @@ typedef struct {
     uint count, rest_of_cache_line[15];
 } chain_counter;
 
-#define PATIENCE (1 << 19)
+#define PATIENCE (1 << 16)  // a millisecond or two, after which the other worker has probably lost its core
 #define PEEK(counter) __atomic_load_n(&(counter).count, __ATOMIC_ACQUIRE)
 #define ADVANCE(counter, by) __atomic_fetch_add(&(counter).count, by, __ATOMIC_ACQ_REL)
 #ifdef __x86_64__

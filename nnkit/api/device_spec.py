@@ -41,7 +41,7 @@ class DeviceSpec:
     def _repr_html_(self) -> str:
         from nnkit.views.device_spec import device_spec_html
 
-        return device_spec_html(self.backends)
+        return device_spec_html(self.backends, self.skipped)
 
     def __repr__(self) -> str:
         lines = [

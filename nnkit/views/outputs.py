@@ -12,9 +12,9 @@ from nnkit.formats.arrays import Arrays
 from nnkit.graph.network import Network
 from nnkit.tensor import Tensor
 from nnkit.views import html, text
-from nnkit.views.colours import BACKEND_COLOURS
 
 TOP = 5
+_BAR_COLOUR = "#7A8CA3"
 _SMALLEST_PICTURE, _PICTURE_HEIGHT = 8, 140
 
 
@@ -45,7 +45,7 @@ def _ranking(scores: np.ndarray, labels: Mapping[int, str]) -> Markup:
             index,
             html.name(labels.get(index + offset, "")) if fits else "",
             float(scores[index]),
-            html.bar((float(scores[index]) - low) / ((high - low) or 1), BACKEND_COLOURS["GpuAcc"], 160),
+            html.bar((float(scores[index]) - low) / ((high - low) or 1), _BAR_COLOUR, 160),
         )
         for index in best.tolist()
     ]

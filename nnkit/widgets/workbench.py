@@ -1,44 +1,222 @@
-"""The workbench."""
+"""The workbench, and each of its tabs as a panel of its own."""
 
-import html
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import ipywidgets as widgets
+from markupsafe import Markup
 
-from nnkit.api.comparison import compare
-from nnkit.api.runtime import available_backends
-from nnkit.errors import NnkitError
+from nnkit.api.runtime import Runtime
+from nnkit.errors import InputError, NnkitError, suggest
+from nnkit.formats.arrays import Arrays
 from nnkit.graph.network import Network
-from nnkit.runtime.config import Config
+from nnkit.runtime.config import Config, ConfigLike
+from nnkit.views import html
+from nnkit.widgets.bench import Bench
+from nnkit.widgets.pages.compare import ComparePage
+from nnkit.widgets.pages.network import NetworkPage
+from nnkit.widgets.pages.page import STALE, Page
+from nnkit.widgets.pages.profile import ProfilePage
+from nnkit.widgets.pages.run import RunPage
+from nnkit.widgets.pages.tune import TunePage
+from nnkit.widgets.parts import dispose, row
+from nnkit.widgets.picker import BackendPicker
+from nnkit.widgets.root import Root
+from nnkit.widgets.sources import LabelsLike, ModelLike, Sources
+from nnkit.widgets.worker import Worker
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from nnkit.analysis.comparison import Comparison
+    from nnkit.analysis.profile import Profile
+    from nnkit.analysis.tuning import Tuning
+
+# The Network tab shows what the others found, so it is refreshed last.
+_PAGES = (RunPage, ComparePage, ProfilePage, TunePage, NetworkPage)
 
 
-class Workbench(widgets.VBox):
-    """Choose backends, press Run, and see how they compare with CpuRef."""
+class Workbench(Root):
+    """Place, run, compare, profile and tune a network, with controls for the model, the input and the backends.
 
-    def __init__(self, network: Network, inputs: Any = None) -> None:
-        self.network, self.inputs = network, inputs
-        self.comparison: Comparison | None = None
-        self._choices = [widgets.Checkbox(True, description=name) for name in available_backends() if name != "CpuRef"]
-        self._button = widgets.Button(description="Run", button_style="primary")
-        self._button.on_click(lambda _: self.run())
-        self._summary, self._plot = widgets.HTML(), widgets.Image(layout={"display": "none", "max_width": "900px"})
-        super().__init__([widgets.HBox([*self._choices, self._button]), self._summary, self._plot])
+    `network` is a Network or a path; without one, the built-in example opens. `inputs` is an array, a dict of them or
+    a path; without any, seeded random data serves. `backends` is what the picker starts from, or a `BackendPicker`
+    that is shown elsewhere. `labels` holds class names, or is their file. `shapes` is as for `nk.load`.
+    """
+
+    _TABS: ClassVar[tuple[str, ...]] = ("Network", "Run", "Compare", "Profile", "Tune")
+
+    def __init__(
+        self,
+        network: ModelLike = None,
+        inputs: Any = None,
+        backends: ConfigLike | BackendPicker | None = None,
+        *,
+        labels: LabelsLike = None,
+        shapes: Mapping[str, Sequence[int]] | None = None,
+        runtime: Runtime | None = None,
+    ) -> None:
+        super().__init__()
+        try:
+            is_shared = isinstance(backends, BackendPicker)
+            if is_shared and runtime:
+                raise InputError("Give the runtime to the BackendPicker, which this panel then follows")
+            self.picker = (
+                backends if is_shared else self._cleanup.enter_context(BackendPicker(backends, runtime=runtime))
+            )
+            sources = Sources(network, inputs, labels, shapes, self._hear_sources)
+            self._assemble(sources, [] if is_shared else [self.picker])
+        except BaseException:
+            self.close()
+            raise
+
+    def run(self, tab: str | None = None, *, wait: bool = True) -> Any:
+        """Opens a tab and presses its button. With `wait`, returns the result or raises the error."""
+        if self.closed:
+            raise NnkitError(f"This {type(self).__name__} is closed. Make a new one.")
+        page = self._page(tab)
+        self._tabs.selected_index = self._TABS.index(page.title)
+        page.start()
+        if not wait:
+            return None
+        self.wait()
+        if error := self._bench.worker.error:
+            raise error
+        return self.placement if isinstance(page, NetworkPage) else page.result
+
+    def wait(self) -> None:
+        """Returns when no work is left. An interrupt cancels the work."""
+        self._bench.worker.wait()
+
+    def cancel(self) -> None:
+        self._bench.worker.cancel()
+
+    def code(self, tab: str | None = None) -> str:
+        """Python that gives a tab's result without the widget or, while it has none, does what its button would."""
+        return self._page(tab).copy.text
 
     @property
     def config(self) -> Config:
-        return Config([*(choice.description for choice in self._choices if choice.value), "CpuRef"])
+        return self.picker.config
 
-    def run(self) -> None:
-        try:
-            self.comparison = compare(self.network, self.inputs, self.config.backends[:-1] or "CpuRef")
-        except NnkitError as error:
-            self._summary.value = f"<pre>{html.escape(str(error))}</pre>"
-            return
-        self._summary.value = f"<pre>{html.escape(repr(self.comparison))}</pre>"
-        self._plot.value, self._plot.layout.display = self.comparison.plot()._repr_png_(), None
+    @config.setter
+    def config(self, config: Config) -> None:
+        self.picker.config = config
+
+    @property
+    def network(self) -> Network | None:
+        return source.network if (source := self._bench.sources.source) else None
+
+    @property
+    def inputs(self) -> Arrays | None:
+        return (source.inputs or None) if (source := self._bench.sources.source) else None
+
+    @property
+    def placement(self) -> "pd.DataFrame | None":
+        return self._bench.pages["Network"].placement
+
+    @property
+    def outputs(self) -> Arrays | None:
+        return self._bench.pages["Run"].result
+
+    @property
+    def comparison(self) -> "Comparison | None":
+        return self._bench.pages["Compare"].result
+
+    @property
+    def profile(self) -> "Profile | None":
+        return self._bench.pages["Profile"].result
+
+    @property
+    def previous_profile(self) -> "Profile | None":
+        return self._bench.pages["Profile"].previous
+
+    @property
+    def tuning(self) -> "Tuning | None":
+        return self._bench.pages["Tune"].result
+
+    @property
+    def stale(self) -> list[str]:
+        """The tabs whose results were made with other settings than the present ones."""
+        return [title for title, page in self._bench.pages.items() if page.is_stale and title != "Network"]
+
+    @property
+    def busy(self) -> bool:
+        return self._bench.worker.busy
+
+    @property
+    def error(self) -> BaseException | None:
+        """Why the model or the input cannot be used, or else why the last job failed."""
+        return self._bench.sources.error or self._bench.worker.error
 
     def __repr__(self) -> str:
-        return f"<Workbench {self.network.name!r}>"
+        return f"<{type(self).__name__} {repr(self.network.name) if self.network else 'without a model'}>"
+
+    def _assemble(self, sources: Sources, own_picker: list[BackendPicker]) -> None:
+        self._bench = bench = Bench(sources, self.picker, Worker())
+        bench.pages = {page.title: page(bench) for page in _PAGES}
+        self._tabs = widgets.Tab([bench.pages[title] for title in self._TABS], titles=self._TABS)
+        controls = row(sources, *own_picker, css="nnkit-controls")
+        self.children = [self._sheet, controls, self._tabs if len(self._TABS) > 1 else self._tabs.children[0]]
+        self._cleanup.callback(dispose, controls, self._tabs, *bench.pages.values())
+        self._cleanup.callback(bench.close)
+        self.picker.observe(self._hear_picker, "revision")
+        self._cleanup.callback(self.picker.unobserve, self._hear_picker, "revision")
+        sources.read()
+
+    def _hear_picker(self, _: object) -> None:
+        self._bench.refresh()
+
+    def _hear_sources(self) -> None:
+        """Pins belong to one network's layers."""
+        if network := self.network:
+            names = {layer.name for layer in network.layers}
+            self.picker._clear_pins(keep=names.__contains__)
+        self._bench.refresh()
+
+    def _page(self, tab: str | None) -> Page:
+        title = self._TABS[self._tabs.selected_index or 0] if tab is None else str(tab).strip().capitalize()
+        if title not in self._TABS:
+            raise InputError(f"There is no tab {tab!r}. {suggest(title, self._TABS)}")
+        return self._bench.pages[title]
+
+    def _static_html(self) -> Markup:
+        pages = [self._bench.pages[title] for title in self._TABS]
+        results = [
+            Markup(page.static_html()) + (html.note(STALE, tone="warning") if page.title in self.stale else "")
+            for page in pages
+            if page.job and page.title != "Network"
+        ]
+        parts = [self.picker._static_html(), self._bench.pages["Network"].static_html(), *results]
+        spaced = (html.element("div", "margin-top:8px", part) for part in parts)
+        return html.card(type(self).__name__, *spaced, subtitle="Run this cell in JupyterLab to use its controls.")
+
+
+class NetworkPanel(Workbench):
+    """The workbench with only its Network tab."""
+
+    _TABS = ("Network",)
+
+
+class RunPanel(Workbench):
+    """The workbench with only its Run tab."""
+
+    _TABS = ("Run",)
+
+
+class ComparePanel(Workbench):
+    """The workbench with only its Compare tab."""
+
+    _TABS = ("Compare",)
+
+
+class ProfilePanel(Workbench):
+    """The workbench with only its Profile tab."""
+
+    _TABS = ("Profile",)
+
+
+class TunePanel(Workbench):
+    """The workbench with only its Tune tab."""
+
+    _TABS = ("Tune",)

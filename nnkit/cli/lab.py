@@ -1,0 +1,81 @@
+"""`nnkit lab`."""
+
+import argparse
+import itertools
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from nnkit.errors import InputError
+from nnkit.files import real_path, write_file, writing
+from nnkit.formats.input_files import read_file
+
+HELP = "Copy the tutorials to a folder, and open them or a model's workbench in JupyterLab"
+
+_PACKAGE = Path(__file__).resolve().parents[1]
+# A wheel has them inside the package, and a checkout beside it.
+TUTORIALS = _PACKAGE / "tutorials" if (_PACKAGE / "tutorials").is_dir() else _PACKAGE.parent / "notebooks"
+# An upload is one message to the kernel. Past the default of 10 MB, the connection would drop without a word.
+_UPLOAD_SETTING = f"--ServerApp.tornado_settings={ {'websocket_max_message_size': 2**30} }"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", nargs="?", help="a .tflite or .onnx file to open in the workbench")
+    parser.add_argument("--dir", default="nnkit-tutorials", help="where the notebooks go (default: %(default)s)")
+    parser.add_argument("--copy-only", action="store_true", help="do not start JupyterLab")
+    parser.add_argument("--no-browser", action="store_true", help="only print JupyterLab's address")
+    parser.add_argument("--port", type=int, help="the port to serve on")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    folder = real_path(arguments.dir)
+    notebooks = {path.name: path.read_bytes() for path in sorted(TUTORIALS.glob("*.ipynb"))}
+    first = next(iter(notebooks))
+    if arguments.model:
+        first, content = _workbench_notebook(real_path(arguments.model), folder)
+        notebooks[first] = content
+    kept = _copy(notebooks, folder)
+    print(
+        f"The notebooks are in {folder}." + (f" Kept as you have them: {', '.join(kept)}." if kept else ""), flush=True
+    )
+    if arguments.copy_only:
+        return 0
+    flags = ["--no-browser"] * arguments.no_browser + ([] if arguments.port is None else [f"--port={arguments.port}"])
+    return _become([sys.executable, "-m", "jupyterlab", _UPLOAD_SETTING, *flags, str(folder / first)], folder)
+
+
+def _copy(notebooks: dict[str, bytes], folder: Path) -> list[str]:
+    """Writes only what is absent. Returns the names of those that are there and differ."""
+    with writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+    for name, content in notebooks.items():
+        if not os.path.lexists(folder / name):
+            write_file(folder / name, content)
+    return [name for name, content in notebooks.items() if read_file(folder / name) != content]
+
+
+def _workbench_notebook(model: Path, folder: Path) -> tuple[str, bytes]:
+    """A name and a notebook. One that is there already serves again if it opens this model."""
+    import nbformat
+    from nbformat import v4
+
+    if not model.is_file():
+        raise InputError(f"There is no model file {model}")
+    opening = f"nk.Workbench({str(model)!r}"
+    cells = [
+        v4.new_markdown_cell("Select the cell below and press Shift+Enter.", id="advice"),
+        v4.new_code_cell(f"import nnkit as nk\n\nbench = {opening})\nbench", id="workbench"),
+    ]
+    kernel = {"name": "python3", "display_name": "Python 3", "language": "python"}
+    content = nbformat.writes(v4.new_notebook(cells=cells, metadata={"kernelspec": kernel})).encode()
+    marker = json.dumps(opening, ensure_ascii=False)[1:-1].encode()
+    names = (f"{model.stem}{f'-{number}' if number > 1 else ''}.ipynb" for number in itertools.count(1))
+    return next(name for name in names if not (folder / name).exists() or marker in read_file(folder / name)), content
+
+
+def _become(command: list[str], folder: Path) -> int:
+    """JupyterLab takes over this process where it can, so that Ctrl+C and signals are its own to handle."""
+    os.chdir(folder)
+    return subprocess.call(command) if os.name == "nt" else os.execv(command[0], command)

@@ -1,0 +1,171 @@
+"""The Network tab."""
+
+from typing import Any
+
+import ipywidgets as widgets
+import pandas as pd
+from markupsafe import Markup
+
+from nnkit.api.placement import placement_frame
+from nnkit.errors import NnkitError, collecting_warnings
+from nnkit.graph.layer import Layer
+from nnkit.views import html, painting
+from nnkit.views.graph import Drawing, Paint, strip
+from nnkit.views.network import backend_counts, by_backend, layer_html, placement_html, size_of
+from nnkit.widgets.bench import Bench, Job
+from nnkit.widgets.pages.page import Page
+from nnkit.widgets.parts import Graph, button, column, markup, offer, reveal, row
+from nnkit.widgets.worker import explain
+
+# For each measure: the tab that takes it, how it paints the graph, and what it says of one layer.
+MEASURES = {
+    "Time": ("Profile", painting.by_time, painting.time_of),
+    "Error": ("Compare", painting.by_error, painting.errors_of),
+}
+
+
+class NetworkPage(Page):
+    """Follows the controls at once, on the backends' word. Compiling confirms that, and gives the kernels' source."""
+
+    title, action = "Network", "Compile"
+
+    def __init__(self, bench: Bench) -> None:
+        self.placement: pd.DataFrame | None = None
+        self.colour = widgets.ToggleButtons(options=["Backend", *MEASURES], description="Colour by")
+        self.graph = Graph()
+        self.pin = widgets.Dropdown(description="Pin to")
+        self._drawing: Drawing | None = None
+        self._placed: Job | None = None
+        self._problems = Markup()
+        self._is_inspecting = False
+        self._legend, self._heading, self._facts = markup(), markup(), markup()
+        self._measure = button(lambda: bench.pages[MEASURES[self.colour.value][0]].start(), icon="play")
+        inspector = column(self._heading, row(self.pin), self._facts, css="nnkit-inspector")
+        drawing = column(row(self._legend, self._measure, css="nnkit-row nnkit-legend"), self.graph)
+        super().__init__(bench, [self.colour], [row(drawing, inspector, css="nnkit-split")])
+        self.button.button_style, self.button.tooltip = "", "Confirm the placement, and get the kernels' source"
+        self.graph.observe(lambda _: self._select(), "selected")
+        self.on_view_change([self.pin], self._pin_selected)
+
+    @property
+    def layer(self) -> Layer | None:
+        index = self.graph.selected
+        return self._drawing.network.layers[index] if self._drawing and index is not None else None
+
+    def plan(self) -> Job:
+        return self.bench.model_job(
+            self.bench.picker.config,
+            self.bench.source(needs_input=False),
+            lambda model, _: (model.placement, model.kernel_sources),
+            {"placement": "model.placement", "kernel_sources": "model.kernel_sources"},
+        )
+
+    def static_html(self) -> Markup:
+        if self._drawing is None or self.placement is None:
+            return self._problems
+        return placement_html(self._drawing.network, self.placement)
+
+    def _present(self, planned: Job | None, obstacle: str) -> None:
+        source = self.bench.sources.source
+        if source and (self._drawing is None or self._drawing.network is not source.network):
+            self.graph.selected = None
+            self._drawing = Drawing(source.network)
+        if planned is None:
+            self.placement, self._placed, self._problems = None, None, html.note(obstacle)
+        elif not (self._placed and self._placed.is_like(planned)):
+            self._place(planned)
+        if self._is_compiled:
+            self.placement = self.result[0]
+        self._banner.value, self.copy.text = self._problems, planned.code if planned else ""
+        reveal(self._body, source)
+        if self._drawing:
+            paints, self._legend.value = self._paints()
+            with self.graph.hold_sync():
+                self.graph.strip, self.graph.svg = strip(self._drawing.network, paints), self._drawing.svg(paints)
+            self._inspect()
+
+    @property
+    def _is_compiled(self) -> bool:
+        return self.job is not None and not self.is_stale
+
+    def _place(self, planned: Job) -> None:
+        network, self.placement, self._placed, failure = planned.source.network, None, planned, Markup()
+        with collecting_warnings() as warnings, self.bench.runtime() as runtime:
+            try:
+                self.placement = placement_frame(network, runtime._host.place(network, self.bench.picker.config))
+            except NnkitError as error:
+                failure = explain("Placing the layers", error)
+        self._problems = failure + html.join(html.note(message, tone="warning") for message in warnings)
+
+    def _paints(self) -> tuple[dict[str, Paint], Markup]:
+        if self.colour.value not in MEASURES:
+            reveal(self._measure, False)
+            placement = self.placement
+            return ({}, Markup()) if placement is None else (by_backend(placement), backend_counts(placement))
+        title, paint, _ = MEASURES[self.colour.value]
+        page, layers = self.bench.pages[title], self._measured(title)
+        self._measure.description, self._measure.disabled = page.action, page.button.disabled
+        reveal(self._measure, layers is None or page.is_stale)
+        if layers is None:
+            return {}, html.muted("Not measured yet.")
+        paints, legend = paint(layers)
+        return paints, legend + self._stale_mark(title)
+
+    def _measured(self, title: str) -> pd.DataFrame | None:
+        """Another tab's table of layers, if it is of this network."""
+        page = self.bench.pages[title]
+        is_of_this = page.job and self._drawing and page.job.source.network is self._drawing.network
+        return page.result.layers if is_of_this else None
+
+    def _stale_mark(self, title: str) -> Markup:
+        return html.join([" ", html.badge("stale", "#E69F00")]) if self.bench.pages[title].is_stale else Markup()
+
+    def _select(self) -> None:
+        with self.bench.lock:
+            self._inspect()
+        has_kernel = self.layer and self._placement_of(self.layer).get("backend") == "GpuAcc"
+        if has_kernel and not (self._is_compiled or self.is_pending):
+            self.start()
+
+    def _inspect(self) -> None:
+        reveal(self.pin, layer := self.layer)
+        if layer is None:
+            self._heading.value, self._facts.value = self._overview(), ""
+            return
+        picker = self.bench.picker
+        self._is_inspecting = True
+        offer(self.pin, [("no backend", None), *((name, name) for name in picker.available)])
+        pinned = picker._pin.get(layer.name)
+        self.pin.index = picker.available.index(pinned) + 1 if pinned in picker.available else 0
+        self._is_inspecting = False
+        self._heading.value = html.heading(layer.op) + html.paragraph(layer.name)
+        self._facts.value = html.facts(self._findings(layer)) + layer_html(layer) + self._kernel(layer)
+
+    def _overview(self) -> Markup:
+        if self._drawing is None:
+            return Markup()
+        network = self._drawing.network
+        advice = html.muted("Click a layer to see its tensors, time, error and kernel, or to pin it to a backend.")
+        return html.heading(html.name(network.name)) + html.paragraph(size_of(network)) + html.paragraph(advice)
+
+    def _findings(self, layer: Layer) -> dict[str, Any]:
+        placed = self._placement_of(layer)
+        findings = {"Runs on": html.backend_badge(placed["backend"])} if placed else {}
+        if placed.get("reason"):
+            findings["Because"] = placed["reason"]
+        for measure, (title, _, describe) in MEASURES.items():
+            layers, absent = self._measured(title), html.muted(f"{title} to see it")
+            findings[measure] = absent if layers is None else describe(layers, layer.name) + self._stale_mark(title)
+        return findings
+
+    def _kernel(self, layer: Layer) -> Markup:
+        source = self.result[1].get(layer.name) if self._is_compiled else None
+        return html.details("Kernel source", html.code(source), expanded=True) if source else Markup()
+
+    def _placement_of(self, layer: Layer) -> dict[Any, Any]:
+        rows = [] if self.placement is None else self.placement[self.placement.layer == layer.name].to_dict("records")
+        return rows[0] if rows else {}
+
+    def _pin_selected(self) -> None:
+        if self.layer and not self._is_inspecting:
+            self.bench.picker.pin(self.layer.name, self.pin.value)

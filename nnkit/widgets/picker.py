@@ -1,0 +1,196 @@
+"""Choosing backends, their order and their options."""
+
+from collections.abc import Callable
+from contextlib import nullcontext
+
+import ipywidgets as widgets
+import traitlets
+from markupsafe import Markup
+
+from nnkit.api.builtin import registry
+from nnkit.api.device_spec import BackendInfo
+from nnkit.api.runtime import Runtime
+from nnkit.errors import InputError, collecting_warnings, suggest
+from nnkit.runtime.config import Config, ConfigLike, as_config
+from nnkit.runtime.options import BackendOptions, Value, resolve
+from nnkit.views import html, text
+from nnkit.widgets.options import OptionControls
+from nnkit.widgets.parts import button, column, dispose, markup, reveal, row, watch
+from nnkit.widgets.root import Root
+
+FALLBACK = "CpuRef"
+
+
+class BackendRow(widgets.VBox):
+    def __init__(self, backend_id: str, info: BackendInfo, baseline: dict[str, Value], picker: "BackendPicker") -> None:
+        self.backend_id, self.info = backend_id, info
+        self.chosen = widgets.Checkbox(False, indent=False, disabled=not info.available, tooltip=f"Use {backend_id}")
+        self.options = OptionControls(info.options, baseline, picker._changed)
+        self.unfolded = widgets.ToggleButton(False, tooltip=f"{backend_id}'s options", disabled=not info.options)
+        self.earlier = button(lambda: picker._move(self, -1), icon="arrow-up", tooltip=f"Move {backend_id} up")
+        self.later = button(lambda: picker._move(self, 1), icon="arrow-down", tooltip=f"Move {backend_id} down")
+        watch([self.chosen], picker._changed)
+        watch([self.unfolded], self.refresh)
+        about = info.description if info.available else f"Unavailable: {info.description}"
+        titled = Markup('<span title="{0}">{0}</span>').format(about or info.origin)
+        line = row(
+            self.chosen,
+            markup(html.backend_badge(backend_id), "nnkit-badge"),
+            markup(html.muted(titled), "nnkit-about"),
+            self.unfolded,
+            self.earlier,
+            self.later,
+            css="nnkit-backend" if info.available else "nnkit-backend nnkit-unavailable",
+        )
+        super().__init__([line, self.options])
+
+    def refresh(self) -> None:
+        changed = len(self.options.changed)
+        self.unfolded.description = f"Options ({changed})" if changed else "Options"
+        self.unfolded.icon = "caret-down" if self.unfolded.value else "caret-right"
+        reveal(self.options, self.unfolded.value)
+
+
+class BackendPicker(Root):
+    """Backends in order of preference, with their options. `config` is what the controls describe.
+
+    It offers the backends of `runtime` while that is open, and otherwise follows the registry as plug-ins come and go.
+    `revision` is a trait that goes up at every change, for `observe`.
+    """
+
+    revision = traitlets.Int(0)
+
+    def __init__(self, backends: ConfigLike | None = None, *, runtime: Runtime | None = None) -> None:
+        super().__init__()
+        self._runtime = runtime
+        self._rows: dict[str, BackendRow] = {}
+        self._pin: dict[str, str] = {}
+        self._base = Config(FALLBACK)  # carries what has no control, such as passes
+        self._listings = 0
+        self._quiet = False
+        self._list, self._notes = column(), markup()
+        self._unpin = button(self._clear_pins, _dom_classes=["nnkit-link"])
+        title = markup(html.element("b", "", "Backends ") + html.muted("in order of preference"), "nnkit-grow")
+        self.children = [self._sheet, row(title, self._unpin), self._list, self._notes]
+        self._cleanup.callback(dispose, *self.children)
+        try:
+            self._list_backends()
+            self.config = as_config(backends) if backends is not None else self._first_choice()
+        except BaseException:
+            self.close()
+            raise
+        self._cleanup.callback(registry.subscribe(self._hear_registry))
+        if runtime:
+            runtime._host.close_listeners.append(self._follow_registry)
+            self._cleanup.callback(runtime._host.close_listeners.remove, self._follow_registry)
+
+    @property
+    def config(self) -> Config:
+        if not (chosen := [name for name, line in self._rows.items() if line.chosen.value]):
+            raise InputError("No backend is chosen. Tick one or more.")
+        options = self._options_of({*chosen, *self._pin.values()})
+        return self._base.replace(backends=chosen, options=options, pin=self._pin)
+
+    @config.setter
+    def config(self, config: Config) -> None:
+        for name in (*config.backends, *config.pin.values()):
+            if name not in self._rows:
+                raise InputError(f"There is no backend {name!r}. {suggest(name, self._rows)}")
+        self._quiet = True
+        try:
+            for name, line in self._rows.items():
+                line.chosen.value = name in config.backends and line.info.available
+                for option, value in self._settings(name, line.info, config).items():
+                    line.options.controls[option].value = value
+        finally:
+            self._quiet = False
+        *preferred, last = order = list(dict.fromkeys(config.backends))
+        others = [name for name in self._rows if name not in order]
+        order = [*preferred, *others, last] if last == FALLBACK else [*order, *others]
+        self._rows, self._pin, self._base = {name: self._rows[name] for name in order}, config.pin, config
+        self._changed()
+
+    @property
+    def available(self) -> list[str]:
+        return [name for name, line in self._rows.items() if line.info.available]
+
+    def pin(self, layer: str, backend: str | None) -> None:
+        """Sends a layer to a backend or, given None, lets the order of preference decide again."""
+        if backend is not None and backend not in self._rows:
+            raise InputError(f"There is no backend {backend!r}. {suggest(backend, self._rows)}")
+        self._pin = {name: to for name, to in (self._pin | {layer: backend}).items() if to is not None}
+        self._changed()
+
+    def __repr__(self) -> str:
+        return f"<BackendPicker: {', '.join(name for name, line in self._rows.items() if line.chosen.value)}>"
+
+    def _static_html(self) -> Markup:
+        rows = [
+            (html.backend_badge(name), ", ".join(f"{key}={value!r}" for key, value in line.options.changed.items()))
+            for name, line in self._rows.items()
+            if line.chosen.value
+        ]
+        return html.card("Backends", html.table(["", ""], rows), subtitle="in order of preference")
+
+    def _options_of(self, backend_ids: set[str]) -> list[BackendOptions]:
+        changed = {name: line.options.changed for name, line in self._rows.items() if name in backend_ids}
+        return [BackendOptions(name, **values) for name, values in changed.items() if values]
+
+    def _settings(self, name: str, info: BackendInfo, config: Config | None = None) -> dict[str, Value]:
+        of_runtime = self._runtime._host.options if self._runtime else ()
+        return resolve(name, info.options, (*of_runtime, *(config.options if config else ())))
+
+    def _first_choice(self) -> Config:
+        """The first accelerator that works here, falling back to the reference."""
+        others = [name for name in self.available if name != FALLBACK]
+        return Config(others[:1] + [FALLBACK] * (FALLBACK in self._rows))
+
+    def _follow_registry(self) -> None:
+        self._runtime = None
+        self._list_backends()
+
+    def _hear_registry(self) -> None:
+        if self._runtime is None:
+            self._list_backends()
+
+    def _list_backends(self) -> None:
+        self._listings += 1
+        with collecting_warnings() as warnings, nullcontext(self._runtime) if self._runtime else Runtime() as runtime:
+            infos = runtime.device_spec.backends
+        kept = {name: line for name, line in self._rows.items() if infos.get(name) == line.info}
+        gone = [line for name, line in self._rows.items() if name not in kept]
+        new = {
+            name: BackendRow(name, info, self._settings(name, info), self)
+            for name, info in infos.items()
+            if name not in kept
+        }
+        rows = kept | new
+        if list(kept)[-1:] == [FALLBACK]:
+            rows[FALLBACK] = rows.pop(FALLBACK)  # behind it, a newcomer would get no layer
+        self._rows, self._pin = rows, {layer: to for layer, to in self._pin.items() if to in kept}
+        self._notes.value = html.join(html.note(message, tone="warning") for message in warnings)
+        self._changed()
+        dispose(*gone)
+
+    def _move(self, line: BackendRow, step: int) -> None:
+        order = list(self._rows)
+        position = order.index(line.backend_id)
+        order.insert(max(position + step, 0), order.pop(position))
+        self._rows = {name: self._rows[name] for name in order}
+        self._changed()
+
+    def _clear_pins(self, keep: Callable[[str], bool] = lambda layer: False) -> None:
+        if (kept := {layer: to for layer, to in self._pin.items() if keep(layer)}) != self._pin:
+            self._pin = kept
+            self._changed()
+
+    def _changed(self) -> None:
+        if self._quiet:
+            return
+        self._list.children = lines = list(self._rows.values())
+        for line in lines:
+            line.earlier.disabled, line.later.disabled = line is lines[0], line is lines[-1]
+            line.refresh()
+        self._unpin.description = f"Unpin {text.count(len(self._pin), 'layer')}"
+        reveal(self._unpin, self._pin)
+        self.revision += 1

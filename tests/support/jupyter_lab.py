@@ -1,0 +1,94 @@
+"""A real JupyterLab, started by `nnkit lab` on loopback, in headless Chromium."""
+
+import json
+import os
+import re
+import secrets
+import shutil
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import nbformat
+from playwright.sync_api import expect, sync_playwright
+
+PATIENCE_SECONDS = 240
+CHROMIUM = os.environ.get("NNKIT_CHROMIUM") or shutil.which("chromium") or shutil.which("chromium-browser")
+FLAGS = "--disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync"  # noqa: E501
+
+expect.set_options(timeout=PATIENCE_SECONDS * 1000)
+
+
+class Lab:
+    def __init__(self, folder, address, token, browser):
+        self.folder, self._address, self._token, self._browser = folder, address, token, browser
+
+    def open(self, cells, *, theme="Light", width=1360, height=1000):
+        """A page with a new notebook of these cells, whose kernel is ready."""
+        name = f"n{secrets.token_hex(3)}"
+        kernel = {"name": "python3", "display_name": "Python 3"}
+        notebook = nbformat.v4.new_notebook(
+            cells=[*map(nbformat.v4.new_code_cell, cells)], metadata={"kernelspec": kernel}
+        )
+        nbformat.write(notebook, self.folder / f"{name}.ipynb")
+        _set(self.folder, "apputils-extension/themes", {"theme": f"JupyterLab {theme}"})
+        size = {"width": width, "height": height}
+        page = self._browser.new_context(viewport=size, permissions=["clipboard-read", "clipboard-write"]).new_page()
+        page.set_default_timeout(PATIENCE_SECONDS * 1000)
+        page.goto(f"{self._address}doc/workspaces/{name}/tree/{name}.ipynb?token={self._token}")
+        expect(page.locator(".jp-Notebook-ExecutionIndicator")).to_have_attribute("data-status", "idle")
+        return page
+
+
+def run_cell(page, index):
+    cell = page.locator(".jp-CodeCell").nth(index)
+    prompt = cell.locator(".jp-InputPrompt")
+    before = prompt.inner_text()
+    cell.locator(".cm-content").click()
+    page.keyboard.press("Control+Enter")
+    expect(prompt).to_have_text(re.compile(rf"^(?!{re.escape(before)})\[\d+\]"))
+    return cell.locator(".jp-OutputArea").first
+
+
+@contextmanager
+def jupyter_lab(folder):
+    """Everything that Jupyter reads or writes is under `folder`."""
+    _set(folder, "apputils-extension/notification", {"fetchNews": "false", "checkForUpdates": False})
+    _set(folder, "notebook-extension/tracker", {"windowingMode": "none"})
+    (folder / ".config/jupyter_server_config.json").write_text(
+        json.dumps({"ServerApp": {"ip": "127.0.0.1", "allow_root": True}, "LabApp": {"extension_manager": "readonly"}})
+    )
+    token = secrets.token_hex(16)
+    places = {
+        "JUPYTER_CONFIG_DIR": ".config",
+        "JUPYTER_RUNTIME_DIR": ".runtime",
+        "JUPYTER_DATA_DIR": ".data",
+        "IPYTHONDIR": ".ipython",
+    }
+    environment = os.environ | {name: str(folder / place) for name, place in places.items()} | {"JUPYTER_TOKEN": token}
+    command = [Path(sys.executable).with_name("nnkit"), "lab", "--dir", str(folder), "--no-browser", "--port", "0"]
+    with (folder / ".log").open("w") as log, sync_playwright() as playwright:
+        server = subprocess.Popen(command, env=environment, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+        try:
+            with playwright.chromium.launch(executable_path=CHROMIUM, args=FLAGS.split()) as browser:
+                yield Lab(folder, _address(folder, server), token, browser)
+        finally:
+            server.terminate()
+            server.wait()
+
+
+def _address(folder, server):
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while not (found := re.search(r"http://127\.0\.0\.1:[1-9]\d*/", log := (folder / ".log").read_text())):
+        assert server.poll() is None, log
+        assert time.monotonic() < deadline, log
+        time.sleep(0.2)
+    return found[0]
+
+
+def _set(folder, plugin, settings):
+    path = folder / f".config/lab/user-settings/@jupyterlab/{plugin}.jupyterlab-settings"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(json.dumps(settings))

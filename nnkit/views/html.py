@@ -123,7 +123,7 @@ def frame(data: "pd.DataFrame", *, limit: int | None = None) -> Markup:
     """A table in which the columns `layer`, `kernel`, `backend` and `verdict` have their usual look."""
     looks = {"layer": name, "kernel": name, "backend": backend_badge, "verdict": verdict_badge}
     rows = (
-        [looks[key](cell) if key in looks and isinstance(cell, str) and cell else cell for key, cell in row.items()]  # type: ignore[index,operator]
+        [looks[key](cell) if key in looks and isinstance(cell, str) and cell else cell for key, cell in row.items()]  # type: ignore[operator]
         for row in data.to_dict("records")
     )
     return table([str(column).replace("_", " ") for column in data.columns], rows, limit=limit)

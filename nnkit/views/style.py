@@ -87,5 +87,5 @@ def layer_axis(axis: Axis, names: Sequence[str]) -> None:
         axis.set_major_locator(MaxNLocator(integer=True))
         axis.set_label_text("Layer, in execution order")
         return
-    slant = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if axis is axis.axes.xaxis else {}
+    slant: dict[str, Any] = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if axis is axis.axes.xaxis else {}
     axis.set_ticks(range(len(names)), [label(name, 22) for name in names], fontsize=8, **slant)

@@ -1,6 +1,6 @@
 """Choosing backends, their order and their options."""
 
-from collections.abc import Callable
+from collections.abc import Container
 from contextlib import nullcontext
 
 import ipywidgets as widgets
@@ -69,7 +69,7 @@ class BackendPicker(Root):
         self._listings = 0
         self._quiet = False
         self._list, self._notes = column(), markup()
-        self._unpin = button(self._clear_pins, _dom_classes=["nnkit-link"])
+        self._unpin = button(lambda: self._clear_pins(self._pin), _dom_classes=["nnkit-link"])
         title = markup(html.element("b", "", "Backends ") + html.muted("in order of preference"), "nnkit-grow")
         self.children = [self._sheet, row(title, self._unpin), self._list, self._notes]
         self._cleanup.callback(dispose, *self.children)
@@ -179,8 +179,8 @@ class BackendPicker(Root):
         self._rows = {name: self._rows[name] for name in order}
         self._changed()
 
-    def _clear_pins(self, keep: Callable[[str], bool] = lambda layer: False) -> None:
-        if (kept := {layer: to for layer, to in self._pin.items() if keep(layer)}) != self._pin:
+    def _clear_pins(self, layers: Container[str]) -> None:
+        if (kept := {layer: to for layer, to in self._pin.items() if layer not in layers}) != self._pin:
             self._pin = kept
             self._changed()
 

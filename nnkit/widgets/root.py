@@ -32,7 +32,7 @@ class Root(widgets.VBox):
             self._cleanup.close()
         finally:
             super().close()
-            vars(self).pop("_repr_mimebundle_", None)  # ipywidgets blanks it, but the static form still serves
+            self.__dict__.pop("_repr_mimebundle_", None)  # ipywidgets blanks it, but the static form still serves
 
     def __enter__(self) -> Self:
         return self

@@ -57,15 +57,16 @@ class Workbench(Root):
         runtime: Runtime | None = None,
     ) -> None:
         super().__init__()
+        self._layer_names: set[str] = set()
         try:
-            is_shared = isinstance(backends, BackendPicker)
-            if is_shared and runtime:
+            if not isinstance(backends, BackendPicker):
+                self.picker = self._cleanup.enter_context(BackendPicker(backends, runtime=runtime))
+            elif runtime:
                 raise InputError("Give the runtime to the BackendPicker, which this panel then follows")
-            self.picker = (
-                backends if is_shared else self._cleanup.enter_context(BackendPicker(backends, runtime=runtime))
-            )
+            else:
+                self.picker = backends
             sources = Sources(network, inputs, labels, shapes, self._hear_sources)
-            self._assemble(sources, [] if is_shared else [self.picker])
+            self._assemble(sources, [] if self.picker is backends else [self.picker])
         except BaseException:
             self.close()
             raise
@@ -168,10 +169,9 @@ class Workbench(Root):
         self._bench.refresh()
 
     def _hear_sources(self) -> None:
-        """Pins belong to one network's layers."""
         if network := self.network:
-            names = {layer.name for layer in network.layers}
-            self.picker._clear_pins(keep=names.__contains__)
+            former, self._layer_names = self._layer_names, {layer.name for layer in network.layers}
+            self.picker._clear_pins(former - self._layer_names)  # they belonged to the last model
         self._bench.refresh()
 
     def _page(self, tab: str | None) -> Page:

@@ -1,0 +1,134 @@
+"""The workbench in real JupyterLab, judged by what the page shows."""
+
+import re
+from pathlib import Path
+
+import pytest
+from jupyter_lab import CHROMIUM, expect, jupyter_lab, run_cell
+
+import nnkit as nk
+from nnkit.views.colours import backend_colour
+
+pytestmark = pytest.mark.slow
+
+SUPPORT = Path(__file__).resolve().parents[1] / "support"
+OPEN = "import nnkit as nk\nbench = nk.Workbench()\nbench"
+PLUG_IN = f"import sys; sys.path.append({str(SUPPORT)!r})\nfrom toy_backends import *\n"
+PLUG_IN += "nk.registry.register('Endless', Endless); nk.registry.register('Absent', Absent)"
+UNPLUG = "nk.registry.deregister('Endless')"
+COUNT = "import ipywidgets; print(len(ipywidgets.widgets.widget._instances), 'widgets')"
+
+
+@pytest.fixture(scope="module")
+def lab(tmp_path_factory):
+    assert CHROMIUM, "Install Chromium, or set NNKIT_CHROMIUM to its path"
+    with jupyter_lab(tmp_path_factory.mktemp("lab")) as lab:
+        yield lab
+
+
+class Bench:
+    """The parts of a workbench on a page."""
+
+    def __init__(self, output):
+        self.root = output.locator(".nnkit").first
+        self.page = self.root.locator(".nnkit-page:visible")
+        expect(self.layer("conv_1")).to_be_visible()
+
+    def tab(self, title):
+        self.root.locator(".lm-TabBar-tab", has_text=title).click()
+
+    def button(self, name):
+        return self.page.get_by_role("button", name=re.compile(rf"\b{name}$"))
+
+    def backend(self, backend_id):
+        return self.root.locator(".nnkit-backend", has=self.root.page.get_by_text(backend_id, exact=True))
+
+    def layer(self, name):
+        return self.root.locator(f'g[data-name="{name}"]')
+
+    def expect_on(self, layer, backend_id):
+        expect(self.layer(layer).locator("rect")).to_have_attribute("fill", backend_colour(backend_id))
+
+
+def test_choose_compare_click_tune_and_cancel(lab):
+    page = lab.open([OPEN], height=1400)
+    bench = Bench(run_cell(page, 0))
+    bench.expect_on("conv_2", "GpuAcc")
+
+    bench.backend("EthosnRef").get_by_role("checkbox").check()
+    bench.root.get_by_title("Move EthosnRef up").click()
+    bench.expect_on("conv_2", "EthosnRef")
+    bench.root.get_by_title("EthosnRef's options").click()
+    winograd = bench.root.locator(".nnkit-option:visible", has_text="EnableWinograd").get_by_role("checkbox")
+    winograd.check()
+    expect(bench.backend("EthosnRef")).to_contain_text("Options (1)")
+
+    bench.tab("Compare")
+    bench.button("Compare").click()
+    expect(bench.page.locator("img:visible")).to_have_count(3)
+    expect(bench.page).to_contain_text(re.compile("winograd", re.IGNORECASE))
+    bench.button("Copy as code").click()
+    expect(bench.page.locator(".nnkit-code")).to_contain_text("nk.compare(")
+    assert "EnableWinograd=True" in page.evaluate("navigator.clipboard.readText()")
+    winograd.uncheck()
+    expect(bench.page).to_contain_text("Stale")
+
+    bench.tab("Network")
+    bench.layer("residual").click()
+    inspector = bench.page.locator(".nnkit-inspector")
+    for fact in ("Addition", "zero point -128", "EthosnRef: only", "GpuAcc: 0 steps of its own", "Kernel source"):
+        expect(inspector).to_contain_text(fact)
+    inspector.get_by_role("combobox").select_option("CpuRef")
+    bench.expect_on("residual", "CpuRef")
+
+    bench.tab("Tune")
+    bench.button("Tune").click()
+    expect(bench.page).to_contain_text(re.compile(r"before.*after"))
+    assert (lab.folder / "tuning.json").exists()
+
+    bench.backend("EthosnRef").get_by_role("checkbox").uncheck()
+    bench.page.get_by_label("Level").select_option("Exhaustive")
+    bench.button("Tune").click()
+    expect(bench.page.locator(".nnkit-status")).to_contain_text(re.compile(r"Tuning.*\d+ of \d+"))
+    bench.button("Cancel").click()
+    expect(bench.page).to_contain_text("Tune was cancelled")
+    expect(bench.button("Tune")).to_be_enabled()
+
+
+def test_plugins_come_and_go_and_a_second_run_of_the_cell_leaks_nothing(lab):
+    page = lab.open([OPEN, PLUG_IN, UNPLUG, COUNT], height=1400)
+    bench = Bench(run_cell(page, 0))
+    run_cell(page, 1)
+    expect(bench.backend("Endless")).to_be_visible()
+    expect(bench.backend("Absent").get_by_role("checkbox")).to_be_disabled()
+    expect(bench.backend("Absent")).to_contain_text("no <b>board</b> is plugged in")
+    run_cell(page, 2)
+    expect(bench.backend("Endless")).to_have_count(0)
+
+    expect(count := run_cell(page, 3)).to_contain_text("widgets")
+    before = count.inner_text()
+    Bench(run_cell(page, 0))
+    expect(run_cell(page, 3)).to_have_text(before)
+
+
+def test_an_uploaded_model_of_500_layers_can_be_searched_and_zoomed(lab, tmp_path):
+    builder = nk.Builder()
+    x = builder.input("x", (1, 4))
+    for index in range(500):
+        x = builder.softmax(x, name=f"<i>${index}$</i>")
+    builder.build(x).save(tmp_path / "deep.tflite")
+    page = lab.open([OPEN], theme="Dark")
+    bench = Bench(run_cell(page, 0))
+    with page.expect_file_chooser() as chooser:
+        bench.root.get_by_title("Upload the model").click()
+    chooser.value.set_files(tmp_path / "deep.tflite")
+    expect(bench.root.locator("g[data-layer]")).to_have_count(500)
+
+    bench.backend("GpuAcc").get_by_role("checkbox").uncheck()
+    bench.expect_on("<i>$480$</i>", "CpuRef")
+    bench.page.get_by_label("Find a layer").fill("$480$")
+    expect(bench.page.locator(".nnkit-inspector")).to_contain_text("<i>$480$</i>")
+    expect(found := bench.layer("<i>$480$</i>")).to_be_in_viewport()
+    width = found.bounding_box()["width"]
+    bench.page.get_by_title("Zoom out").click()
+    assert found.bounding_box()["width"] == pytest.approx(0.8 * width, rel=0.02)

@@ -1,0 +1,42 @@
+from pathlib import Path
+
+import nbformat
+
+import nnkit as nk
+from nnkit.cli import main
+from nnkit.cli.lab import TUTORIALS
+
+FOLDER = Path("nnkit-tutorials")
+
+
+def test_tutorials_are_copied_but_never_over_edits(capsys):
+    assert main(["lab", "--copy-only"]) == 0
+    edited, deleted, *_ = copies = sorted(FOLDER.iterdir())
+    assert [path.name for path in copies] == sorted(path.name for path in TUTORIALS.glob("*.ipynb"))
+    edited.write_text("mine")
+    deleted.unlink()
+    assert main(["lab", "--copy-only"]) == 0
+    assert edited.read_text() == "mine"
+    assert deleted.read_bytes() == (TUTORIALS / deleted.name).read_bytes()
+    assert f"Kept as you have them: {edited.name}." in capsys.readouterr().out
+
+
+def test_each_model_gets_a_notebook_of_its_own():
+    for folder, dtype in (("a", "int8"), ("b", "float32"), ("a", "int8")):
+        Path(folder).mkdir(exist_ok=True)
+        nk.examples.network(dtype).save(f"{folder}/né's.tflite")
+        assert main(["lab", "--copy-only", f"{folder}/né's.tflite"]) == 0
+    assert sorted(path.name for path in FOLDER.glob("né*")) == ["né's-2.ipynb", "né's.ipynb"]
+    names = {}
+    exec(nbformat.read(FOLDER / "né's-2.ipynb", 4).cells[-1].source, names)
+    with names["bench"] as bench:
+        assert bench.network.inputs["image"].dtype == "float32"
+
+
+def test_bad_arguments_are_named(capsys):
+    Path("taken").touch()
+    assert main(["lab", "missing.tflite"]) == main(["lab", "--dir", "taken"]) == 2
+    errors = capsys.readouterr().err
+    assert "There is no model file" in errors
+    assert "Cannot write" in errors
+    assert not FOLDER.exists()

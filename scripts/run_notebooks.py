@@ -1,0 +1,48 @@
+"""Runs the tutorials, or those named, and saves them with outputs that are fit to commit."""
+
+import sys
+import tempfile
+from pathlib import Path
+
+import nbformat
+from nbclient import NotebookClient
+
+ROOT = Path(__file__).resolve().parents[1]
+WIDGET = "application/vnd.jupyter.widget-view+json"
+METADATA = {
+    "kernelspec": {"name": "python3", "display_name": "Python 3", "language": "python"},
+    "language_info": {"name": "python"},
+}
+
+
+def refresh(path: Path) -> None:
+    notebook = nbformat.read(path, as_version=4)
+    with tempfile.TemporaryDirectory() as folder:
+        NotebookClient(notebook, record_timing=False, store_widget_state=False, coalesce_streams=True).execute(
+            cwd=folder
+        )
+        if litter := sorted(file.name for file in Path(folder).iterdir()):
+            sys.exit(f"{path.name} left files behind: {litter}")
+    notebook.metadata = nbformat.from_dict(METADATA)
+    for cell in notebook.cells:
+        if cell.cell_type == "code":
+            cell.outputs = [output for output in cell.outputs if not is_progress_bar(output)]
+            for output in cell.outputs:
+                output.get("data", {}).pop(WIDGET, None)  # what is left is its static form
+                if output.get("name") == "stderr":
+                    sys.exit(f"{path.name} warned: {output.text}")
+    text = nbformat.writes(notebook)
+    for place in (ROOT, Path.home(), tempfile.gettempdir(), sys.prefix):
+        if f"{place}/" in text:
+            sys.exit(f"{path.name} shows a path of this machine, under {place}")
+    path.write_text(text + "\n", encoding="utf-8")
+
+
+def is_progress_bar(output: nbformat.NotebookNode) -> bool:
+    return WIDGET in output.get("data", {}) and "text/html" not in output.data
+
+
+if __name__ == "__main__":
+    for notebook_path in [*map(Path, sys.argv[1:])] or sorted((ROOT / "notebooks").glob("*.ipynb")):
+        print(notebook_path.name, flush=True)
+        refresh(notebook_path)

@@ -28,9 +28,9 @@ from nnkit.widgets.worker import Worker
 if TYPE_CHECKING:
     import pandas as pd
 
-    from nnkit.analysis.comparison import Comparison
     from nnkit.analysis.profile import Profile
     from nnkit.analysis.tuning import Tuning
+    from nnkit.api.comparison_result import Comparison
 
 # The Network tab shows what the others found, so it is refreshed last.
 _PAGES = (RunPage, ComparePage, ProfilePage, TunePage, NetworkPage)

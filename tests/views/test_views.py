@@ -29,7 +29,7 @@ def corners(svg):
 def hostile_results(runtime):
     net = residual_chain(2, HOSTILE)
     model = runtime.load(net)
-    comparison = nk.compare(net, None, {HOSTILE: "EthosnRef"}, runtime=runtime)
+    comparison = nk.compare(net, None, {HOSTILE: "CpuRef"}, runtime=runtime)
     return net, model, comparison, comparison.detail(), model.profile(runs=2), nk.estimate(net)
 
 

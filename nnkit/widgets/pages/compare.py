@@ -2,8 +2,8 @@
 
 import ipywidgets as widgets
 
-from nnkit.analysis.comparison import Comparison
 from nnkit.api.comparison import compare
+from nnkit.api.comparison_result import Comparison
 from nnkit.api.runtime import Runtime
 from nnkit.errors import InputError
 from nnkit.progress import Progress
@@ -62,7 +62,7 @@ class ComparePage(Page):
         names = enumerate(dict.fromkeys(result.layers.layer))
         offer(self.candidate, result.candidates)
         offer(self.layer, [(f"{index}: {text.shorten(name, 48)}", name) for index, name in names])
-        self.candidate.value, self.layer.value = worst.candidate, worst.layer
+        self.candidate.value, self.layer.value = worst.candidate, worst.layer.name
         self._browsed = result
         self._show_layer()
 

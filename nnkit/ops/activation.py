@@ -9,7 +9,7 @@ import numpy as np
 from nnkit.ops.arithmetic import broadcast_shape
 from nnkit.ops.base import Operands, Operator, require_choice
 from nnkit.ops.fixed_point import float32_ratio, rescale
-from nnkit.ops.functions import erf, sigmoid, softplus
+from nnkit.ops.functions import erfc, sigmoid, softplus
 from nnkit.ops.fused import finish
 from nnkit.ops.integer_activation import quantized_steps
 from nnkit.ops.real import on_reals
@@ -32,7 +32,7 @@ FUNCTIONS: dict[str, Callable[[np.ndarray, float, float], np.ndarray]] = {
     "hard_sigmoid": lambda x, alpha, beta: np.clip(alpha * x + beta, 0, 1),
     "hard_swish": lambda x, *_: x * np.clip(x + 3, 0, 6) / 6,
     "swish": lambda x, alpha, _: x * sigmoid(alpha * x),
-    "gelu": lambda x, *_: 0.5 * x * (1 + erf(x * math.sqrt(0.5))),
+    "gelu": lambda x, *_: 0.5 * x * erfc(x * -math.sqrt(0.5)),
     "gelu_tanh": lambda x, *_: 0.5 * x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x))),
     "softplus": lambda x, *_: softplus(x),
     "softsign": lambda x, *_: x / (1 + np.abs(x)),

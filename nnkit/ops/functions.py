@@ -1,12 +1,21 @@
 """Real functions that numpy lacks."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
 
+def _each(function: Callable[[float], float], x: np.ndarray) -> np.ndarray:
+    return np.fromiter(map(function, x.ravel().tolist()), x.dtype, x.size).reshape(x.shape)
+
+
 def erf(x: np.ndarray) -> np.ndarray:
-    return np.fromiter(map(math.erf, x.ravel().tolist()), x.dtype, x.size).reshape(x.shape)
+    return _each(math.erf, x)
+
+
+def erfc(x: np.ndarray) -> np.ndarray:
+    return _each(math.erfc, x)
 
 
 def sigmoid(x: np.ndarray) -> np.ndarray:

@@ -9,11 +9,23 @@ from nnkit.ops import transcendental as fixed
 from nnkit.ops.base import Operands
 from nnkit.ops.fixed_point import float32_ratio, narrow_multiplier, rescale, shift_right_half_away, split_scale
 from nnkit.ops.functions import sigmoid
-from nnkit.ops.tables import tabulated
+from nnkit.ops.tables import Function, rounded_once, tabulated
 from nnkit.ops.weighted import centred
 from nnkit.tensor import TensorInfo
 
 RECTIFIERS = ("relu", "relu6", "relu_n1_to_1", "relu_0_to_1")
+
+
+def _gelu_tanh(x: np.ndarray) -> np.ndarray:
+    return 0.5 * x * (1 + rounded_once(np.tanh, math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
+
+
+# LiteRT fills its tables in float32. Rounding where it does decides the entries that lie near a tie.
+FLOAT32_FORMS: dict[str, Function] = {
+    "gelu_tanh": _gelu_tanh,
+    "sigmoid": lambda x: 1 / (1 + rounded_once(np.exp, -x)),
+    "tanh": lambda x: rounded_once(np.tanh, x),
+}
 
 
 def quantized_steps(activation: Any, operands: Operands, x: np.ndarray) -> np.ndarray | None:
@@ -30,7 +42,7 @@ def quantized_steps(activation: Any, operands: Operands, x: np.ndarray) -> np.nd
     if function == "hard_swish" and is_8_bit and ratio < 128:
         return _hard_swish(steps, data, output)
     if function in ("gelu", "gelu_tanh") or (function in ("sigmoid", "tanh", "elu") and is_8_bit):
-        return tabulated(activation.real, x, data, output)
+        return tabulated(FLOAT32_FORMS.get(function, activation.real), x, data, output)
     if function in ("sigmoid", "tanh") and output.scale == 2**-15:
         return _sigmoid_16_bit(steps, data) if function == "sigmoid" else _tanh_16_bit(steps, data)
     return None

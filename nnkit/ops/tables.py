@@ -10,18 +10,18 @@ Function = Callable[[np.ndarray], np.ndarray]
 INTERVALS = 512  # of a 16-bit table
 
 
+def rounded_once(function: Function, x: np.ndarray) -> np.ndarray:
+    """numpy's float32 functions may be a few units out in the last place, and differently so on each processor."""
+    return function(x.astype(np.float64)).astype(np.float32)
+
+
 def tabulated(function: Function, x: np.ndarray, data: TensorInfo, output: TensorInfo) -> np.ndarray:
     """The output's steps from its zero point. 8-bit data has an entry for each value; 16-bit data is interpolated."""
-
-    def rounded_once(real: np.ndarray) -> np.ndarray:
-        # numpy's float32 functions may be a few units in the last place out, and differently so on each processor.
-        return function(real.astype(np.float64)).astype(np.float32)
-
     if data.dtype.itemsize == 1:
-        steps = rounded_once(data.dequantize(x)) * (1 / np.float32(output.scale))
+        steps = function(data.dequantize(x)) * (1 / np.float32(output.scale))
         return round_half_away(steps.clip(-(2**16), 2**16)).astype(np.int64)
     ends = np.array([-(2**15), 2**15 - 1])
-    return interpolate(table_16_bit(rounded_once, data.dequantize(ends), output.dequantize(ends)), x)
+    return interpolate(table_16_bit(function, data.dequantize(ends), output.dequantize(ends)), x)
 
 
 def table_16_bit(function: Function, domain: np.ndarray, codomain: np.ndarray) -> np.ndarray:

@@ -11,7 +11,7 @@ from nnkit.ops.fixed_point import float32_ratio, rescale, round_twice, split_sca
 from nnkit.ops.functions import erf
 from nnkit.ops.fused import finish
 from nnkit.ops.real import on_reals
-from nnkit.ops.tables import tabulated
+from nnkit.ops.tables import rounded_once, tabulated
 from nnkit.ops.weighted import centred
 from nnkit.tensor import Tensor, TensorInfo
 
@@ -95,9 +95,9 @@ class ElementwiseUnary(Operator):
             case "rsqrt":
                 return tabulated(lambda real: np.where(real > 0, 1 / np.sqrt(real), highest), x, data, output)
             case "log":
-                return tabulated(lambda real: np.where(real > 0, np.log(real), lowest), x, data, output)
+                return tabulated(lambda real: np.where(real > 0, rounded_once(np.log, real), lowest), x, data, output)
             case "exp":
-                return tabulated(lambda real: np.exp(np.minimum(real, 60)), x, data, output)
+                return tabulated(lambda real: rounded_once(np.exp, np.minimum(real, 60)), x, data, output)
         return None
 
 

@@ -78,6 +78,8 @@ def _has_kernel(layer: Layer, operator: Any) -> bool:
                 and (data.dtype != np.int8 or output.dtype == np.int32)
                 and data.dtype != np.uint8
             )
+        case ops.Prelu() if data.dtype == np.int16:
+            return layer.inputs[1].dtype == np.int8 and operands.all_quantized
     if not operands.is_one_quantized_type:
         return False
     if data.dtype == np.int16 and any(tensor.zero_point for tensor in (*layer.inputs, output)):

@@ -44,7 +44,7 @@ def _inverse(table: dict[Any, Any]) -> dict[Any, Any]:
 ACTIVATION_CODES = _inverse(vocabulary.LSTM_ACTIVATIONS)
 NAMES = _inverse(vocabulary.PLAIN | vocabulary.ARITHMETIC | vocabulary.POOLS)
 REDUCER_NAMES = _inverse(vocabulary.REDUCERS)
-RESIZE_FLAGS = _inverse(vocabulary.BILINEAR_MODES | vocabulary.NEAREST_MODES)
+RESIZE_FLAGS = _inverse(vocabulary.BILINEAR_MODES) | _inverse(vocabulary.NEAREST_MODES)
 
 
 def integers(layer: Layer, role: str, values: ArrayLike) -> Tensor:

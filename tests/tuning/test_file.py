@@ -174,10 +174,12 @@ def test_a_schedule_that_is_no_candidate_never_reaches_a_kernel(tuned):
     assert_is_right(model)
 
 
-@pytest.mark.parametrize("name", ["no/such/folder.json", "."])
-def test_an_unwritable_path_is_an_error_before_any_trial(tmp_path, monkeypatch, name):
+@pytest.mark.parametrize(
+    ("name", "cause"), [("no/such.json", "no folder"), (".", "is a folder"), ("x" * 300, "too long")]
+)
+def test_an_unwritable_path_is_an_error_before_any_trial(tmp_path, monkeypatch, name, cause):
     monkeypatch.delattr(Bench, "time")
-    with pytest.raises(nk.NnkitError, match="folder"):
+    with pytest.raises(nk.NnkitError, match=cause):
         load(tmp_path / name, 1)
 
 

@@ -1,5 +1,6 @@
 import dataclasses
 import math
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -36,6 +37,27 @@ def test_each_levels_space_contains_the_one_below():
     for task in tasks_of(TWO):
         none, rapid, normal, exhaustive = (set(task.candidates(level)) for level in range(4))
         assert {task.default} == none < rapid < normal < exhaustive
+
+
+def test_the_search_covers_tiles_vector_widths_and_work_groups():
+    space = tasks_of(TWO)[1].candidates(3)
+    assert all(len({getattr(each, field) for each in space}) > 1 for field in ("rows", "lanes", "work_group"))
+
+
+@pytest.mark.slow
+def test_tuning_keeps_integer_results_exact_and_rejects_no_real_candidate(runtime):
+    net, x = nk.examples.network(), nk.examples.sample()
+    model = runtime.load(net, gpu(TuningLevel=1))
+    assert not set(model.tuning.trials.status) & {"wrong", "failed"}
+    np.testing.assert_equal(model.run(x), runtime.load(net, "CpuRef").run(x))
+
+
+def test_threads_can_tune_into_one_file(rigged, runtime, tmp_path):
+    config = gpu(TuningLevel=1, TuningFile=tmp_path / "tuning.json")
+    with ThreadPoolExecutor() as pool:
+        for model in pool.map(lambda net: runtime.load(net, config), [ONE, TWO, TWO]):
+            assert_is_right(model)
+    assert len(entries_in(tmp_path / "tuning.json")) == 2
 
 
 def test_a_real_search_times_its_trials_and_the_whole_model(runtime):

@@ -1,7 +1,8 @@
 """What a profile needs from the device: the events of one run, and the peaks for a roofline."""
 
 import functools
-from typing import Any
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,8 +11,8 @@ from nnkit.backends.gpu_acc.program import Event, Program
 from nnkit.backends.gpu_acc.source import source_of
 
 CHAINS = 12  # independent sums in each work item: enough to hide an instruction's latency
-LAUNCHES = 12
-LONG_ENOUGH = 0.002  # seconds for one launch, beside which its overhead is small
+REPEATS = 12
+LONG_ENOUGH = 0.001  # seconds for one launch, beside which its overhead is small
 
 
 def trace(program: Program, *arrays: np.ndarray) -> list[dict[str, Any]]:
@@ -40,42 +41,57 @@ def _describe(event: Event) -> dict[str, Any]:
 @functools.cache
 def measure_peaks(device: Device) -> dict[str, Any]:
     """The best rates of small kernels that do nothing but multiply and add, or nothing but copy."""
-    lanes = device.lanes
-    defines = {**device.defines, "LANES": lanes, "CHAINS": CHAINS, "RAGGED": False}
+    defines = {**device.defines, "LANES": device.lanes, "CHAINS": CHAINS, "RAGGED": False}
     floats, integers = (
         device.build(source_of({**defines, "QUANTIZED": quantized}, ["common", "dot", "peaks"]))
         for quantized in (False, True)
     )
-    queue = cl.CommandQueue(device.context, properties=cl.command_queue_properties.PROFILING_ENABLE)
-    items = device.handle.max_compute_units * (16 if device.is_cpu else 2048)
-    group = (1,) if device.is_cpu else None
-
-    def buffer(size: int) -> Any:
-        return cl.Buffer(device.context, cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR, hostbuf=bytes(size))
-
-    def best_seconds(kernel: Any, count: int, *arguments: Any) -> float:
-        kernel.set_args(*arguments)
-        launches = [cl.enqueue_nd_range_kernel(queue, kernel, (count,), group) for _ in range(LAUNCHES)]
-        queue.finish()
-        return max(min(launch.profile.end - launch.profile.start for launch in launches), 1) / 1e9
-
-    def multiply_adds(program: Any) -> float:
-        kernel, sums, rates = cl.Kernel(program, "arithmetic"), buffer(items * lanes * 4), []
-        for steps in (4**power for power in range(1, 11)):
-            seconds = best_seconds(kernel, items, sums, np.int32(steps))
-            rates.append(2 * items * steps * CHAINS * lanes / seconds)
-            if seconds > LONG_ENOUGH:
-                break
-        return max(rates)  # on a busy machine only a short launch gets the cores to itself
-
-    def copied_bytes(size: int) -> float:
-        vectors = size // (4 * lanes)
-        count = 16 if device.is_cpu else vectors
-        arguments = buffer(size), buffer(size), np.int32(vectors // count)
-        return 2 * size / best_seconds(cl.Kernel(floats, "copy"), count, *arguments)
-
     return {
         "device": str(device),
-        "operations_per_second": {"float32": multiply_adds(floats), "int8": device.pack * multiply_adds(integers)},
-        "bytes_per_second": max(copied_bytes(size) for size in (2**19, 2**21, 2**24)),
+        "operations_per_second": {
+            "float32": _best_rate(device, _arithmetic(device, floats)),
+            "int8": _best_rate(device, _arithmetic(device, integers)) * device.pack,
+        },
+        "bytes_per_second": _best_rate(device, _copies(device, floats)),
     }
+
+
+class _Launch(NamedTuple):
+    kernel: Any
+    items: int
+    arguments: tuple[Any, ...]
+    work: int  # operations, or bytes
+
+
+def _arithmetic(device: Device, program: Any) -> Iterator[_Launch]:
+    items = device.handle.max_compute_units * (16 if device.is_cpu else 2048)
+    kernel, sums = cl.Kernel(program, "arithmetic"), _zeros(device, items * device.lanes * 4)
+    for steps in (4**power for power in range(11)):
+        yield _Launch(kernel, items, (sums, np.int32(steps)), 2 * items * steps * CHAINS * device.lanes)
+
+
+def _copies(device: Device, program: Any) -> Iterator[_Launch]:
+    for size in (4**power for power in range(8, 14)):
+        vectors = size // (4 * device.lanes)
+        items = 64 if device.is_cpu else vectors
+        arguments = _zeros(device, size), _zeros(device, size), np.int32(vectors // items)
+        yield _Launch(cl.Kernel(program, "copy"), items, arguments, 2 * size)
+
+
+def _best_rate(device: Device, growing: Iterable[_Launch]) -> float:
+    """A long launch hides its overhead, but on a busy machine only a short one has the cores to itself."""
+    queue, best = cl.CommandQueue(device.context, properties=cl.command_queue_properties.PROFILING_ENABLE), 0.0
+    for kernel, items, arguments, work in growing:
+        kernel.set_args(*arguments)
+        group = (1,) if device.is_cpu else None
+        events = [cl.enqueue_nd_range_kernel(queue, kernel, (items,), group) for _ in range(REPEATS)]
+        queue.finish()
+        seconds = max(min(event.profile.end - event.profile.start for event in events), 1) / 1e9
+        best = max(best, work / seconds)
+        if seconds > LONG_ENOUGH:
+            break
+    return best
+
+
+def _zeros(device: Device, size: int) -> Any:
+    return cl.Buffer(device.context, cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR, hostbuf=bytes(size))

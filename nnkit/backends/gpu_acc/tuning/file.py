@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from pathlib import Path
 
 import filelock
 
@@ -37,5 +38,8 @@ class TuningFile:
         self.read()  # refuses before a lock file is left beside something that is not ours
         if not self.path.parent.is_dir():
             raise InputError(f"Cannot write {self.path}: there is no folder {self.path.parent}")
-        with writing(self.path), filelock.FileLock(f"{self.path}.lock", timeout=LOCK_SECONDS):
-            write_file(self.path, encode(merged([*self.read().values(), *entries]).values()))
+        lock = Path(f"{self.path}.lock")
+        with writing(self.path):
+            lock.touch()  # fails at once where no file can be made, which filelock may take for a busy lock
+            with filelock.FileLock(lock, timeout=LOCK_SECONDS):
+                write_file(self.path, encode(merged([*self.read().values(), *entries]).values()))

@@ -73,8 +73,7 @@ class Tuning:
         return tuning_html(self)
 
 
-def summarize_tuning(loaded: LoadedNetwork, can_run: bool, progress: Progress) -> Tuning:
-    records = [record for step in loaded.steps for record in step.workload.artifacts.get("tuning", ())]
+def summarize_tuning(loaded: LoadedNetwork, records: Sequence[Record], can_run: bool, progress: Progress) -> Tuning:
     uses = Counter(record["key"] for record in records)
     first = {record["key"]: record for record in reversed(records)}
     kernels = [first[key] | {"kernel": number, "uses": uses[key]} for number, key in enumerate(uses)]

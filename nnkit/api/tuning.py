@@ -1,6 +1,7 @@
 """`Model.tuning` and `Runtime.save_tuning`."""
 
 import os
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from nnkit.progress import reporting
@@ -12,10 +13,20 @@ if TYPE_CHECKING:
 
 
 def tuning(host: Host, loaded: LoadedNetwork) -> "Tuning":
-    from nnkit.analysis.tuning import summarize_tuning
+    return summarizer(host, loaded)()
 
-    with reporting(None) as progress:
-        return summarize_tuning(loaded, host.is_loaded(loaded), progress)
+
+def summarizer(host: Host, loaded: LoadedNetwork) -> Callable[[], "Tuning"]:
+    """Takes the records now, since unloading drops the workloads that have them."""
+    records = [record for step in loaded.steps for record in step.workload.artifacts.get("tuning", ())]
+
+    def summarize() -> "Tuning":
+        from nnkit.analysis.tuning import summarize_tuning
+
+        with reporting(None) as progress:
+            return summarize_tuning(loaded, records, host.is_loaded(loaded), progress)
+
+    return summarize
 
 
 def save_tuning(host: Host, path: str | os.PathLike[str]) -> None:

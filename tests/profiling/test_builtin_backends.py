@@ -32,12 +32,12 @@ def test_without_kernel_profiling_there_are_layer_times_but_no_kernels(runtime):
 def test_with_kernel_profiling_each_kernel_has_times_sizes_and_source(runtime_wide):
     with nk.Runtime(gpu_profiling=runtime_wide) as runtime:
         model = runtime.load(NET, gpu(KernelProfilingEnabled=not runtime_wide))
-        kernels = model.profile(runs=3).kernels
+        kernels, sources = model.profile(runs=3).kernels, model.kernel_sources
     assert [name for names in kernels.layers for name in names] == ["conv_0", "conv_1"]
     assert (kernels.ms > 0).all()
     assert ((kernels.queued_ms <= kernels.start_ms) & (kernels.start_ms < kernels.end_ms)).all()
     assert all(np.prod(size) > 0 for size in (*kernels.global_size, *kernels.local_size))
-    assert kernels.source[0] == model.kernel_sources["conv_0"]
+    assert kernels.source[0] == sources["conv_0"]
 
 
 def test_the_roofline_is_the_devices_own(runtime):

@@ -1,16 +1,18 @@
 """A network loaded on a runtime."""
 
 import os
+import threading
 import weakref
 from collections import Counter
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
 from nnkit.api import estimate, export, memory, profiling, tuning
+from nnkit.api.placement import placement_frame
 from nnkit.errors import NnkitError
 from nnkit.formats.arrays import Arrays, bind_inputs
 from nnkit.graph.network import Network
-from nnkit.progress import Progress
+from nnkit.progress import Progress, reporting
 from nnkit.runtime.config import Config
 from nnkit.runtime.host import Host
 from nnkit.runtime.loaded import LoadedNetwork
@@ -32,7 +34,8 @@ class Model:
         self._runtime = runtime  # a runtime closes when it is collected, which must wait for its models
         self._host = host
         self._loaded_network = loaded
-        self._state = loaded.zero_state()
+        self._state = loaded.network.zero_state()
+        self._state_lock = threading.Lock()
         self._release = weakref.finalize(self, host.unload, loaded)
 
     @property
@@ -42,19 +45,24 @@ class Model:
         return self._loaded_network
 
     def run(self, inputs: Any) -> Arrays:
-        """The outputs, by name."""
-        results = self._loaded.run(bind_inputs(self.network, inputs) | self._state)
-        self._state = {before.name: results[after.name].copy() for before, after in self.network.states}
+        """The outputs, by name. A recurrent network goes on from the state that its last run left."""
+        sources = bind_inputs(self.network, inputs)
+        if not self.network.states:
+            return self._loaded.run(sources)
+        with self._state_lock:
+            results = self._loaded.run(sources | self._state)
+            self._state = {before.name: results[after.name].copy() for before, after in self.network.states}
         return {tensor.name: results[tensor.name] for tensor in self.network.output_tensors}
 
     def reset_state(self) -> None:
         """Sets a recurrent network's state back to zero."""
-        self._state = self._loaded.zero_state()
+        self._state = self.network.zero_state()
 
     def tensors(self, inputs: Any, *, progress: Progress | None = None) -> Arrays:
         """Every tensor of an unfused run from zero state, under the file's names and in its layout."""
-        sources = bind_inputs(self.network, inputs) | self._loaded.zero_state()
-        values = self._loaded.run_unfused(sources, progress or Progress())
+        sources = bind_inputs(self.network, inputs) | self.network.zero_state()
+        with reporting(progress) as reporter:
+            values = self._loaded.run_unfused(sources, reporter)
         return {
             tensor.name: values[tensor.name].transpose(tensor.file_axes) if tensor.file_axes else values[tensor.name]
             for tensor in self.network.activations
@@ -63,14 +71,7 @@ class Model:
     @property
     def placement(self) -> "pd.DataFrame":
         """A row for each layer: where it runs and, if not on the first choice, why."""
-        import pandas as pd
-
-        placements = self._loaded_network.placements
-        rows = [
-            (layer.name, layer.op, placements[layer.name].backend, placements[layer.name].reason)
-            for layer in self.network.layers
-        ]
-        return pd.DataFrame(rows, columns=["layer", "op", "backend", "reason"])
+        return placement_frame(self.network, self._loaded_network.placements)
 
     @property
     def devices(self) -> dict[str, str]:

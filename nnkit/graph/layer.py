@@ -1,5 +1,6 @@
 """An operator applied to tensors."""
 
+import functools
 import inspect
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,12 +12,14 @@ from nnkit.ops import Operands, Operator
 from nnkit.ops.fixed_point import Rounding
 from nnkit.tensor import Tensor, TensorInfo
 
+_signature = functools.lru_cache(inspect.signature)
+
 
 def infer_outputs(name: str, attributes: Operator, inputs: Sequence[Tensor]) -> tuple[TensorInfo, ...]:
     """Applies the operator's shape rule, naming the layer in any error."""
     where = f"Layer {name!r} ({type(attributes).__name__})"
     try:
-        inspect.signature(attributes.infer).bind(*inputs)
+        _signature(type(attributes).infer).bind(attributes, *inputs)
     except TypeError:
         raise ModelError(f"{where} cannot take {len(inputs)} inputs") from None
     try:

@@ -36,6 +36,7 @@ class Model:
         self._loaded_network = loaded
         self._state = loaded.network.zero_state()
         self._state_lock = threading.Lock()
+        self._summarize_tuning = tuning.summarizer(host, loaded)
         self._release = weakref.finalize(self, host.unload, loaded)
 
     @property
@@ -95,12 +96,12 @@ class Model:
     @cached_property
     def tuning(self) -> "Tuning":
         """Every trial and each kernel's gain. The first look times the whole model, before and after."""
-        return tuning.tuning(self._host, self._loaded_network)
+        return self._summarize_tuning()
 
     @property
     def kernel_sources(self) -> dict[str, str]:
         """The source of the kernels that compute each layer, for backends that have any."""
-        return profiling.kernel_sources(self._loaded_network)
+        return profiling.kernel_sources(self._loaded)
 
     def export_tosa(self, path: str | os.PathLike[str], *, partial: bool = False) -> "TosaExport":
         """Writes a TOSA 1.0 file. Layers off TosaRef are an error, unless `partial` asks for a file per subgraph."""

@@ -3,7 +3,6 @@
 import argparse
 from pathlib import Path
 
-from nnkit.api.export import export_tosa
 from nnkit.cli.arguments import add_model, add_runtime, network_of, runtime_of
 from nnkit.errors import InputError
 
@@ -24,6 +23,6 @@ def run(arguments: argparse.Namespace) -> int:
     target = Path(arguments.file or arguments.output or f"{Path(arguments.model or 'example').stem}.tosa").expanduser()
     if target.suffix.lower() in (".tflite", ".onnx"):
         raise InputError(f"{target} is named like a model, and would be overwritten. Give a name that ends in .tosa.")
-    with runtime_of(arguments) as runtime:
-        print(export_tosa(runtime.load(network, ["TosaRef", "CpuRef"])._loaded, target, arguments.partial))
+    with runtime_of(arguments) as runtime, runtime.load(network, ["TosaRef", "CpuRef"]) as model:
+        print(model.export_tosa(target, partial=arguments.partial))
     return 0

@@ -57,20 +57,5 @@ def winograd_sums(x: np.ndarray, weights: np.ndarray, padding: Padding, *, lossy
     return sums.reshape(len(x), tiles[0] * step[0], tiles[1] * step[1], -1)[:, : sizes[0], : sizes[1]]
 
 
-def rounding_noise(weights: np.ndarray, reach: int) -> np.ndarray:
-    """Each output channel's standard error in `winograd_sums`, for data as large as `reach` throughout."""
-    pieces, axes = weights.astype(np.int64), [axis for axis in (2, 1) if weights.shape[axis] > 1]
-    for axis in axes:
-        pieces = np.pad(pieces, [(0, -size % 3 * (index == axis)) for index, size in enumerate(pieces.shape)])
-        pieces = _transform(
-            WEIGHT_TRANSFORM, pieces.reshape(*pieces.shape[:axis], -1, 3, *pieces.shape[axis + 1 :]), axis + 1
-        )
-    transformed = pieces.reshape(len(weights), -1)
-    # Along each axis, a transformed datum sums 2 values, and an output sums 3 of the 4 products and halves that.
-    from_weights = np.square(round_mantissa(transformed) - transformed) * float(reach**2 << len(axes))
-    from_data = np.square(transformed) * len(axes) / 2
-    return np.sqrt((from_weights + from_data).sum(axis=1) * (3 / 16) ** len(axes))
-
-
 def _transform(matrix: np.ndarray, values: np.ndarray, axis: int) -> np.ndarray:
     return np.moveaxis(np.tensordot(matrix, values, (1, axis)), 0, axis)

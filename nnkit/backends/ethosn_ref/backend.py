@@ -17,10 +17,10 @@ class EthosnRef(Backend):
     options = OPTIONS
 
     def probe(self) -> str:
+        _ = self._blocks  # a typo must warn even if no layer comes here
         return "Ethos-N arithmetic in numpy"
 
     def is_layer_supported(self, layer: Layer) -> Support:
-        _ = self._blocks  # a typo must warn even if no layer comes here
         reason = _refusal(layer)
         return Support(reason is None, reason or "")
 

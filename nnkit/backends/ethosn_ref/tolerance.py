@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from nnkit.backends.ethosn_ref.algorithm import transformed_sides
 from nnkit.graph.layer import Layer
 from nnkit.ops.weighted import WeightedSum, centred
-from nnkit.ops.winograd import rounding_noise
+from nnkit.ops.windows import NO_PADDING
+from nnkit.ops.winograd import winograd_sums
 
-DEVIATIONS = 4
+PROBE_SIDE = 8
+MARGIN = 1.5  # over the largest error that the probes meet
 
 
 def declared_tolerance(layer: Layer, winograd: bool) -> dict[str, Any]:
@@ -27,11 +28,14 @@ def declared_tolerance(layer: Layer, winograd: bool) -> dict[str, Any]:
 
 
 def _winograd_steps(layer: Layer) -> int:
-    """Arm's own test tolerance or, if this layer's weights and scales make more noise, that."""
+    """Arm's own test tolerance or, if this layer's weights and scales make more noise on random data, that."""
     conv, (data, weights) = layer.attributes, layer.inputs[:2]
     assert isinstance(conv, WeightedSum)
     assert weights.value is not None
-    limits = np.iinfo(data.dtype)
-    reach = max(limits.max - data.zero_point, data.zero_point - limits.min)
-    noise = rounding_noise(centred(weights.value, weights, np.int64), reach) * conv.output_scale(layer.operands)
-    return max(2 if max(transformed_sides(layer)) <= 3 else 3, math.ceil(DEVIATIONS * noise.max()))
+    limits, (_, height, width, channels) = np.iinfo(data.dtype), weights.shape
+    shape, rng = (height + PROBE_SIDE - 1, width + PROBE_SIDE - 1, channels), np.random.default_rng(0)
+    probes = rng.integers(limits.min, limits.max + 1, shape), rng.choice([limits.min, limits.max], shape)
+    steps = np.stack(probes) - data.zero_point, centred(weights.value, weights, np.int64)
+    errors = winograd_sums(*steps, NO_PADDING) - winograd_sums(*steps, NO_PADDING, lossy=False)
+    noise = np.abs(errors * conv.output_scale(layer.operands)).max()
+    return max(2 if max(height, width) <= 3 else 3, math.ceil(MARGIN * noise + 0.5))

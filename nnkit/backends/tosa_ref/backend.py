@@ -5,7 +5,8 @@ import importlib.metadata
 import numpy as np
 
 from nnkit.backends.tosa_ref.lowering import lower, refusal
-from nnkit.backends.tosa_ref.worker import Worker
+from nnkit.backends.tosa_ref.tolerance import declared_tolerance
+from nnkit.backends.tosa_ref.worker import ReferenceModel
 from nnkit.errors import BackendError
 from nnkit.graph.layer import Layer
 from nnkit.graph.subgraph import Subgraph
@@ -26,10 +27,10 @@ class TosaRef(Backend):
         ),
     )
     uses_host_memory = False
-    context: Worker
+    context: ReferenceModel
 
-    def create_context(self) -> Worker:
-        return Worker()
+    def create_context(self) -> ReferenceModel:
+        return ReferenceModel()
 
     def probe(self) -> str:
         try:
@@ -56,6 +57,8 @@ class TosaRef(Backend):
             "tosa_operators": lowered.operators,
             "lower_to_tosa": lambda part: lower(part, rounding),
         }
+        if len(subgraph.layers) == 1:
+            artifacts |= declared_tolerance(subgraph.layers[0])
         return OptimizationViews().substitute(subgraph, Workload(run, artifacts))
 
     @property

@@ -1,11 +1,12 @@
 """From a graph to a TOSA 1.0 file, through Arm's serializer."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from nnkit.backends.tosa_ref.graph import Member, Node, Sizes, Value
+from nnkit.backends.tosa_ref.graph import Member, Sizes, Value, results_behind
 from nnkit.graph.names import Names
 
 TYPE_NAMES = {
@@ -20,9 +21,9 @@ TYPE_NAMES = {
 }
 
 
-def serialize(nodes: Sequence[Node], inputs: Mapping[Value, str], outputs: Mapping[Value, str]) -> bytes:
+def serialize(inputs: Mapping[Value, str], outputs: Mapping[Value, str]) -> bytes:
     """`inputs` and `outputs` give the boundary its order and its names."""
-    return _Writer({**inputs, **outputs}).write(nodes, list(inputs), list(outputs))
+    return _Writer({**inputs, **outputs}).write(list(inputs), list(outputs))
 
 
 class _Writer:
@@ -36,12 +37,12 @@ class _Writer:
         self._free_names = Names(given_names.values())
         self._declared: dict[Value, str] = {}
 
-    def write(self, nodes: Sequence[Node], inputs: Sequence[Value], outputs: Sequence[Value]) -> bytes:
+    def write(self, inputs: Sequence[Value], outputs: Sequence[Value]) -> bytes:
         for value in inputs:
             self._block.addInput(self._name(value))
-        for node in nodes:
-            names = [self._name(value) for value in node.inputs]
-            self._operator(node.operator, names, self._name(node.output), node.attributes)
+        for node, results in itertools.groupby(results_behind(outputs, set()), lambda value: value.node):
+            assert node
+            self._operator(node.operator, [*map(self._name, node.inputs)], [*map(self._name, results)], node.attributes)
         for value in outputs:
             self._block.addOutput(self._name(value))
         return self._file.serialize()
@@ -59,12 +60,12 @@ class _Writer:
         else:
             self._block.addTensor(name, value.shape, getattr(self._ts.DType, TYPE_NAMES[value.dtype.name]), data)
         if data is not None:
-            self._operator("CONST_SHAPE" if isinstance(value, Sizes) else "CONST", [], name, ())
+            self._operator("CONST_SHAPE" if isinstance(value, Sizes) else "CONST", [], [name], ())
 
-    def _operator(self, operator: str, inputs: list[str], output: str, attributes: Sequence[Any]) -> None:
+    def _operator(self, operator: str, inputs: list[str], outputs: list[str], attributes: Sequence[Any]) -> None:
         code, table = getattr(self._ts.Op, operator), self._ts.TosaSerializerAttribute()
         table.setAttribute(code, *map(self._attribute, attributes))
-        self._block.addOperator(code, inputs, [output], table)
+        self._block.addOperator(code, inputs, outputs, table)
 
     def _attribute(self, value: Any) -> Any:
         return getattr(getattr(self._ts, value.enumeration), value.name) if isinstance(value, Member) else value

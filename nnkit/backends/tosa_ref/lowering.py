@@ -6,11 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nnkit.backends.tosa_ref.emitter import Emitter, signed_dtype
+from nnkit.backends.tosa_ref.carriers import carried_constant, carried_dtype, carried_shape, file_dtype
 from nnkit.backends.tosa_ref.flatbuffer import serialize
-from nnkit.backends.tosa_ref.graph import Value, check_level, constant
+from nnkit.backends.tosa_ref.graph import Value, check_level, results_behind, unary
 from nnkit.backends.tosa_ref.operators import lower_layer
-from nnkit.backends.tosa_ref.specification import Inexpressible
+from nnkit.backends.tosa_ref.sequences.fixed_point import rescale
+from nnkit.backends.tosa_ref.specification import Inexpressible, need
 from nnkit.graph.layer import Layer
 from nnkit.graph.names import Names
 from nnkit.graph.subgraph import Subgraph
@@ -32,12 +33,15 @@ class Lowered:
 
     def encode(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
         """Only indices come as int64. One that is out of int32's range stays out of its tensor's."""
-        return [x.clip(INT32.min, INT32.max).astype(np.int32) if x.dtype == np.int64 else x for x in arrays]
+        narrowed = (x.clip(INT32.min, INT32.max).astype(np.int32) if x.dtype == np.int64 else x for x in arrays)
+        return [x.ravel().view(np.float32) if x.dtype == np.complex64 else x for x in narrowed]
 
     def decode(self, buffers: Sequence[np.ndarray]) -> tuple[np.ndarray, ...]:
         return tuple(
-            np.frombuffer(raw, _file_dtype(tensor)).reshape(tensor.shape).astype(tensor.dtype, copy=False)
-            for tensor, raw in zip(self.outputs.values(), buffers, strict=True)
+            np.frombuffer(raw, np.int32 if t.dtype == np.int64 else t.dtype)
+            .reshape(t.shape)
+            .astype(t.dtype, copy=False)
+            for t, raw in zip(self.outputs.values(), buffers, strict=True)
         )
 
 
@@ -64,52 +68,51 @@ def lower(subgraph: Subgraph, rounding: Rounding | None, progress: Progress | No
         {names.claim(_plain(tensor.name)): tensor for tensor in side} for side in (subgraph.inputs, subgraph.outputs)
     )
     boundary = dict(zip(lowering.inputs, inputs, strict=True)), dict(zip(results, outputs, strict=True))
-    return Lowered(serialize(lowering.emit.nodes, *boundary), inputs, outputs, operators)
+    return Lowered(serialize(*boundary), inputs, outputs, operators)
 
 
 class _Lowering:
     """Inside the graph every integer is signed; uint8 exists only at the boundary."""
 
     def __init__(self, inputs: Sequence[Tensor], rounding: Rounding | None) -> None:
-        self.emit = Emitter(rounding)
-        self.inputs = [Value(tensor.shape, _file_dtype(tensor)) for tensor in inputs]
-        self._values = {tensor.name: value for tensor, value in zip(inputs, self.inputs, strict=True)}
-        self._on_boundary = set(self.inputs)
+        self.inputs = [Value(carried_shape(tensor), file_dtype(tensor)) for tensor in inputs]
+        self._rounding = rounding
+        self._given = {tensor.name: value for tensor, value in zip(inputs, self.inputs, strict=True)}
+        self._values: dict[str, Value] = {}
+        self._attributed: set[Value] = set()
+        self._delivered: set[Value] = set()
 
     def add(self, layer: Layer) -> list[str]:
         """Returns the operators that the layer became."""
         inputs = [self._value_of(tensor) for tensor in layer.inputs]
-        start = len(self.emit.nodes)
-        for tensor, value in zip(layer.outputs, lower_layer(self.emit, layer, inputs), strict=True):
-            assert (value.shape, value.dtype) == (tensor.shape, signed_dtype(tensor)), f"{layer} became {value}"
+        self._attributed.update(inputs)
+        results = lower_layer(layer, self._rounding, inputs)
+        for tensor, value in zip(layer.outputs, results, strict=True):
+            is_as_declared = (value.shape, value.dtype) == (carried_shape(tensor), carried_dtype(tensor))
+            need(is_as_declared, f"the lowering gives {value.dtype}{list(value.shape)}, not {tensor}")
             self._values[tensor.name] = value
-        return [node.operator for node in self.emit.nodes[start:]]
+        nodes = dict.fromkeys(value.node for value in results_behind(results, self._attributed))
+        return [node.operator for node in nodes if node]
 
     def deliver(self, tensor: Tensor) -> Value:
+        """A value that is this output's alone."""
         value = self._value_of(tensor)
         if tensor.dtype == np.uint8:
-            value = self.emit.rescale(value, np.uint8, zero_points=(0, 128))
-        elif value in self._on_boundary or value.data is not None:  # a layer that became nothing
-            value = self.emit.unary("IDENTITY", value)
-        self._on_boundary.add(value)
+            value = rescale(value, np.uint8, zero_points=(0, 128))
+        elif not value.node or value in self._delivered:
+            value = unary("IDENTITY", value)
+        self._delivered.add(value)
         return value
 
     def _value_of(self, tensor: Tensor) -> Value:
         if tensor.value is not None:
-            return _signed_constant(tensor.value)
-        value = self._values[tensor.name]
-        check_level(value)
-        if value.dtype == np.uint8:
-            value = self._values[tensor.name] = self.emit.rescale(value, np.int8, zero_points=(128, 0))
-        return value
-
-
-def _signed_constant(array: np.ndarray) -> Value:
-    return constant((array ^ np.uint8(128)).view(np.int8) if array.dtype == np.uint8 else array)
-
-
-def _file_dtype(tensor: Tensor) -> np.dtype:
-    return np.dtype(np.int32) if tensor.dtype == np.int64 else tensor.dtype
+            return carried_constant(tensor.value)
+        if tensor.name not in self._values:
+            check_level(value := self._given[tensor.name])
+            self._values[tensor.name] = (
+                rescale(value, np.int8, zero_points=(128, 0)) if value.dtype == np.uint8 else value
+            )
+        return self._values[tensor.name]
 
 
 def _plain(name: str) -> str:

@@ -1,33 +1,51 @@
-"""A lowering for each operator: from the emitter, the layer and its input values to its output values."""
+"""A lowering for each operator that TOSA can express. Importing a module here enters its own in the table."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
-from nnkit.backends.tosa_ref.emitter import Emitter
+from nnkit import ops
 from nnkit.backends.tosa_ref.graph import Value
-from nnkit.backends.tosa_ref.operators import arithmetic, softmax, windowed
+from nnkit.backends.tosa_ref.operators import (  # noqa: F401
+    arithmetic,
+    conversion,
+    convolution,
+    elementwise,
+    indexing,
+    layout,
+    lstm,
+    pooling,
+    recurrence,
+    reduction,
+    resize,
+    softmax,
+)
+from nnkit.backends.tosa_ref.operators.table import LOWERINGS, Lowering
 from nnkit.backends.tosa_ref.specification import need
 from nnkit.graph.layer import Layer
-
-LOWERINGS: dict[str, Callable[..., Value]] = {
-    "Addition": arithmetic.addition,
-    "Convolution2d": windowed.convolution,
-    "DepthwiseConvolution2d": windowed.convolution,
-    "FullyConnected": windowed.fully_connected,
-    "Mean": arithmetic.mean,
-    "Pooling2d": windowed.pooling,
-    "Quantize": arithmetic.requantize,
-    "Reshape": lambda emit, layer, x: emit.reshape(x, layer.outputs[0].shape),
-    "Softmax": softmax.softmax,
-}
+from nnkit.ops.fixed_point import Rounding
+from nnkit.ops.weighted import WeightedSum
 
 
-def lower_layer(emit: Emitter, layer: Layer, inputs: Sequence[Value]) -> Sequence[Value]:
-    need(layer.op in LOWERINGS, f"no lowering for {layer.op}")
-    data = (*layer.inputs[:2], *layer.outputs)
-    is_8_bit = all(t.quantization and t.dtype.itemsize == 1 for t in data)
-    need(is_8_bit or all(t.dtype == np.float32 for t in data), "only float32 or quantized 8-bit data")
-    need(getattr(layer.attributes, "groups", 1) == 1, "no grouped convolutions")
-    need(not any(np.ptp(tensor.zero_point) for tensor in data), "the weights' channels must share one zero point")
-    return [LOWERINGS[layer.op](emit, layer, *inputs)]
+def lower_layer(layer: Layer, rounding: Rounding | None, inputs: Sequence[Value]) -> Sequence[Value]:
+    need(type(layer.attributes) in LOWERINGS, f"TOSA has no operator, or short sequence, for {layer.op}")
+    lowering = LOWERINGS[type(layer.attributes)]
+    _check_types(layer, lowering)
+    results = lowering.function(layer.attributes, ops.Operands(layer.inputs, layer.outputs, rounding), *inputs)
+    return [results] if isinstance(results, Value) else results
+
+
+def _check_types(layer: Layer, lowering: Lowering) -> None:
+    for tensor in (*layer.inputs, *layer.outputs):
+        need(tensor.size, "TOSA has no empty tensors")
+        need(tensor.dtype.kind != "c" or lowering.complex_data, "TOSA has no complex numbers")
+        need(tensor.dtype.kind in "iu" or not tensor.quantization, f"{tensor.dtype} cannot be quantized")
+    for index, tensor in enumerate(layer.inputs):
+        is_bias = isinstance(layer.attributes, WeightedSum) and index == 2
+        need(tensor.dtype != np.int64 or is_bias or index in lowering.indices, "TOSA has no int64")
+        need(np.size(tensor.scale) == 1 or index in lowering.per_channel, "only weights may be quantized per channel")
+        need(tensor.is_constant or np.all(tensor.scale), "an input's scale is 0")
+    for tensor in layer.outputs:
+        need(np.size(tensor.scale) == 1 or 0 in lowering.per_channel, "only weights may be quantized per channel")
+        need(np.all(tensor.scale), "an output's scale is 0")
+        need(tensor.dtype != np.int64 or not tensor.quantization, "TOSA has no int64")

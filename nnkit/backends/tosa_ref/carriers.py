@@ -1,0 +1,48 @@
+"""How nnkit's types are carried in TOSA, which lacks some.
+
+uint8 is an int8 that is 128 lower, an int64 index is an int32, and complex64 is a last axis of two float32 values.
+"""
+
+import numpy as np
+
+from nnkit.backends.tosa_ref.graph import Value, constant
+from nnkit.backends.tosa_ref.specification import need
+from nnkit.tensor import Shape, TensorInfo
+
+NATIVE = ("bool", "int8", "int16", "int32", "float16", "float32")
+CARRIERS = {"uint8": "int8", "int64": "int32", "complex64": "float32"}
+
+
+def carried_dtype(tensor: TensorInfo) -> np.dtype:
+    name = CARRIERS.get(tensor.dtype.name, tensor.dtype.name)
+    need(name in NATIVE, f"TOSA has no {tensor.dtype}")
+    return np.dtype(name)
+
+
+def file_dtype(tensor: TensorInfo) -> np.dtype:
+    """The type at the graph's boundary, where RESCALE reads and writes uint8."""
+    return tensor.dtype if tensor.dtype == np.uint8 else carried_dtype(tensor)
+
+
+def carried_shape(tensor: TensorInfo) -> Shape:
+    return (*tensor.shape, 2) if tensor.dtype == np.complex64 else tensor.shape
+
+
+def offset(tensor: TensorInfo) -> int:
+    """What a carried value is above the stored one."""
+    return -128 if tensor.dtype == np.uint8 else 0
+
+
+def carried_zero_point(tensor: TensorInfo) -> int:
+    """The first channel's, if they differ."""
+    return int(np.ravel(tensor.zero_point)[0]) + offset(tensor)
+
+
+def carried_constant(array: np.ndarray) -> Value:
+    """An int64 constant stays as it is: it may be the bias of 16-bit data."""
+    if array.dtype == np.uint8:
+        return constant((array ^ np.uint8(128)).astype(np.int8))
+    if array.dtype == np.complex64:
+        return constant(np.stack([array.real, array.imag], -1))
+    carried_dtype(TensorInfo(array.shape, array.dtype))
+    return constant(array)

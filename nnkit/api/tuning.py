@@ -12,10 +12,6 @@ if TYPE_CHECKING:
     from nnkit.analysis.tuning import Tuning
 
 
-def tuning(host: Host, loaded: LoadedNetwork) -> "Tuning":
-    return summarizer(host, loaded)()
-
-
 def summarizer(host: Host, loaded: LoadedNetwork) -> Callable[[], "Tuning"]:
     """Takes the records now, since unloading drops the workloads that have them."""
     records = [record for step in loaded.steps for record in step.workload.artifacts.get("tuning", ())]

@@ -8,7 +8,7 @@ import numpy as np
 
 from nnkit.ops.arithmetic import broadcast_shape
 from nnkit.ops.base import Operands, Operator, require_choice
-from nnkit.ops.fixed_point import float32_ratio, rescale
+from nnkit.ops.fixed_point import rescale
 from nnkit.ops.functions import erfc, sigmoid, softplus
 from nnkit.ops.fused import finish
 from nnkit.ops.integer_activation import quantized_steps
@@ -72,7 +72,7 @@ class Prelu(Operator):
             return on_reals(lambda x, slope: np.where(x >= 0, x, x * slope), operands, x, slope)
         (data, slopes), output, rounding = operands.inputs, operands.output, operands.rounding or "double"
         steps = centred(x, data, np.int64)
-        kept = rescale(steps, float32_ratio(data.scale, over=output.scale), rounding)
+        kept = rescale(steps, data.scale / output.scale, rounding)
         products = steps * centred(slope, slopes, np.int64)
-        leaked = rescale(products, float32_ratio(data.scale, slopes.scale, over=output.scale), rounding)
+        leaked = rescale(products, data.scale * slopes.scale / output.scale, rounding)
         return finish(np.where(steps >= 0, kept, leaked), None, output)

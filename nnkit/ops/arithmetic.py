@@ -10,7 +10,7 @@ import numpy as np
 from nnkit.errors import ModelError
 from nnkit.ops import transcendental as fixed
 from nnkit.ops.base import Operands, Operator, require, require_choice
-from nnkit.ops.fixed_point import float32_ratio, rescale, round_twice, split_scale
+from nnkit.ops.fixed_point import rescale, round_twice, split_scale
 from nnkit.ops.functions import divide, power
 from nnkit.ops.fused import FusedActivation, finish
 from nnkit.ops.real import on_reals
@@ -96,9 +96,9 @@ class Multiplication(Arithmetic):
     real = np.multiply
 
     def output_scale(self, operands: Operands) -> float:
-        """Output steps per step of the product. LiteRT works this out in float32."""
+        """Output steps per step of the product."""
         a, b = operands.inputs
-        return float32_ratio(a.scale, b.scale, over=operands.output.scale)
+        return a.scale * b.scale / operands.output.scale
 
     def steps(self, operands: Operands, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         product = centred(a, operands.inputs[0], np.int64) * centred(b, operands.inputs[1], np.int64)
@@ -117,7 +117,7 @@ class Division(Arithmetic):
         numerator = np.where(b < 0, -a, a)
         headroom = fixed.count_leading_zeros(np.where(numerator < 0, ~numerator, numerator)) - 1
         inverse, inverse_shift = fixed.reciprocal(np.maximum(np.abs(b), 1))
-        multiplier, shift = split_scale(float32_ratio(top.scale, over=bottom.scale * operands.output.scale))
+        multiplier, shift = split_scale(top.scale / (bottom.scale * operands.output.scale))
         quotient = fixed.multiply(numerator << headroom, inverse)
         steps = round_twice(quotient, multiplier, (shift + inverse_shift - 31 + headroom).clip(1, 63))
         return np.where(b == 0, np.sign(a) * fixed.INT32_MAX, steps)

@@ -64,7 +64,7 @@ class BatchMatMul(Operator):
     def output_scale(self, operands: Operands) -> float:
         """Output steps per accumulator step."""
         a, b = operands.inputs
-        return float(np.float32(a.scale) * np.float32(b.scale)) / operands.output.scale
+        return a.scale * b.scale / operands.output.scale
 
     def compute(self, operands: Operands, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         (left, right), output = operands.inputs, operands.output

@@ -32,12 +32,12 @@ def quantized_steps(activation: Any, operands: Operands, x: np.ndarray) -> np.nd
     """The result in steps from the output's zero point, or None where LiteRT has no kernel."""
     data, output, rounding = operands.inputs[0], operands.output, operands.rounding or "double"
     steps, function, is_8_bit = centred(x, data, np.int64), activation.function, x.dtype.itemsize == 1
-    ratio = float32_ratio(data.scale, over=output.scale)
+    ratio = data.scale / output.scale
     if function in RECTIFIERS:
         bounds = centred(output.quantize(activation.real(np.array([-np.inf, np.inf]))), output, np.int64)
         return rescale(steps, ratio, rounding).clip(*bounds)
     if function == "leaky_relu":
-        leaked = rescale(steps, float32_ratio(data.scale, abs(activation.alpha), over=output.scale), rounding)
+        leaked = rescale(steps, data.scale * abs(float(np.float32(activation.alpha))) / output.scale, rounding)
         return np.where(steps >= 0, rescale(steps, ratio, rounding), leaked if activation.alpha >= 0 else -leaked)
     if function == "hard_swish" and is_8_bit and ratio < 128:
         return _hard_swish(steps, data, output)

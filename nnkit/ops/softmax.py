@@ -6,7 +6,7 @@ import numpy as np
 
 from nnkit.ops import transcendental as fixed
 from nnkit.ops.base import Operands, Operator, normalize_axis
-from nnkit.ops.fixed_point import float32_ratio, rescale, round_once, shift_right_half_away, split_scale
+from nnkit.ops.fixed_point import rescale, round_once, shift_right_half_away, split_scale
 from nnkit.ops.fused import finish
 from nnkit.ops.real import on_reals
 from nnkit.ops.tables import interpolate, table_16_bit
@@ -74,7 +74,7 @@ class Softmax(Operator):
 
     def exponentials(self, data: TensorInfo) -> np.ndarray:
         """For 8-bit data: exp in Q0.31 of each distance from the row's maximum, 0 to 255."""
-        scaled, in_range = _scaled_distances(self.beta * data.scale)
+        scaled, in_range = _scaled_distances(float(np.float32(self.beta)) * data.scale)
         return fixed.exp_of_negative(scaled, DIFFERENCE_BITS) * in_range
 
     def _steps_8_bit(self, x: np.ndarray, data: TensorInfo, output: TensorInfo) -> np.ndarray:
@@ -90,7 +90,7 @@ class Softmax(Operator):
         codomain = np.array([-(2**15), 2**15 - 1]) * (2 / 65535)
         exp = table_16_bit(np.exp, np.array([-65535, 0]) * (EXP_RANGE / 65535), codomain)
         inverse = table_16_bit(lambda x: 1 / (1 + x), np.array([0.0, 1.0]), codomain)
-        return exp, inverse, float32_ratio(data.scale, self.beta, over=1) / (EXP_RANGE / 65535)
+        return exp, inverse, data.scale * float(np.float32(self.beta)) / (EXP_RANGE / 65535)
 
     def _steps_16_bit(self, x: np.ndarray, data: TensorInfo) -> np.ndarray:
         exp, inverse, scale = self.tables_16_bit(data)

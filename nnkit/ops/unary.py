@@ -7,7 +7,7 @@ import numpy as np
 
 from nnkit.ops import transcendental as fixed
 from nnkit.ops.base import Operands, Operator, require_choice
-from nnkit.ops.fixed_point import float32_ratio, rescale, round_twice, split_scale
+from nnkit.ops.fixed_point import rescale, round_twice, split_scale
 from nnkit.ops.functions import erf
 from nnkit.ops.fused import finish
 from nnkit.ops.real import on_reals
@@ -85,8 +85,7 @@ class ElementwiseUnary(Operator):
         lowest, highest = output.dequantize([limits.min, limits.max])
         match self.function:
             case "abs":
-                ratio = float32_ratio(data.scale, over=output.scale)
-                return rescale(np.abs(steps), ratio, operands.rounding or "double")
+                return rescale(np.abs(steps), data.scale / output.scale, operands.rounding or "double")
             case "sqrt":
                 roots = np.sqrt(np.maximum(data.dequantize(x), 0))
                 return np.trunc(roots / np.float32(output.scale))

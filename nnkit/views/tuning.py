@@ -80,7 +80,9 @@ def _headline(tuning: Tuning) -> str:
     before, after = (text.duration(ms / 1e3) for ms in (tuning.before_ms, tuning.after_ms))
     if _improved(tuning).empty:
         return f"{after} a run, with no schedule changed"
-    return f"{before} before, {after} after ({tuning.speedup:.2f}x)"
+    signs = np.sign(tuning.runs.before_ms - tuning.runs.after_ms)
+    doubt = ", within noise" if abs(signs.sum()) < 2 * np.sqrt(len(signs)) else ""
+    return f"{before} before, {after} after ({tuning.speedup:.2f}x{doubt})"
 
 
 def _facts(tuning: Tuning) -> list[str]:

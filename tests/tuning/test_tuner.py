@@ -3,6 +3,7 @@ import math
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pandas as pd
 import pytest
 from matplotlib.figure import Figure
 from tuning_helpers import assert_is_right, convolutions, entries_in, gpu
@@ -184,6 +185,13 @@ def test_the_result_shows_itself(rigged, runtime):
     assert tuning.plot(ax) is ax.figure
     assert [bar.get_height() for bar in ax.patches] == [2, 2, 1, 1]
     assert sum(len(line.get_xdata()) for line in ax.lines) == len(tuning.trials)
+
+
+def test_a_whole_model_gain_that_noise_could_explain_is_marked(rigged, runtime):
+    tuning = runtime.load(ONE, gpu(TuningLevel=1)).tuning
+    for after, words in (([1.0] * 20, "(2.00x)"), ([1.0] * 11 + [3.0] * 9, "(2.00x, within noise)")):
+        runs = pd.DataFrame({"before_ms": 2.0, "after_ms": after})
+        assert words in repr(dataclasses.replace(tuning, runs=runs))
 
 
 def test_a_model_without_gpu_layers_has_an_empty_tuning(runtime):

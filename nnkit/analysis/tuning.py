@@ -8,7 +8,7 @@ import dataclasses
 import math
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
@@ -27,7 +27,7 @@ KERNEL_COLUMNS = ["kernel", "layer", "shape", "uses", "default_ms", "tuned_ms", 
 TRIAL_COLUMNS = ["kernel", "layer", "schedule", "ms", "spread_ms", "timings", "status", "detail"]
 MOST_RUNS, FEWEST_RUNS, ENOUGH_SECONDS = 100, 5, 1.0
 
-Record = Mapping[str, Any]
+Record = dict[str, Any]
 
 
 @dataclass(frozen=True, eq=False, repr=False)

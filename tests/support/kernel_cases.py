@@ -109,9 +109,14 @@ def images(s):
     ]
 
 
+def halves(s):
+    x = s.input("half", (1, 3, 5, 7), np.float16)
+    return [s.pool2d(s.conv2d(x, s.random.integers(-1, 2, (5, 1, 1, 7)).astype(np.float16)), "max", 2)]
+
+
 FAMILIES = {
     make.__name__: make
-    for make in (pointwise, first_layer, dilated, dense, depthwise, strided_depthwise, without_weights, images)
+    for make in (pointwise, first_layer, dilated, dense, depthwise, strided_depthwise, without_weights, images, halves)
 }
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from nnkit.backends.gpu_acc.device import Device, cl
+from nnkit.backends.gpu_acc.device import Device, cl, first_error
 from nnkit.backends.gpu_acc.kernel import Kernel
 from nnkit.backends.gpu_acc.source import isolated, read
 
@@ -47,8 +47,7 @@ class Builder:
         try:
             self.library([kernel], fast_math)
         except cl.Error as error:
-            lines = [line.strip() for line in str(error).splitlines()]
-            return next((line for line in lines if "error" in line), lines[0])
+            return first_error(error)
         return None
 
     def close(self) -> None:

@@ -26,7 +26,7 @@ class ChainedLauncher:
     def __init__(self, work: Work, library: Library, device: Device) -> None:
         self._work = work
         self._queue = cl.CommandQueue(device.context, properties=cl.command_queue_properties.PROFILING_ENABLE)
-        self._workers = min(device.handle.max_compute_units, _usable_cores())
+        self._workers = _worker_count(device)
 
         arena = work.plan_arena(CACHE_LINE, outside={t.name for t in work.outputs if t.nbytes >= WORTH_SHARING})
         self.arena_bytes, self._offsets = arena.size, arena.offsets
@@ -129,8 +129,9 @@ class ChainedLauncher:
         return cl.enqueue_nd_range_kernel(self._queue, kernel, (self._workers,), (1,))
 
 
-def _usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+def _worker_count(device: Device) -> int:
+    units = device.handle.max_compute_units
+    return min(units, len(os.sched_getaffinity(0))) if hasattr(os, "sched_getaffinity") else units
 
 
 def _aligned_like(array: np.ndarray) -> np.ndarray:

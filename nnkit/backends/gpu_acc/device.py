@@ -132,7 +132,7 @@ def choose_among(handles: list[Any]) -> Choice:
         try:
             return Choice(Device(handle), tuple(passed_over))
         except (cl.Error, BackendError) as error:
-            passed_over.append(f"{handle.name.strip()} cannot run a kernel: {' '.join(str(error).split())[:300]}")
+            passed_over.append(f"{handle.name.strip()} cannot run a kernel: {first_error(error)}")
     return Choice(None, tuple(passed_over))
 
 
@@ -152,3 +152,9 @@ def choose_device(wanted: str = "") -> Choice:
 def describe(handle: Any) -> str:
     kind = "GPU" if handle.type & cl.device_type.GPU else "CPU" if handle.type & cl.device_type.CPU else "accelerator"
     return f"{handle.name.strip()} ({kind}, {handle.platform.name})"
+
+
+def first_error(error: Exception) -> str:
+    """The compiler's first complaint, or else the first line."""
+    lines = [line.strip() for line in str(error).splitlines()] or [repr(error)]
+    return next((line for line in lines if "error" in line), lines[0])[:300]

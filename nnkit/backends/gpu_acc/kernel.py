@@ -64,6 +64,7 @@ def make_kernel(
     }
     sizes = {"SWEEP": schedule.sweep, **sizes}
     constants |= sizes if schedule.specialized else {name: _lookup(i, sizes[name]) for i, name in enumerate(sizes)}
+    constants["SIZE_COUNT"] = len(sizes)
     table = np.array([np.float32(v).view(np.int32) if isinstance(v, float) else v for v in sizes.values()], np.int32)
     local_size = schedule.work_group[: len(items)]
     global_size = tuple(round_up(count, size) for count, size in zip(items, local_size, strict=True))
@@ -71,7 +72,7 @@ def make_kernel(
 
 
 def _lookup(index: int, value: float) -> str:
-    return f"as_float(sizes[{index}])" if isinstance(value, float) else f"sizes[{index}]"
+    return f"as_float(sizes.at[{index}])" if isinstance(value, float) else f"sizes.at[{index}]"
 
 
 def storage_offset(tensor: TensorInfo) -> int:

@@ -10,7 +10,7 @@ import numpy as np
 
 from nnkit.backends.gpu_acc.builder import Builder, Library
 from nnkit.backends.gpu_acc.chained import ChainedLauncher
-from nnkit.backends.gpu_acc.device import cl
+from nnkit.backends.gpu_acc.device import cl, first_error
 from nnkit.backends.gpu_acc.kernel import FAULT, Kernel, Schedule
 from nnkit.backends.gpu_acc.launching import Launcher, Work
 from nnkit.backends.gpu_acc.queued import GroupTooLarge, QueuedLauncher
@@ -70,7 +70,7 @@ class Program:
             raise BuildError(task.layers, str(error)) from None
         except cl.Error as error:
             layers = tuple(dict.fromkeys(layer for task in plan.tasks for layer in task.layers))
-            raise BuildError(layers, f"the device refused its subgraph: {str(error).splitlines()[0]}") from None
+            raise BuildError(layers, f"the device refused its subgraph: {first_error(error)}") from None
         self.activation_bytes = self._launcher.arena_bytes
         progress.report("Building OpenCL kernels", 1, 1)
 

@@ -1,4 +1,4 @@
-"""Resizing images, and moving their channels. Each function makes a layer's task, or None if the layer is not for it."""
+"""Resizing images and moving their channels. Each function makes a layer's task, or None if it is not for it."""
 
 import math
 

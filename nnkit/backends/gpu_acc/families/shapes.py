@@ -62,7 +62,9 @@ def gpu_group(device: Device, width: int, size: int = GPU_GROUP) -> Shape:
 def sweeping_schedule(device: Device, channels: int, others: int, rows: int = 1) -> Schedule:
     """For a kernel that uses FOR_EACH_VECTOR, and has `others` items along its further dimensions."""
     if not device.is_cpu:
-        group = gpu_group(device, ceil_div(channels, PORTABLE_LANES))
+        group = (
+            gpu_group(device, ceil_div(channels, PORTABLE_LANES)) if others > 1 else linear_schedule(device).work_group
+        )
         return Schedule(PORTABLE_LANES, work_group=group, specialized=True)
     lanes, parts = lanes_for(channels, device), ceil_div(8 * device.handle.max_compute_units, others)
     return Schedule(lanes, rows, sweep=ceil_div(channels, lanes * parts))

@@ -21,7 +21,7 @@ typedef struct {
 
 // Defines a function that makes `call` for a range of a step's items, with `id0`, `id1` and `id2` set.
 #define ITEM_LOOP(name, arguments, call) \
-    static __attribute__((noinline)) void name(global const chain_step *at, global const ulong *addresses, uint first, uint end) { \
+    static void name(global const chain_step *at, global const ulong *addresses, uint first, uint end) { \
         const uint width = at->width, height = at->height; \
         size_t id0 = first % width, id1 = first / width % height, id2 = first / width / height; \
         arguments; \

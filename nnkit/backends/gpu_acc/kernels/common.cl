@@ -10,7 +10,13 @@
 #define UNROLL_BY(count) PRAGMA(unroll count)
 #define INLINE static inline __attribute__((always_inline))
 #define IN(type) global const type *restrict
-#define SIZES IN(int) sizes
+#ifdef SIZE_COUNT
+// A kernel copies its sizes first, so that the compiler knows that no store changes them.
+typedef struct {
+    int at[SIZE_COUNT];
+} size_table;
+#define SIZES const size_table sizes
+#endif
 // Unlike min and max, these keep a NaN in `a`, and each is one instruction.
 #define AT_LEAST(a, b) ((a) < (b) ? (b) : (a))
 #define AT_MOST(a, b) ((a) > (b) ? (b) : (a))

@@ -54,7 +54,8 @@ INLINE int sum_of(SIZES, row_pointer row, IN(int) ones) {
 }
 #endif
 
-kernel void convolution(SIZES, IN(element) x, IN(element) blank, IN(numbers) weights, IN(int) ones, EPILOGUE_PARAMETERS) {
+kernel void convolution(IN(size_table) table, IN(element) x, IN(element) blank, IN(numbers) weights, IN(int) ones, EPILOGUE_PARAMETERS) {
+    SIZES = *table;
     const uint member = GROUP_W > 1 ? get_global_id(0) : 0, first_pixel = get_global_id(1) * ROWS;
 #if STAGED && GROUP_W > 1
     patch shared[GROUP_H][ROWS] __attribute__((aligned(16)));

@@ -2,6 +2,8 @@
 // once for all the pixels that use it.
 
 #define SPAN ((ROWS - 1) * STRIDE_W + (KERNEL_W - 1) * DILATION_W + 1)
+#define FOR_EACH_INPUT UNROLL for (int ky = 0; ky < KERNEL_H; ky++) UNROLL for (int offset = 0; offset < SPAN; offset++)
+#define INPUT corner + ((long)ky * DILATION_H * IN_W + offset) * OUT_CHANNELS
 
 #if QUANTIZED && AVX512_VNNI
 typedef ints terms;
@@ -28,20 +30,20 @@ INLINE void accumulate(terms *sums, global const element *const *pixels, int cha
     }
 }
 
-kernel void depthwise(SIZES, IN(element) x, IN(element) blank, IN(terms) weights, EPILOGUE_PARAMETERS) {
+kernel void depthwise(IN(size_table) table, IN(element) x, IN(element) blank, IN(terms) weights, EPILOGUE_PARAMETERS) {
+    SIZES = *table;
     // The last tile of a line moves left rather than stick out. It then repeats pixels of the one before.
     const uint wanted_column = get_global_id(1) * ROWS, line = get_global_id(2), image = line / (uint)OUT_H;
     if (wanted_column >= OUT_W || line >= LINES) return;
     const uint first_column = AT_MOST(wanted_column, (uint)OUT_W - ROWS), repeated = wanted_column - first_column;
 
     global const element *pixels[KERNEL_H][SPAN];
-    UNROLL for (int ky = 0; ky < KERNEL_H; ky++) {
-        const uint row = (line - image * OUT_H) * STRIDE_H + ky * DILATION_H - PAD_TOP;
-        const uint left = first_column * STRIDE_W - PAD_LEFT, width = row < IN_H ? IN_W : 0;
-        global const element *pixel = x + (long)(int)((image * IN_H + row) * IN_W + left) * OUT_CHANNELS;
-        UNROLL for (int offset = 0; offset < SPAN; offset++, pixel += OUT_CHANNELS) {
-            pixels[ky][offset] = left + offset < width ? pixel : blank;
-        }
+    const int left = first_column * STRIDE_W - PAD_LEFT, top = (line - image * OUT_H) * STRIDE_H - PAD_TOP;
+    global const element *corner = x + (((long)image * IN_H + top) * IN_W + left) * OUT_CHANNELS;
+    if (left >= 0 && left + SPAN <= IN_W && top >= 0 && top + (KERNEL_H - 1) * DILATION_H < IN_H) {
+        FOR_EACH_INPUT pixels[ky][offset] = INPUT;
+    } else {
+        FOR_EACH_INPUT pixels[ky][offset] = ((uint)(top + ky * DILATION_H) < IN_H) & ((uint)(left + offset) < IN_W) ? INPUT : blank;
     }
 
     FOR_EACH_VECTOR(channel, OUT_CHANNELS) {

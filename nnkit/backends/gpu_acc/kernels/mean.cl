@@ -1,6 +1,7 @@
 // The mean along the middle axis of [OUTER, COUNT, INNER].
 
-kernel void mean(SIZES, IN(element) x, IN(scale) to_steps, global element *restrict y) {
+kernel void mean(IN(size_table) table, IN(element) x, IN(scale) to_steps, global element *restrict y) {
+    SIZES = *table;
     const size_t outer = get_global_id(1);
     if (outer >= OUTER) return;
     FOR_EACH_VECTOR(inner, INNER) {

@@ -1,6 +1,7 @@
 // A work item pools the windows of ROWS adjacent pixels.
 
-kernel void pooling(SIZES, IN(element) x, global element *restrict y) {
+kernel void pooling(IN(size_table) table, IN(element) x, global element *restrict y) {
+    SIZES = *table;
     const uint first_column = get_global_id(1) * ROWS, line = get_global_id(2), image = line / (uint)OUT_H;
     if (line >= LINES) return;
     const int top = (line - image * OUT_H) * STRIDE_H - PAD_TOP;

@@ -30,7 +30,8 @@ INLINE numbers blend(numbers top_left, numbers bottom_left, numbers top_right, n
 #endif
 }
 
-kernel void resize(SIZES, IN(element) x, IN(neighbours) rows, IN(neighbours) columns, global element *restrict y) {
+kernel void resize(IN(size_table) table, IN(element) x, IN(neighbours) rows, IN(neighbours) columns, global element *restrict y) {
+    SIZES = *table;
     const uint first_column = get_global_id(1) * ROWS, line = get_global_id(2), image = line / (uint)OUT_H;
     if (line >= LINES) return;
     const neighbours row = rows[line - image * OUT_H];

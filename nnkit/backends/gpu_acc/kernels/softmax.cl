@@ -30,7 +30,8 @@ INLINE int one_over_one_plus(int x) {
 #endif
 #define FOR_EACH_VALUE for (int i = member; i < DEPTH; i += GROUP_W)
 
-kernel void softmax(SIZES, IN(element) x, IN(int) exponentials, global element *restrict y) {
+kernel void softmax(IN(size_table) table, IN(element) x, IN(int) exponentials, global element *restrict y) {
+    SIZES = *table;
 #if GROUP_W > 1
     local number shares[GROUP_W];
 #endif

@@ -1,7 +1,8 @@
 // Between [batch, FEW, MANY] and [batch, MANY, FEW], as when an image's channels go first or last.
 // A work item moves SWEEP of the many. FEW is a constant, so that the compiler can interleave whole vectors.
 
-kernel void transposition(SIZES, IN(element) x, global element *restrict y) {
+kernel void transposition(IN(size_table) table, IN(element) x, global element *restrict y) {
+    SIZES = *table;
     const size_t first = get_global_id(0) * SWEEP, end = AT_MOST(first + SWEEP, (size_t)MANY), many = MANY;
     x += get_global_id(1) * FEW * many;
     y += get_global_id(1) * FEW * many;

@@ -1,0 +1,86 @@
+"""Which layers share a kernel, and that sharing changes no result."""
+
+import numpy as np
+import pytest
+from kernel_cases import Sketch, check, posing_as, reference_values
+
+from nnkit import ops
+from nnkit.backends.gpu_acc.builder import Builder
+from nnkit.backends.gpu_acc.planning import plan_subgraph
+from nnkit.backends.gpu_acc.program import Program
+from nnkit.graph.subgraph import Subgraph
+
+
+def activation(s, x, function, **attributes):
+    return s.apply(ops.Activation(function=function, **attributes), x)
+
+
+def normalized(s):
+    scaled = s.apply(ops.Multiplication(), s.depthwise(s.data(1, 4, 4, 8)), s.random.normal(size=8))
+    return [activation(s, s.add(s.random.normal(size=(1, 1, 1, 8)), scaled), "clip", alpha=-0.5, beta=1)]
+
+
+def bent_then_added(s):
+    x = s.data(1, 4, 4, 8)
+    bent = s.apply(ops.Prelu(), s.conv(x, 8), s.random.normal(size=8))
+    return [activation(s, s.add(x, bent), "relu")]
+
+
+def swished_then_clipped(s):
+    return [activation(s, activation(s, s.conv(s.data(1, 4, 4, 8), 8), "hard_swish"), "relu6")]
+
+
+def scaled_after_relu(s):
+    return [s.apply(ops.Multiplication(), s.conv(s.data(1, 4, 4, 8), 8, activation="relu"), -2.0)]
+
+
+def two_branches(s):
+    x = s.data(1, 4, 4, 8)
+    return [s.add(s.conv(x, 8), s.conv(x, 8), quantization=s.steps())]
+
+
+def needed_on_the_way(s):
+    y = s.conv(s.data(1, 4, 4, 8), 8)
+    return [y, activation(s, y, "relu")]
+
+
+def padded_and_clipped(s):
+    padded = s.apply(ops.Pad(padding=((0, 0), (2, 0), (0, 1), (0, 0))), s.data(1, 4, 4, 8))
+    return [activation(s, s.conv(padded, 8, (3, 3)), "relu")]
+
+
+def padded_with_ones(s):
+    return [s.conv(s.apply(ops.Pad(padding=((0, 0), (1, 1), (1, 1), (0, 0)), value=1), s.data(1, 2, 2, 8)), 8)]
+
+
+def preprocessing(s):
+    mean = s.constant(np.array([3, -40, 90], np.int8), s.steps())
+    centred = s.apply(ops.Subtraction(), s.data(1, 4, 4, 3), mean, quantization=s.steps())
+    return [s.apply(ops.Dequantize(), activation(s, centred, "tanh"))]
+
+
+@pytest.fixture(scope="module")
+def builder():
+    return Builder(posing_as())
+
+
+@pytest.mark.parametrize(
+    ("make", "dtype", "layers_in_each_task"),
+    [
+        (normalized, "float32", [4]),
+        (bent_then_added, "float32", [4]),
+        (swished_then_clipped, "float32", [2, 1]),
+        (scaled_after_relu, "float32", [1, 1]),
+        (two_branches, "int8", [1, 2]),
+        (needed_on_the_way, "int8", [1, 1]),
+        (padded_and_clipped, "int8", [3]),
+        (padded_with_ones, "int8", [1, 1, 1]),
+        (preprocessing, "int8", [3]),
+    ],
+)
+def test_fusion(builder, make, dtype, layers_in_each_task):
+    sketch = Sketch(dtype)
+    net = sketch.build(*make(sketch))
+    plan = plan_subgraph(Subgraph.of(net, net.layers), builder.device)
+    assert [len(task.layers) for task in plan.tasks] == layers_in_each_task
+    check(Program(plan, builder), reference_values(net))

@@ -1,0 +1,43 @@
+"""Requantization at and beside its ties, where a shortcut would show."""
+
+import numpy as np
+import pytest
+
+from nnkit.graph.builder import Builder
+from nnkit.tensor import Quantization
+
+CHANNELS = 4096
+
+
+def scales_and_ties():
+    """Ties in binary, ties that only float64's rounding reaches, and scales so small that the bias is all."""
+    random = np.random.default_rng(0)
+    scales = np.concatenate(
+        [
+            2.0 ** random.integers(-22, 3, CHANNELS // 4),
+            3 * 2.0 ** random.integers(-22, 1, CHANNELS // 4),
+            2.0 ** random.uniform(-22, 3, CHANNELS // 4),
+            2.0 ** random.uniform(-40, -22, CHANNELS // 4),
+        ]
+    ).astype(np.float32)
+    ties = random.integers(-100, 100, CHANNELS) + 0.5
+    return scales, ties
+
+
+@pytest.mark.parametrize("output_scale", [1, 49])
+@pytest.mark.parametrize(("op", "activation"), [("conv2d", None), ("conv2d", "relu"), ("dense", None)])
+def test_sums_around_ties_round_as_on_cpu_ref(runtime, op, activation, output_scale):
+    scales, ties = scales_and_ties()
+    if activation:  # the shorter form is only for scales below a half
+        scales = scales.clip(max=0.49)
+    build = Builder()
+    x = build.input("x", (1, 1, 256, 1), np.int8, Quantization(1, 0))
+    shape = (CHANNELS, 1, 1, 1) if op == "conv2d" else (CHANNELS, 1)
+    weights = build.constant(np.ones(shape, np.int8), Quantization(scales, 0, axis=0))
+    bias = (ties * output_scale / scales).clip(-(2**30), 2**30).round().astype(np.int32)
+    y = getattr(build, op)(x, weights, bias, activation=activation, quantization=Quantization(output_scale, -3))
+    net, values = build.build(y), np.arange(-128, 128, dtype=np.int8).reshape(x.shape)
+
+    model = runtime.load(net, "GpuAcc")
+    assert "kernel void convolution(IN(size_table)" in model.kernel_sources[y.name]
+    np.testing.assert_array_equal(model.run(values)[y.name], runtime.load(net, "CpuRef").run(values)[y.name])

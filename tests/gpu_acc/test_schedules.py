@@ -1,0 +1,85 @@
+"""Every kernel family and schedule against the operators' definitions: natively, emulated, and under Oclgrind."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+
+import kernel_cases
+import pytest
+from kernel_cases import DTYPES, FAMILIES, check_schedules, network, posing_as
+
+from nnkit.backends.gpu_acc.device import Device
+
+AS_GPU = {"is_cpu": False, "can_chain": False, "instructions": None}
+# What the AVX-512 instructions do, from Intel's manual, for CPUs that lack them.
+EMULATION = """
+static int byte_products(int a, int b) {
+    const int4 products = convert_int4(as_uchar4(a)) * convert_int4(as_char4(b));
+    return products.x + products.y + products.z + products.w;
+}
+static int word_products(int a, int b) { return as_short2(a).x * as_short2(b).x + as_short2(a).y * as_short2(b).y; }
+#define vpdpbusd byte_products
+#define vpdpwssd word_products
+#define vpmaddwd word_products
+#define EMULATE(products, sums, a, b) for (int i = 0; i < sizeof(sums) / 4; i++) sums[i] += products((a)[i], (b)[i]);
+#define __builtin_ia32_psrav16si(values, shift) ((values) >> (shift))
+"""
+ASSEMBLY = re.compile(r'__asm__\("(vp\w+) [^"]*"\s*: "\+v"\((\w+)\)[^:]*: "v"\((.*?)\), "v"\((.*)\)\);')
+
+
+def networks(dtypes):
+    return [network(make, dtype) for make in FAMILIES.values() for dtype in dtypes]
+
+
+def test_the_default_schedules_are_exact():
+    assert check_schedules(posing_as(), networks(["int8"]), level=0)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("instructions", ["avx512_vnni", "avx512bw", "avx2", "khr_dot", "arm_dot", "nvidia_dp4a"])
+def test_each_instruction_set_that_the_device_has(instructions):
+    if instructions not in posing_as().offered_instructions() or not posing_as().can_use(instructions):
+        pytest.skip(f"the device has no {instructions}")
+    assert check_schedules(posing_as(instructions=instructions), networks(DTYPES), level=0)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("traits", [{"instructions": None}, AS_GPU], ids=["portable", "portable, as a GPU"])
+def test_the_portable_twins(traits):
+    assert check_schedules(posing_as(**traits), networks(DTYPES), level=0)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("instructions", "dtypes"), [("avx512_vnni", DTYPES), ("avx512bw", ["uint8"])])
+def test_avx512_kernels_with_their_instructions_emulated(instructions, dtypes):
+    if posing_as().instructions != "avx2":
+        pytest.skip("only a CPU with AVX2 alone needs this")
+    device = posing_as(instructions=instructions)
+    device.build = lambda source, options: Device.build(
+        device, EMULATION + ASSEMBLY.sub(r"EMULATE(\1, \2, \3, \4)", source), options
+    )
+    assert check_schedules(device, networks(dtypes), level=0)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", ["float32", "uint8"])
+def test_every_candidate_schedule(dtype):
+    nets = [network(FAMILIES[name], dtype) for name in ("first_layer", "depthwise")]
+    assert check_schedules(posing_as(), nets, level=3) > 30
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["cpu", "gpu"])
+@pytest.mark.parametrize(("dtype", "level"), [("float32", 3), ("uint8", 3), ("int8", 1)])
+def test_oclgrind_finds_no_invalid_access_or_race(kind, dtype, level, tmp_path):
+    if not shutil.which("oclgrind"):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("Oclgrind is not installed")
+    log = tmp_path / "log"
+    checks = ["oclgrind", "--data-races", "--uniform-writes", "--log", log]
+    command = [*checks, sys.executable, kernel_cases.__file__, kind, str(level), dtype]
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert result.returncode == 0, result.stderr[-3000:]
+    assert result.stdout.startswith("Oclgrind")
+    assert log.read_text()[:3000] == ""

@@ -315,8 +315,13 @@ def activation(dice, function, beyond):
 
 
 def reduction(dice, shape, function):
-    axes = dice.axes(shape)[: 1 if function == "prod" else None]
-    return ops.Reduce(function=function, axes=axes, keep_dims=dice.flip())
+    return ops.Reduce(function=function, axes=dice.axes(shape), keep_dims=dice.flip())
+
+
+def product(dice):
+    """Of few factors near 1, since LiteRT's running product wraps around."""
+    x = Data(dice.ints(dice.int(1, 3), 1, 3), 0.8, 1.2)
+    return reduction(dice, x.shape[:2], "prod"), x
 
 
 def unit_interval(dice, function):
@@ -358,7 +363,7 @@ functions(ops.ElementwiseBinary, "bitwise_xor", ("int32",))
 functions(ops.Comparison, "equal not_equal greater greater_equal less less_equal", (*EIGHT_BIT, "int32"))
 functions(ops.LogicalBinary, "and or", ("bool",))
 functions(ops.Reduce, "sum max min", NUMERIC)
-functions(ops.Reduce, "prod", SIGNED)
+kind("reduce_prod", SIGNED, product)
 functions(ops.Reduce, "any all", ("bool",))
 kind("mean", NUMERIC, on_any, lambda dice, shape: ops.Mean(axes=dice.axes(shape), keep_dims=dice.flip()))
 kind("cumsum", (*FLOAT, "int32"), on_any, lambda d, s: ops.CumSum(axis=d.axis(s), exclusive=d.flip(), reverse=d.flip()))

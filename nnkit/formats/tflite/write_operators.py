@@ -120,12 +120,21 @@ def _bias(layer: Layer) -> Tensor:
     return Tensor.constant(f"{layer.name}/bias", np.zeros(layer.outputs[0].shape[-1], dtype), quantization)
 
 
+def _weights(layer: Layer, conv: Any) -> Tensor:
+    """In dynamic range, LiteRT's convolutions read a scale for each channel even if the file has only one."""
+    weights = layer.inputs[1]
+    if not conv.is_hybrid(layer.operands):
+        return weights
+    scales = np.broadcast_to(weights.scale, weights.shape[conv.channel_axis])
+    return dataclasses.replace(weights, quantization=Quantization(scales, 0, conv.channel_axis))
+
+
 def _bias_type(layer: Layer) -> dict[str, int]:
     return {"quantizedBiasType": vocabulary.TYPE_CODES[_bias(layer).dtype]} if layer.inputs[0].dtype == np.int16 else {}
 
 
 def _convolution(layer: Layer, conv: Any) -> Written:
-    x, weights = layer.inputs[:2]
+    x, weights = layer.inputs[0], _weights(layer, conv)
     fields = _window(layer, conv.window(weights.shape)) | _by_axis("dilation{}Factor", conv.dilation)
     if isinstance(conv, ops.Convolution3d):
         if weights.value is None:
@@ -149,7 +158,7 @@ def transposed_padding_code(layer: Layer, conv: ops.TransposeConvolution2d) -> i
 
 
 def _transpose_convolution(layer: Layer, conv: ops.TransposeConvolution2d) -> Written:
-    x, weights = layer.inputs[:2]
+    x, weights = layer.inputs[0], _weights(layer, conv)
     fields = {"padding": transposed_padding_code(layer, conv), **_by_axis("stride{}", conv.stride)}
     inputs = integers(layer, "shape", layer.outputs[0].shape), weights, x, _bias(layer)
     return Written("TRANSPOSE_CONV", inputs, fields | _fused(conv) | _bias_type(layer))

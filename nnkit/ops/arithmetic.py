@@ -57,7 +57,7 @@ class AdditionScales:
 @dataclass(frozen=True, kw_only=True)
 class Arithmetic(Operator):
     activation: FusedActivation = None
-    real: ClassVar[BinaryFunction]
+    real: ClassVar[Callable[..., np.ndarray]]
 
     def infer(self, a: Tensor, b: Tensor) -> TensorInfo:
         return broadcast_info(a, b)

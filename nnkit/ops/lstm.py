@@ -40,6 +40,7 @@ class UnidirectionalSequenceLstm(Operator):
         if x.dtype.kind != "f":
             has_scales = len(self.intermediates) == 5 and self.intermediates[4] and x.quantization and cell.quantization
             require(has_scales and cell.dtype == np.int16, "integer data needs an int16 cell and five intermediates")
+            require(2**-15 <= cell.scale <= 2**-9, f"the cell's scale {cell.scale} is not from 2**-15 to 2**-9")
         return hidden.with_shape((*x.shape[:2], hidden.shape[1])), hidden.info, cell.info
 
     def compute(self, operands: Operands, *arrays: np.ndarray) -> tuple[np.ndarray, ...]:

@@ -1,6 +1,8 @@
 """One time step of an LSTM, in float and in LiteRT's integer arithmetic."""
 
+import functools
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -73,7 +75,7 @@ class IntegerCell(Cell):
 
     def step(self, x: np.ndarray, hidden: np.ndarray, cell: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         def gate(name: str, cell: np.ndarray) -> np.ndarray:
-            return (fixed.tanh if name == "cell" else fixed.sigmoid)(self._gate(name, x, hidden, cell), 3, 15)
+            return _table(fixed.tanh if name == "cell" else fixed.sigmoid, 3)[self._gate(name, x, hidden, cell)]
 
         cell, cell_scale = cell.astype(np.int64), self.operands.inputs[2].scale
         cell_bits = 15 + round(math.log2(cell_scale))
@@ -82,7 +84,7 @@ class IntegerCell(Cell):
         update = shift_right_half_away(admit * gate("cell", cell), 15 + cell_bits)
         cell = fixed.saturate(shift_right_half_away(forget * cell, 15) + update, 15)
         cell = _clip(cell, int(min(self.lstm.cell_clip / cell_scale, 2**15 - 1)))
-        return self._hidden(gate("output", cell) * fixed.tanh(cell, cell_bits, 15)), cell
+        return self._hidden(gate("output", cell) * _table(fixed.tanh, cell_bits)[cell]), cell
 
     def _gate(self, gate: str, x: np.ndarray, hidden: np.ndarray, cell: np.ndarray) -> np.ndarray:
         data, state, cell_info = self.operands.inputs[:3]
@@ -111,6 +113,12 @@ class IntegerCell(Cell):
         weights, info = self.parameters[name]
         sums = ((x.astype(np.float64) - data.zero_point) @ weights.T).astype(np.int64) + bias
         return rescale(sums, float32_ratio(info.scale, data.scale, over=scale), "double")
+
+
+@functools.cache
+def _table(function: Callable[[np.ndarray, int, int], np.ndarray], integer_bits: int) -> np.ndarray:
+    """The function of every int16, with the negative ones last, where a negative index finds them."""
+    return function(np.arange(2**16).astype(np.int16).astype(np.int64), integer_bits, 15)
 
 
 def _normalize(x: np.ndarray, weights: Parameter, bias: np.ndarray) -> np.ndarray:

@@ -36,7 +36,7 @@ class Pooling(Operator):
     def is_plain(self, operands: Operands) -> bool:
         """Whether this is a maximum or an average of stored values as they are, with no gaps and no counted padding."""
         data, output = operands.inputs[0], operands.output
-        has_extras = max(self.window.dilation) > 1 or np.any(self.counted_padding)
+        has_extras = max(self.window.dilation) > 1 or np.any(self.counted_padding or 0)
         return self.kind != "l2" and not has_extras and data.quantization == output.quantization
 
     def infer(self, x: Tensor) -> TensorInfo:

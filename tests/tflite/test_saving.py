@@ -49,7 +49,8 @@ def test_an_output_may_have_any_quantization(runtime, kind):
     output, *others = made.layer.outputs
     if output.quantization and not isinstance(made.layer.attributes, ops.Unstack | ops.Splitter):
         output = replace(output, quantization=Quantization(output.scale * 1.3, 9))
-    assert_same_in_litert(runtime, alone(replace(made.layer, outputs=(output, *others))), made.inputs[0])
+    steps = int(kind == "bilinear")  # this goes through float, where LiteRT adds its terms in another order
+    assert_same_in_litert(runtime, alone(replace(made.layer, outputs=(output, *others))), made.inputs[0], steps)
 
 
 @pytest.mark.parametrize("function", ["neg", "square", "sin", "floor"])

@@ -55,7 +55,7 @@ def _binary(layer: Layer, operator: Any, a: Any, b: Any) -> Any:
     return None if plain_name(operator) else arithmetic.FUNCTIONS[operator.function](a, b)
 
 
-def _add_n(layer: Layer, _: Any, *terms: Term) -> Any:
+def _add_n(layer: Layer, _: Any, *terms: Any) -> Any:
     is_direct = len(terms) > 1 and len({term.shape for term in terms}) == 1 and terms[0].dtype.itemsize == 4
     return None if is_direct else functools.reduce(np.add, terms)
 
@@ -194,8 +194,8 @@ def _reverse(layer: Layer, reverse: Any, x: Term) -> Any:
     return None if len(reverse.axes) == 1 else functools.reduce(Term.apply, steps, x)
 
 
-def _from_start(indices: Any, sizes: Any) -> Term:
-    return np.where(indices < 0, indices + sizes, indices)  # type: ignore[return-value]
+def _from_start(indices: Any, sizes: Any) -> Any:
+    return np.where(indices < 0, indices + sizes, indices)
 
 
 def _gather(layer: Layer, gather: Any, x: Term, indices: Term) -> Any:
@@ -212,7 +212,7 @@ def _gather_nd(layer: Layer, gather: Any, x: Term, indices: Term) -> Any:
         return x.apply(replace(gather, from_end=False), _from_start(indices, sizes))
     if not gather.batch_dims:
         return None
-    batch = indices.lift(np.stack(np.indices(indices.shape[:-1])[: gather.batch_dims], -1))
+    batch = indices.lift(np.moveaxis(np.indices(indices.shape[:-1])[: gather.batch_dims], 0, -1))
     return x.apply(replace(gather, batch_dims=0), batch.apply(ops.Concat(axis=-1), indices))
 
 
@@ -234,7 +234,7 @@ def _scatter(layer: Layer, scatter: Any, x: Any, indices: Any, updates: Any) -> 
     return np.where(zeros.apply(adding, indices, np.ones(updates.shape)) > 0, sums, x)
 
 
-def _recurrence(layer: Layer, cell: Any, gates: Term, weights: Term, bias: Term, lengths: Any, *rest: Term) -> Any:
+def _recurrence(layer: Layer, cell: Any, gates: Term, weights: Term, bias: Term, lengths: Any, *rest: Any) -> Any:
     """Unrolled over time."""
     states, parameters = rest[: cell.state_count], rest[cell.state_count :]
     steps, sequence = gates.shape[0], {}

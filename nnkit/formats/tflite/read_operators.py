@@ -1,5 +1,6 @@
 """What each of TFLite's operators that do arithmetic is, as one of nnkit's."""
 
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -11,6 +12,7 @@ from nnkit.errors import ModelError, UnsupportedError
 from nnkit.formats.tflite import vocabulary
 from nnkit.formats.tflite.node import Node, Read, Reading
 from nnkit.graph.network import State
+from nnkit.limits import limits
 from nnkit.ops.windows import same_padding
 from nnkit.tensor import Quantization, Shape, Tensor
 
@@ -22,6 +24,8 @@ def _window(node: Node, kernel: Shape, dilation: Shape) -> dict[str, Any]:
         raise ModelError(f"{node} cannot slide a kernel of {kernel} over {node[0].shape} with the stride {stride}")
     is_same = options.padding == schema.Padding.SAME
     padding = same_padding(sizes, kernel, stride, dilation) if is_same else ((0, 0),) * len(stride)
+    padded = math.prod(size + sum(pad) for size, pad in zip(sizes, padding, strict=True))
+    limits.check("memory_bytes", padded, f"The number of pixels, with padding, that {node} reads")
     return {"stride": stride, "padding": padding, "activation": node.activation}
 
 
@@ -155,18 +159,13 @@ def _lstm(node: Node) -> Reading:
     state_indices = [slots.pop(role, -1) for role in ("hidden", "cell")]
     if min(state_indices) < 0 or any(map(scope.is_bound, state_indices)):
         raise UnsupportedError(f"{node} needs two state tensors of its own")
-    batch = x.shape[1 if options.timeMajor else 0]
-    before = [
-        Tensor(
-            (batch, state.shape[-1]),
-            state.dtype,
-            state.quantization,
-            name=scope.reader.names.claim(f"{state.name}/previous"),
-        )
-        for state in map(scope.declared, state_indices)
-    ]
     given = {role: scope.value(index) for role, index in slots.items() if index >= 0 and role != "data"}
     parameters = {role: signed(x, tensor) for role, tensor in given.items() if tensor.size}
+    batch, (units, width) = x.shape[1 if options.timeMajor else 0], parameters["recurrent_to_forget"].shape
+    before = [
+        replace(state, shape=(batch, size), value=None, name=scope.reader.names.claim(f"{state.name}/previous"))
+        for state, size in zip(map(scope.declared, state_indices), (width, units), strict=True)
+    ]
     operator = ops.UnidirectionalSequenceLstm(
         parameters=tuple(parameters),
         activation=node.choose("activation", options.fusedActivationFunction, vocabulary.LSTM_ACTIVATIONS),

@@ -15,7 +15,11 @@ from nnkit.ops.base import require
 from nnkit.tensor import Quantization, Shape, Tensor
 
 # Types that numpy lacks: the bits of a value in the file, and the type that holds it here.
-WIDENED = {"INT2": (2, np.dtype(np.int8)), "INT4": (4, np.dtype(np.int8)), "BFLOAT16": (16, np.dtype(np.float32))}
+WIDENED: dict[str, tuple[int, np.dtype]] = {
+    "INT2": (2, np.dtype(np.int8)),
+    "INT4": (4, np.dtype(np.int8)),
+    "BFLOAT16": (16, np.dtype(np.float32)),
+}
 
 
 def read_tensor(entry: Any, data: np.ndarray, name: str, reserve: Callable[[int], None]) -> Tensor:
@@ -73,13 +77,14 @@ def _densify(values: np.ndarray, shape: Shape, sparsity: Any) -> np.ndarray:
     order, blocked = integers(sparsity.traversalOrder), integers(sparsity.blockMap)
     levels = dict(zip(order, sparsity.dimMetadata, strict=True))
     block = {axis: levels[len(shape) + index].denseSize for index, axis in enumerate(blocked)}
-    coordinates, nodes = {}, 1
+    coordinates: dict[int, np.ndarray] = {}
+    nodes = 1
     for axis, level in levels.items():
         if level.format == schema.DimensionType.DENSE:
             require(0 <= nodes * level.denseSize <= math.prod(shape), f"a dense level of {level.denseSize} is too big")
             children, positions = np.full(nodes, level.denseSize), np.tile(np.arange(level.denseSize), nodes)
         else:
-            children, positions = np.diff(integers(level.arraySegments.values)), integers(level.arrayIndices.values)
+            children, positions = np.diff(level.arraySegments.values.astype(int)), level.arrayIndices.values
             require(children.sum() == len(positions), "its segments do not match its indices")
         coordinates = {above: np.repeat(column, children) for above, column in coordinates.items()}
         coordinates[axis], nodes = np.array(positions, int), len(positions)

@@ -68,7 +68,7 @@ def _with_new_batch(new_reader: Callable[..., "Reader"], original: Network, shap
 
 
 def _refuse_unknown(graphs: list[Graph], custom: Mapping[str, Read]) -> None:
-    unknown = defaultdict(list)
+    unknown: dict[str, list[str]] = defaultdict(list)
     for graph in read_control.reachable(graphs):
         for operation in graph.operations:
             if operation.operator not in (custom if operation.is_custom else READERS):

@@ -29,6 +29,7 @@ FUNCTION_TYPES = {
 ARITHMETIC = (ops.Addition, ops.Subtraction, ops.Multiplication, ops.Division)
 CONVERSIONS = (ops.Cast, ops.Dequantize, ops.EmbeddingLookup, ops.UnidirectionalSequenceLstm)
 SELECTIONS = (ops.Concat, ops.Stack, ops.Select, ops.Maximum, ops.Minimum)  # their inputs and output share a scale
+SCALE_CHECKERS = (ops.Pad, ops.SpaceToBatchNd, ops.BatchToSpaceNd)  # they only move values, but LiteRT wants one scale
 LACKING_INT64 = (ops.Division, ops.ArgMinMax, "abs", "floor_div", "power", "sign", "square", "squared_difference")
 
 
@@ -47,6 +48,8 @@ def retype(layer: Layer, terms: Sequence[Term]) -> list[Term] | None:
         return _weighted(layer, operator, terms)
     if isinstance(operator, SELECTIONS):
         return _on_one_scale(layer, terms)
+    if isinstance(operator, SCALE_CHECKERS) and layer.inputs[0].quantization != layer.outputs[0].quantization:
+        return [terms[0].apply(ops.Reshape(shape=terms[0].shape), like=layer.outputs[0]).apply(operator)]
     if _has_kernel(layer, operator):
         return None
     if isinstance(operator, Pooling) and operator.is_plain(layer.operands):

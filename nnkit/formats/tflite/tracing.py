@@ -57,7 +57,7 @@ class Term(NDArrayOperatorsMixin):
             return self
         return self.apply(ops.Gather(axis=axis, from_end=False), self.lift(indices, np.int32))
 
-    def clip(self, low: float, high: float) -> Any:
+    def clip(self: Any, low: float, high: float) -> Any:
         return np.minimum(np.maximum(self, low), high)
 
     def sum(self, axes: int | tuple[int, ...], keepdims: bool = False) -> "Term":

@@ -55,7 +55,8 @@ def write_tflite(network: Network) -> bytes:
 def _variable_operators(states: Sequence[State]) -> tuple[list[Written], list[Written], list[Written]]:
     """What a run starts with, what it ends with, and what comes before the first run."""
     start = [Written("CALL_ONCE", (), {"initSubgraphIndex": INITIALIZER})] if states else []
-    end, initializer = [], []
+    end: list[Written] = []
+    initializer: list[Written] = []
     for before, after in states:
         handle = Handle(f"{before.name}/handle")
         naming = Written("VAR_HANDLE", (), {"container": "", "sharedName": before.name}, [handle])
@@ -86,10 +87,8 @@ class _File:
         return len(self.buffers) - 1
 
     def operator_code(self, written: Written) -> int:
-        if written.custom_options is None:
-            key = getattr(schema.BuiltinOperator, written.operator), None
-        else:
-            key = schema.BuiltinOperator.CUSTOM, written.operator
+        builtin, custom = (written.operator, None) if written.custom_options is None else ("CUSTOM", written.operator)
+        key = getattr(schema.BuiltinOperator, builtin), custom
         return self.operator_codes.setdefault(key, len(self.operator_codes))
 
 

@@ -17,6 +17,7 @@ from nnkit.tensor import Quantization, Shape, Tensor, TensorInfo
 
 FLOAT = ("float32",)
 EIGHT_BIT = (*FLOAT, "int8", "uint8")
+SIGNED = (*FLOAT, "int8", "int16")
 QUANTIZED = (*EIGHT_BIT, "int16")
 NUMERIC = (*QUANTIZED, "int32")
 
@@ -183,7 +184,7 @@ def _covering(low: float, high: float, dtype: np.dtype) -> Quantization | None:
 
 
 def _keeps_quantization(operator: ops.Operator) -> bool:
-    selects = ops.Maximum | ops.Minimum | ops.Select | ops.TopK | ops.Resize
+    selects = ops.Maximum | ops.Minimum | ops.Select | ops.TopK | ops.Resize | ops.ScatterUpdate
     is_extreme = isinstance(operator, ops.Reduce) and operator.function in ("max", "min")
     return is_extreme or isinstance(operator, Movement | Pooling | selects)
 

@@ -16,8 +16,8 @@ from nnkit.runtime.config import Config
 from nnkit.runtime.options import BackendOptions
 from nnkit.runtime.plugins.discovery import LIBRARY_NAME, search_paths
 from nnkit.runtime.plugins.loading import PluginSet
-from nnkit.testing import elementwise, movement, windowed
 from nnkit.testing.cases import Template, make_case
+from nnkit.testing.catalogue import all_templates
 from nnkit.testing.judging import Tolerance, judge
 from nnkit.testing.report import BackendReport
 
@@ -63,7 +63,7 @@ def check_backend(
 
 
 def _choose(operators: Any, dtypes: Any, shuffle_seed: int | None) -> list[tuple[Template, str]]:
-    templates = [template for family in (windowed, elementwise, movement) for template in family.templates()]
+    templates = all_templates()
     pairs = [(template, dtype) for template in templates for dtype in template.dtypes]
     if shuffle_seed is not None:  # so that a few cases of an operator are varied ones
         random.Random(shuffle_seed).shuffle(pairs)

@@ -6,7 +6,7 @@ import numpy as np
 
 from nnkit import ops
 from nnkit.ops import activation, logic
-from nnkit.testing.cases import EIGHT_BIT, FLOAT, NUMERIC, QUANTIZED, Data, Given, Template
+from nnkit.testing.cases import EIGHT_BIT, FLOAT, NUMERIC, QUANTIZED, SIGNED, Data, Given, Template
 
 SHAPE = (2, 3, 5, 7)
 BROADCASTS = (
@@ -48,7 +48,7 @@ def _binary() -> Iterator[Template]:
     )
     for function in ("floor_div", "floor_mod"):
         yield Template(function, ops.ElementwiseBinary(function=function), [x, positive], ["int32"])
-    yield Template("a slope for each channel", ops.Prelu(), [x, Data((7,), -0.5, 0.5, constant=True)], EIGHT_BIT)
+    yield Template("a slope for each channel", ops.Prelu(), [x, Data((7,), -0.5, 0.5, constant=True)])
     for function in logic.COMPARISONS:
         yield Template(function, ops.Comparison(function=function), [x, Data((5, 7))], (*EIGHT_BIT, "int32"))
     for function in logic.CONNECTIVES:
@@ -61,7 +61,7 @@ def _unary() -> Iterator[Template]:
         alpha, beta = ACTIVATION_PARAMETERS.get(function, (1.0, 0.0))
         operator = ops.Activation(function=function, alpha=alpha, beta=beta)
         yield Template(
-            function, operator, [Data(SHAPE, -7, 8)], EIGHT_BIT if function in QUANTIZED_ACTIVATIONS else FLOAT
+            function, operator, [Data(SHAPE, -7, 8)], QUANTIZED if function in QUANTIZED_ACTIVATIONS else FLOAT
         )
     for function in ("relu", "sigmoid", "tanh"):
         yield Template(
@@ -70,14 +70,14 @@ def _unary() -> Iterator[Template]:
     for function in ("neg", "sign", "floor", "ceil", "round", "square", "sin", "cos"):
         yield Template(function, ops.ElementwiseUnary(function=function), [Data(SHAPE, -2.5, 3.5)], FLOAT)
     for function, low in (("abs", -3), ("exp", -3), ("sqrt", 0), ("rsqrt", 0.5), ("log", 0.5)):
-        yield Template(function, ops.ElementwiseUnary(function=function), [Data(SHAPE, low, 4)], ["float32", "int8"])
+        yield Template(function, ops.ElementwiseUnary(function=function), [Data(SHAPE, low, 4)], SIGNED)
     yield Template("logical_not", ops.ElementwiseUnary(function="logical_not"), [Data(SHAPE)], ["bool"])
 
 
 def _conversions() -> Iterator[Template]:
     x = Data(SHAPE)
     for dtype in QUANTIZED[1:]:
-        yield Template(f"to {dtype}, saturating", ops.Quantize(), [x], QUANTIZED[:2], 0.7, dtype)
+        yield Template(f"to {dtype}, saturating", ops.Quantize(), [x], QUANTIZED, 0.7, dtype)
     yield Template("to float32", ops.Dequantize(), [x], (*QUANTIZED[1:], "float16"))
     yield Template("to int32", ops.Cast(dtype="int32"), [x], ["float32", "bool"])
     yield Template("to float32", ops.Cast(dtype="float32"), [x], ["int32", "bool"])
@@ -100,6 +100,6 @@ def _along_axes() -> Iterator[Template]:
         yield Template(function, ops.Reduce(function=function, axes=(1,)), [x], dtypes)
     yield Template("sum of two axes", ops.Reduce(function="sum", axes=(0, 3), keep_dims=True), [x])
     yield Template("exclusive, reversed", ops.CumSum(axis=2, exclusive=True, reverse=True), [x], ["float32", "int32"])
-    yield Template("max, last axis", ops.ArgMinMax(function="max", axis=-1), [x], EIGHT_BIT)
-    yield Template("min, int32", ops.ArgMinMax(function="min", axis=1, index_dtype="int32"), [x], EIGHT_BIT)
+    yield Template("max, last axis", ops.ArgMinMax(function="max", axis=-1), [x])
+    yield Template("min, int32", ops.ArgMinMax(function="min", axis=1, index_dtype="int32"), [x])
     yield Template("3 of 7", ops.TopK(k=3), [x], EIGHT_BIT)

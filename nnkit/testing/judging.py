@@ -22,7 +22,7 @@ class Tolerance:
 
     def of(self, tensor: Tensor) -> float:
         """Indices, counts and flags must be exact."""
-        return self.of_range if tensor.dtype.kind == "f" else self.steps if tensor.quantization else 0
+        return self.of_range if tensor.dtype.kind in "fc" else self.steps if tensor.quantization else 0
 
 
 def judge(case: Case, host: Host, config: Config, tolerance: Tolerance) -> Outcome:
@@ -62,7 +62,7 @@ def _run(case: Case, loaded: LoadedNetwork, tolerance: Tolerance) -> Outcome:
 def _worst(tensor: Tensor, actual: np.ndarray, expected: np.ndarray) -> str:
     differs = (actual != expected) & ~(np.isnan(actual) & np.isnan(expected))
     with np.errstate(invalid="ignore"):
-        distances = np.where(differs, np.abs(actual.astype(np.float64) - expected), 0)
+        distances = np.where(differs, np.abs(actual.astype(np.result_type(actual, np.float64)) - expected), 0)
     where = np.unravel_index(distances.argmax(), distances.shape)
     run, *position = map(int, where)
     return (

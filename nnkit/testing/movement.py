@@ -47,6 +47,9 @@ def templates() -> Iterator[Template]:
     yield Template("constant indices", ops.Gather(axis=1), [x, Given(indices, constant=True)], NUMERIC)
     yield Template("a batch axis", ops.Gather(axis=2, batch_dims=1), [x, Given(indices)], NUMERIC)
     yield Template("pairs", ops.GatherNd(), [Data((4, 5, 3)), Given(indices)], NUMERIC)
+    table = Data((4, 5), constant=True)
+    yield Template("a repeated row", ops.EmbeddingLookup(), [table, Given(indices.ravel())], ["int8"])
+    yield Template("two rows", ops.ScatterUpdate(), [Data((4, 5, 3)), Given(indices), Data((2, 3))], NUMERIC)
     on, off = (Given(np.array(value, np.float32), constant=True) for value in (2, -1))
     yield Template("an index past the depth", ops.OneHot(depth=3), [Given(indices), on, off], FLOAT)
 

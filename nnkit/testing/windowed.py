@@ -6,7 +6,7 @@ from typing import Any
 from nnkit import ops
 from nnkit.ops.windows import same_padding
 from nnkit.tensor import Shape
-from nnkit.testing.cases import EIGHT_BIT, FLOAT, Data, Template, Weights
+from nnkit.testing.cases import EIGHT_BIT, FLOAT, SIGNED, Data, Template, Weights
 
 # A note, the input's shape, the kernel, and attributes. "same" stands for that padding.
 WINDOWS: tuple[tuple[str, Shape, Shape, dict[str, Any]], ...] = (
@@ -86,8 +86,7 @@ def _products() -> Iterator[Template]:
     yield Template("large sums", dense(), [Data((2, 1024), 0, 6), Weights((4, 1024), value=1)])
     yield Template("a saturating output", dense(), [Data((4, 16)), Weights((9, 16))], ["int8", "uint8", "int16"], 0.2)
 
-    signed = ("float32", "int8", "int16")
-    yield Template("a batch", ops.BatchMatMul(), [Data((2, 3, 5)), Data((2, 5, 4))], signed)
-    yield Template("broadcast batches", ops.BatchMatMul(), [Data((2, 1, 3, 5)), Data((3, 5, 2))], signed)
+    yield Template("a batch", ops.BatchMatMul(), [Data((2, 3, 5)), Data((2, 5, 4))], SIGNED)
+    yield Template("broadcast batches", ops.BatchMatMul(), [Data((2, 1, 3, 5)), Data((3, 5, 2))], SIGNED)
     flipped = ops.BatchMatMul(transpose_a=True, transpose_b=True)
-    yield Template("both transposed, one constant", flipped, [Data((7, 3)), Data((4, 7), constant=True)], signed)
+    yield Template("both transposed, one constant", flipped, [Data((7, 3)), Data((4, 7), constant=True)], SIGNED)

@@ -1,5 +1,7 @@
 """The backend that hands subgraphs to LiteRT."""
 
+import re
+
 import numpy as np
 import psutil
 import pytest
@@ -10,6 +12,10 @@ import nnkit as nk
 from nnkit.testing import check_backend
 
 NET, IMAGE = nk.examples.network(), nk.examples.sample()
+
+# Its reference kernels shift past 31 bits in 8-bit division, drop the last channel of a normalization's window, and
+# abort on a wide softmax of equal values.
+LITERTS_FAULTS = r"Division, u?int8|Normalization|Softmax, u?int8: 1001 classes"
 
 
 def on(kernels, *fallback):
@@ -36,8 +42,8 @@ def test_each_choice_of_kernels_gives_what_litert_gives_for_the_file(runtime):
 
 def test_the_reference_kernels_equal_cpu_ref_on_generated_layers(runtime):
     report = check_backend("LiteRT", options=on("Reference").options, steps=0, runtime=runtime)
-    aborts = [f"Softmax, {dtype}: 1001 classes" for dtype in ("int8", "uint8")]
-    assert list(report.cases.query("verdict == 'fault'").case) == aborts, report
+    assert [case for case in report.cases.query("verdict == 'fault'").case if not re.match(LITERTS_FAULTS, case)] == []
+    assert (report.cases.verdict == "refused").mean() < 0.02
 
 
 def test_an_abort_is_an_error_and_other_models_go_on():

@@ -44,9 +44,7 @@ class Tolerance:
                 result = replace(result, of_range=number, converted=number)
         return result
 
-    def between(self, tensor: TensorInfo, counterpart: TensorInfo) -> float:
-        if not stored_alike(tensor, counterpart):
-            return self.converted
+    def of(self, tensor: TensorInfo) -> float:
         if unit_of(tensor.dtype) == OF_RANGE:
             return self.of_range
         # An index or a flag that is off by one is simply wrong.
@@ -83,35 +81,38 @@ def measure(actual: np.ndarray, expected: np.ndarray, zero_point: int = 0) -> Di
     unit = unit_of(expected.dtype)
     if actual.shape != expected.shape:
         return Difference(math.inf, unit)
-    if identical(actual, expected):
+    if actual is expected or not (differing := np.count_nonzero(actual != expected)):
         return Difference(0.0, unit, 0.0, math.inf, 1.0)
     if expected.dtype.kind == "c":
         return measure(np.stack([actual.real, actual.imag]), np.stack([expected.real, expected.imag]))
-    if unit == OF_RANGE and not (finite := np.isfinite(expected) & np.isfinite(actual)).all():
-        unequal = (actual != expected) & ~(np.isnan(actual) & np.isnan(expected))
-        rest = Difference(math.inf, unit) if unequal[~finite].any() else measure(actual[finite], expected[finite])
-        return rest._replace(differing=float(unequal.mean()))
-    return _measure_finite(actual.ravel(), expected.ravel(), zero_point, unit)
-
-
-def _measure_finite(actual: np.ndarray, expected: np.ndarray, zero_point: int, unit: str) -> Difference:
-    signal = expected.astype(np.float32 if expected.dtype.itemsize == 1 else np.float64)
-    noise = actual.astype(signal.dtype)
-    noise -= signal
-    error = float(max(noise.max(), -noise.min()))
-    if unit == OF_RANGE:
-        error /= span_of(expected)
-    elif zero_point:
-        signal -= zero_point
-    power, cross, noise_power = float(signal @ signal), float(signal @ noise), float(noise @ noise)
+    with np.errstate(all="ignore"):
+        # float32 holds the differences of most tensors, and is twice as fast.
+        is_narrow = expected.dtype.itemsize <= (4 if unit == OF_RANGE else 2)
+        signal: np.ndarray = expected.astype(np.float32 if is_narrow else np.float64, copy=False).ravel()
+        noise = np.subtract(actual.ravel(), signal, dtype=signal.dtype)
+        signal = signal - zero_point if zero_point and unit == STEPS else signal
+        error = float(max(noise.max(), -noise.min()))
+        power, cross, noise_power = float(signal @ signal), float(signal @ noise), float(noise @ noise)
+    if not math.isfinite(error) or (is_narrow and not (math.isfinite(power + noise_power) and noise_power > 1e-30)):
+        return _measure_with_care(actual, expected, unit)
     norms = math.sqrt(power * max(power + 2 * cross + noise_power, 0))
     return Difference(
-        error,
+        error / span_of(signal) if unit == OF_RANGE else max(error, 1.0),
         unit,
-        differing=np.count_nonzero(actual != expected) / actual.size,
+        differing=differing / actual.size,
         sqnr=math.inf if not noise_power else 10 * math.log10(power / noise_power) if power else -math.inf,
         cosine=max(min((power + cross) / norms, 1.0), -1.0) if norms else math.nan,
     )
+
+
+def _measure_with_care(actual: np.ndarray, expected: np.ndarray, unit: str) -> Difference:
+    """For tensors with NaNs or infinities, or with squares that float32 cannot hold."""
+    finite = np.isfinite(expected) & np.isfinite(actual)
+    unequal = (actual != expected) & ~(np.isnan(actual) & np.isnan(expected))
+    if unequal[~finite].any() or (finite.all() and expected.dtype == np.float64):
+        return Difference(math.inf, unit, float(unequal.mean()))
+    rest = measure(actual[finite].astype(np.float64), expected[finite].astype(np.float64))
+    return rest._replace(differing=float(unequal.mean()))
 
 
 def span_of(values: np.ndarray) -> float:

@@ -136,8 +136,7 @@ class LayerDetail:
             return Config(dict.fromkeys([backend, "CpuRef"]), options)
 
         config = self._candidate.config
-        can_rerun = config and not config.after_layer
-        ours = standalone(config, finding.backend) if config and can_rerun else None
+        ours = standalone(config, finding.backend) if config and not config.after_layer else None
         theirs = standalone(findings.reference_config, findings.reference)
         plugins = [str(entry.file) for entry in recipe.registrations.values() if entry.file]
         tolerance = findings.tolerance.of_range, findings.tolerance.steps

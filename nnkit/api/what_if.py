@@ -24,7 +24,7 @@ def what_if(
     config, reference = candidate.config, findings.reference
     if config is None or candidate.unavailable:
         raise InputError(f"{candidate.name} cannot run here, so none of its layers can be moved")
-    if any(finding.layer not in findings.run.layers for finding in candidate.layers):
+    if not all(findings.run.has(finding.layer) for finding in candidate.layers):
         raise InputError(
             f"{candidate.name} runs another network than the reference, so moving layers cannot close the gap"
         )

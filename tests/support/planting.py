@@ -108,7 +108,9 @@ def padding(layer, rng):
     def run(x):
         padded = np.pad(x, ((0, 0), *layer.attributes.padding, (0, 0)), constant_values=value)
         valid = replace(layer.attributes, padding=((0, 0), (0, 0)))
-        return replace(layer, attributes=valid, inputs=(replace(data, shape=padded.shape), *constants)).reference(padded)
+        return replace(layer, attributes=valid, inputs=(replace(data, shape=padded.shape), *constants)).reference(
+            padded
+        )
 
     return run
 

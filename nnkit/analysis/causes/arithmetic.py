@@ -3,13 +3,14 @@
 import functools
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
-from typing import get_args
 
 import numpy as np
 
 from nnkit import ops
-from nnkit.analysis.causes.case import NARROW_MULTIPLIER, ROUNDING, WINOGRAD, Case, Hypothesis
+from nnkit.analysis.causes.case import DYNAMIC_RANGE, NARROW_MULTIPLIER, ROUNDING, WINOGRAD, Case, Hypothesis
+from nnkit.ops.dynamic_range import quantize_on_the_fly
 from nnkit.ops.fixed_point import Rounding, rescale, round_once, round_twice, split_scale
 from nnkit.ops.fused import finish
 from nnkit.ops.weighted import centred
@@ -19,11 +20,11 @@ from nnkit.tensor import round_half_away
 Rescaler = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 MODES: dict[Rounding, tuple[str, str]] = {
-    "double": (ROUNDING, "rescales in fixed point with two roundings"),
-    "single": (ROUNDING, "rescales in fixed point with a single rounding"),
-    "float": (ROUNDING, "rescales in float32, with ties away from zero"),
-    "float64": (ROUNDING, "rescales in float64, with ties away from zero"),
-    "16-bit": (NARROW_MULTIPLIER, "rescales with a signed 16-bit multiplier and rounds once"),
+    "double": (ROUNDING, "rescales with two roundings, in fixed point"),
+    "single": (ROUNDING, "rescales with a single rounding, in fixed point"),
+    "float": (ROUNDING, "rescales with a single rounding, in float32 with ties away from zero"),
+    "float64": (ROUNDING, "rescales with a single rounding, in float64 with ties away from zero"),
+    "16-bit": (NARROW_MULTIPLIER, "rescales with a shorter multiplier, of 15 bits and a sign"),
 }
 TO_INTEGER: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "with ties to even": np.rint,
@@ -53,16 +54,20 @@ def _rescalers() -> Iterator[tuple[str, str, Rescaler]]:
         yield cause, explanation, partial(rescale, rounding=mode)
     yield (
         ROUNDING,
-        "rescales in float32, with ties to even",
+        "rescales with a single rounding, in float32 with ties to even",
         lambda sums, scale: np.rint(sums.astype(np.float32) * np.float32(scale)),
     )
     yield ROUNDING, "rounds down when it rescales", lambda sums, scale: np.floor(sums * scale)
     yield ROUNDING, "rounds towards zero when it rescales", lambda sums, scale: np.trunc(sums * scale)
-    yield NARROW_MULTIPLIER, "rescales with a 16-bit multiplier and rounds once", _unsigned_16_bit
+    yield NARROW_MULTIPLIER, "rescales with a shorter multiplier, and rounds once", _unsigned_16_bit
     for bits in (15, 16):
-        yield NARROW_MULTIPLIER, "rescales with a 16-bit multiplier and rounds twice", partial(_rounded_twice, bits)
+        yield NARROW_MULTIPLIER, "rescales with a shorter multiplier, and rounds twice", partial(_rounded_twice, bits)
         for rounded in (round_once, round_twice):
-            yield NARROW_MULTIPLIER, "cuts its multiplier down to 16 bits", partial(_cut_short, bits, rounded)
+            yield (
+                NARROW_MULTIPLIER,
+                "rescales with a shorter multiplier, cut off without rounding",
+                partial(_cut_short, bits, rounded),
+            )
 
 
 def _float32_scale(case: Case) -> np.ndarray:
@@ -90,9 +95,8 @@ def rounding(case: Case) -> Iterator[Hypothesis]:
             for cause, explanation, rescaler in _rescalers():
                 yield Hypothesis(cause, explanation, partial(_rescaled_by, rescaler, scale))
     else:
-        for mode in get_args(Rounding):
-            if mode in MODES:
-                yield Hypothesis(*MODES[mode], partial(_in_mode, mode))
+        for mode, (cause, explanation) in MODES.items():
+            yield Hypothesis(cause, explanation, partial(_in_mode, mode))
     if isinstance(case.operator, ops.Addition):
         yield Hypothesis(ROUNDING, "adds with 21-bit multipliers and rounds once", _added_with_one_rounding)
     if isinstance(case.operator, ops.Pooling2d) and case.operator.kind == "average":
@@ -144,7 +148,22 @@ def winograd(case: Case) -> Iterator[Hypothesis]:
     def predict(rescaler: Rescaler, scale: np.ndarray, case: Case) -> np.ndarray | None:
         return case.requantized(lambda sums: rescaler(sums, scale), lossy_sums(case))
 
-    explanation = "uses Winograd convolution, and rounds the transformed values to 8 bits"
+    explanation = "convolves transformed tiles, whose values it rounds to 8 bits"
     for scale in (_float32_scale(case), case.scale):
         for _, _, rescaler in _rescalers():
             yield Hypothesis(WINOGRAD, explanation, partial(predict, rescaler, scale))
+
+
+def dynamic_range(case: Case) -> Iterator[Hypothesis]:
+    """Float data meets quantized weights, and runtimes differ in how they bring the two together."""
+    if case.is_hybrid:
+        yield Hypothesis(DYNAMIC_RANGE, "keeps its data in float, and dequantizes the weights", lambda c: c.unrounded)
+        for asymmetric, how in ((True, "with"), (False, "without")):
+            explanation = f"quantizes its float data {how} a zero point"
+            yield Hypothesis(DYNAMIC_RANGE, explanation, partial(_quantized_on_arrival, asymmetric))
+
+
+def _quantized_on_arrival(asymmetric: bool, case: Case) -> np.ndarray:
+    x = case.inputs[0]
+    steps, scale = quantize_on_the_fly(x, tuple(range(1, x.ndim)), asymmetric=asymmetric)
+    return replace(case, inputs=((steps * scale).astype(x.dtype), *case.inputs[1:])).unrounded

@@ -24,6 +24,9 @@ PADDING = "padding"
 CHANNEL_SCALES = "per-channel scales"
 SHIFT = "shifted output"
 OVERFLOW = "overflow"
+NOISE = "quantization noise"
+ERROR = "error"
+DYNAMIC_RANGE = "dynamic-range quantization"
 
 Requantizer = Callable[[np.ndarray], np.ndarray]  # from accumulators to steps
 
@@ -61,6 +64,10 @@ class Case:
     @property
     def is_integer_sum(self) -> bool:
         return isinstance(self.operator, WeightedSum) and bool(self.layer.inputs[0].quantization)
+
+    @property
+    def is_hybrid(self) -> bool:
+        return isinstance(self.operator, WeightedSum) and self.operator.is_hybrid(self.layer.operands)
 
     @cached_property
     def error(self) -> float:
@@ -110,7 +117,7 @@ class Case:
 
     @cached_property
     def unrounded(self) -> np.ndarray:
-        """What a quantized layer would store, had it real arithmetic and no need to round or saturate."""
+        """What the layer would store, had it real arithmetic and no need to round or saturate."""
 
         def real(tensor: Tensor) -> Tensor:
             if not tensor.quantization:
@@ -127,7 +134,7 @@ class Case:
     @cached_property
     def _telling_pixels(self) -> np.ndarray:
         differs = (self.actual != self.expected).reshape(-1, self.actual.shape[-1]).any(axis=1)
-        return np.flatnonzero(differs)[:32]
+        return np.flatnonzero(differs)[: 1 + 8192 // self.actual.shape[-1]]
 
 
 class Hypothesis(NamedTuple):

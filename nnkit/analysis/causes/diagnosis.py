@@ -19,7 +19,7 @@ Rerun = Callable[..., Sequence[np.ndarray]]
 FLOAT_NOISE = 2e-5  # of the range: what float32 sums of some thousand terms lose
 AMPLE_EVIDENCE = 32  # differing values, which no wrong hypothesis reproduces by luck
 MOST_PROBES = 12
-FAMILIES = (arithmetic.rounding, arithmetic.real_arithmetic, arithmetic.winograd, mistakes)
+FAMILIES = (arithmetic.rounding, arithmetic.real_arithmetic, arithmetic.winograd, arithmetic.dynamic_range, mistakes)
 UNKNOWN = Cause("unknown", "", "differs in a way that fits no known pattern")
 
 
@@ -46,10 +46,13 @@ def settle(options: Sequence[Sequence[Cause]]) -> list[Cause]:
 
     def best(causes: Sequence[Cause]) -> Cause:
         winner = max(causes, key=votes.__getitem__)
-        rivals = [cause.name for cause in causes if cause != winner and votes[cause] == votes[winner]]
-        if other := next((name for name in rivals if name != winner.name), None):
+        rivals = [cause for cause in causes if cause != winner and votes[cause] == votes[winner]]
+        if other := next((rival.name for rival in rivals if rival.name != winner.name), None):
             return Cause(winner.name, LIKELY, f"{winner.explanation} (but {other} fits as well)")
-        return winner._replace(explanation=f"{winner.explanation}, or to the same effect") if rivals else winner
+        gist = winner.explanation.rpartition(", ")[0]
+        if rivals and gist and any(rival.explanation.startswith(gist) for rival in rivals):
+            return winner._replace(explanation=gist)  # the evidence does not settle the particulars
+        return winner
 
     return [best(causes) for causes in options]
 
@@ -58,7 +61,10 @@ def _by_experiment(case: Case, rerun: Rerun | None) -> list[Cause]:
     evidence = np.count_nonzero(case.actual != case.expected)
     misses: list[tuple[Hypothesis, float]] = []
     for family in FAMILIES:
-        misses += [(hypothesis, _miss(hypothesis, case)) for hypothesis in _tolerantly(list, family(case)) or ()]
+        for hypothesis in _tolerantly(list, family(case)) or ():
+            is_proven = any(not miss and other.explanation == hypothesis.explanation for other, miss in misses)
+            if not (is_proven and evidence >= AMPLE_EVIDENCE):
+                misses.append((hypothesis, _miss(hypothesis, case)))
         if evidence >= AMPLE_EVIDENCE and any(miss == 0 for _, miss in misses):
             break
     exact = [hypothesis for hypothesis, miss in misses if miss == 0]
@@ -69,7 +75,8 @@ def _by_experiment(case: Case, rerun: Rerun | None) -> list[Cause]:
             break
         fitting = [hypothesis for hypothesis in fitting if _survives(hypothesis, probe, 0 if exact else case.slack)]
         evidence += np.count_nonzero(probe.actual != probe.expected)
-    is_reproduced = bool(exact) or case.expected.dtype.kind == "f"
+    # Short of an exact match, it takes many errors that were larger than rounding and no longer are.
+    is_reproduced = bool(exact) or patterns.wrong_values(case).sum() >= AMPLE_EVIDENCE
     return [Cause(cause, CONFIRMED if is_reproduced else LIKELY, explanation) for cause, explanation, _ in fitting]
 
 
@@ -97,6 +104,7 @@ def _by_pattern(case: Case, rerun: Rerun | None) -> Cause:
     for pattern in (
         patterns.near_ties,
         patterns.half_precision,
+        patterns.dynamic_range_noise,
         patterns.beyond_clamp,
         patterns.border_only,
         patterns.constant_offset,

@@ -9,7 +9,7 @@ from nnkit import ops
 from nnkit.analysis.causes import case as kinds
 from nnkit.analysis.causes.case import LIKELY, Case, Cause
 from nnkit.analysis.causes.mistakes import ACCUMULATOR_BITS, commonest_offset, saturated
-from nnkit.analysis.metrics import span_of
+from nnkit.analysis.metrics import largest_error, span_of
 from nnkit.ops.fused import finish, output_bounds
 
 UNLIKELY = math.log(1e-3)  # a pattern counts if chance would give it less often than this
@@ -18,7 +18,7 @@ FLOAT16_MAX = float(np.finfo(np.float16).max)
 
 def not_finite(case: Case) -> Cause:
     stray = ~np.isfinite(case.actual) & np.isfinite(case.expected)
-    if stray.any() and np.array_equal(np.isinf(case.actual), np.abs(case.expected) > FLOAT16_MAX):
+    if (stray & np.isinf(case.actual)).any() and np.array_equal(stray, np.abs(case.expected) > FLOAT16_MAX):
         return Cause(kinds.OVERFLOW, LIKELY, "gives infinity just where values pass 65504, the largest float16")
     where = "where the reference is finite" if stray.any() else "in other places than the reference"
     first = f", first at {np.argwhere(stray)[0].tolist()}" if stray.any() else ""
@@ -48,8 +48,16 @@ def half_precision(case: Case) -> Cause | None:
     return None
 
 
+def dynamic_range_noise(case: Case) -> Cause | None:
+    if case.is_hybrid and largest_error(case.actual, case.unrounded) <= 2 * largest_error(
+        case.expected, case.unrounded
+    ):
+        return Cause(kinds.DYNAMIC_RANGE, LIKELY, "is about as near the float result as the reference is")
+    return None
+
+
 def beyond_clamp(case: Case) -> Cause | None:
-    if isinstance(case.activation, str):
+    if case.activation:
         low, high = output_bounds(case.activation, case.output)
         wrong = case.actual[wrong_values(case)]
         if wrong.size > 3 and ((wrong < low) | (wrong > high)).all():

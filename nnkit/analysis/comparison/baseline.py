@@ -14,13 +14,15 @@ from nnkit.runtime.execution import Arrays
 from nnkit.runtime.loaded import LoadedNetwork
 from nnkit.tensor import Tensor, TensorInfo
 
+MOST_FOLDED = 6  # layers of the reference that one layer of a candidate may stand for
+
 
 @dataclass(frozen=True)
 class ReferenceRun:
     """`values` has every tensor of an unfused run, and `outputs` are those of the real one."""
 
     backend: str
-    layers: frozenset[Layer]
+    network: Network
     values: Arrays
     outputs: Arrays
 
@@ -31,9 +33,21 @@ class ReferenceRun:
         sources = {new.name: convert(inputs[old.name], old, new) for old, new in ends} | loaded.network.zero_state()
         values = loaded.run_unfused(sources, progress)
         results = loaded.run(sources) if is_fused(loaded) else values
-        return cls(
-            loaded.config.backends[0], frozenset(loaded.network.layers), values, outputs_among(results, loaded.network)
-        )
+        return cls(loaded.config.backends[0], loaded.network, values, outputs_among(results, loaded.network))
+
+    def has(self, layer: Layer) -> bool:
+        """Whether this very layer is the reference's, and not one that a pass or a converter made."""
+        return self.network.producers.get(layer.outputs[0].name) is layer
+
+
+def _weight_precision(layer: Layer) -> np.dtype | None:
+    """Weights that a file holds as float16 are float32 once loaded, but their values give them away."""
+    weights = max((t.value for t in layer.inputs if t.value is not None), key=np.size, default=None)
+    if weights is None:
+        return None
+    with np.errstate(over="ignore"):
+        is_half = weights.dtype.kind == "f" and np.array_equal(weights.astype(np.float16), weights)
+    return np.dtype(np.float16) if is_half else weights.dtype
 
 
 def is_fused(loaded: LoadedNetwork) -> bool:
@@ -86,8 +100,16 @@ class Baseline:
         """Whether the reference holds this tensor in another precision."""
         return tensor in self and not stored_alike(tensor, self.pairing[tensor.name].tensor)
 
+    def has_other_precision(self, layer: Layer) -> bool:
+        """Whether the reference holds this layer's data or its weights in another precision."""
+        if self.run.has(layer) or not any(tensor in self for tensor in layer.outputs):
+            return False
+        twin = self.run.network.producers.get(self.counterpart(layer.outputs[0]))
+        has_other_weights = twin is not None and _weight_precision(twin) != _weight_precision(layer)
+        return has_other_weights or any(map(self.is_converted, (*layer.variable_inputs, *layer.outputs)))
+
     def tolerance_for(self, tensor: Tensor) -> float:
-        return self.tolerance.between(tensor, self.pairing[tensor.name].tensor if tensor in self else tensor)
+        return self.tolerance.converted if self.is_converted(tensor) else self.tolerance.of(tensor)
 
     def stored(self, tensor: Tensor) -> np.ndarray:
         """The reference's values, as this tensor would store them."""
@@ -98,6 +120,26 @@ class Baseline:
         return {
             tensor.name: self.stored(tensor) for tensor in loaded.network.input_tensors
         } | loaded.network.zero_state()
+
+    def on_same_inputs(self, layer: Layer, inputs: Arrays) -> Arrays | None:
+        """What the reference makes of the inputs that a layer really got, if converting them lost something.
+
+        That loss, such as clipping, belongs to the layer before. Only a network's own input has no such layer.
+        """
+        network = self.run.network
+        pairs = [(t, self.pairing[t.name].tensor) for t in layer.variable_inputs if self.is_converted(t)]
+        values = {new.name: convert(inputs[t.name], t, new) for t, new in pairs if new.name in network.producers}
+        if not values:
+            return None
+
+        def value_of(name: str, depth: int) -> np.ndarray:
+            if name not in values and depth and name not in same and (writer := network.producers.get(name)):
+                results = writer.reference(*(value_of(tensor.name, depth - 1) for tensor in writer.variable_inputs))
+                values.update(zip((tensor.name for tensor in writer.outputs), results, strict=True))
+            return values.get(name, self.run.values[name])
+
+        same = set(map(self.counterpart, layer.variable_inputs))
+        return {name: value_of(name, MOST_FOLDED) for name in map(self.counterpart, layer.outputs) if name}
 
     def comparable(self, tensor: Tensor, actual: np.ndarray, among: Arrays | None = None) -> tuple[np.ndarray, ...]:
         """The candidate's values and the reference's: as stored or, if they are stored differently, as real values."""

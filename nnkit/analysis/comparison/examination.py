@@ -6,12 +6,12 @@ from functools import partial
 
 import numpy as np
 
-from nnkit.analysis.causes.case import CONFIRMED, Cause
+from nnkit.analysis.causes.case import CONFIRMED, ERROR, Cause
 from nnkit.analysis.comparison.baseline import Baseline, is_fused, outputs_among
 from nnkit.analysis.comparison.explanation import explain, verdict_of
 from nnkit.analysis.comparison.findings import FALLBACK, FAULT, CandidateFindings, LayerFinding
 from nnkit.analysis.comparison.fusion import blame_fusion
-from nnkit.analysis.metrics import Difference, centre_of, identical, measure, saturation, unit_of
+from nnkit.analysis.metrics import OF_RANGE, Difference, centre_of, identical, measure, saturation, unit_of
 from nnkit.errors import BackendError, InputError
 from nnkit.graph.layer import Layer
 from nnkit.progress import Progress
@@ -79,7 +79,7 @@ class Examination:
         finding = self._judged(layer, inputs, own)
         self._fed |= {tensor.name: own[tensor.name] for tensor in layer.outputs if tensor not in self._baseline}
         self._drifted |= own
-        if has_drifted:
+        if has_drifted or any(map(self._baseline.is_converted, layer.variable_inputs)):
             finding.cumulative = self._chain(layer, finding.isolated.unit)
         if not any(tensor in self._baseline for tensor in layer.outputs):
             finding.cumulative = Difference(math.nan, finding.isolated.unit)
@@ -115,7 +115,8 @@ class Examination:
         return max(differences, key=lambda difference: difference.error, default=Difference(math.nan, unit))
 
     def _judged(self, layer: Layer, inputs: Arrays, own: Arrays) -> LayerFinding:
-        pairs = {tensor.name: self._comparable(tensor, own[tensor.name]) for tensor in layer.outputs}
+        among = self._baseline.on_same_inputs(layer, inputs)
+        pairs = {tensor.name: self._comparable(tensor, own[tensor.name], among) for tensor in layer.outputs}
         declared = self._loaded.step_for(layer).workload.artifacts
         measured = [
             (t, measure(pairs[t.name][0], pairs[t.name][1], centre_of(t)), self._baseline.tolerance_for(t))
@@ -123,8 +124,8 @@ class Examination:
         ]
         tensor, difference, tolerance = max(measured, key=lambda m: (m[1].error > m[2], m[1].error))
         reason = ""
-        if self._baseline.is_converted(tensor):
-            reason = "the reference has another precision"
+        if difference.unit == OF_RANGE and self._baseline.has_other_precision(layer):
+            tolerance, reason = self._baseline.tolerance.converted, "the reference has another precision"
         elif declared.get("tolerance", 0) > tolerance:
             tolerance, reason = declared["tolerance"], declared.get("tolerance_reason") or "declared by the backend"
         finding = LayerFinding(
@@ -146,9 +147,9 @@ class Examination:
             finding.verdict, finding.cause = FALLBACK, Cause(explanation=why)
         return finding
 
-    def _comparable(self, tensor: Tensor, actual: np.ndarray) -> tuple[np.ndarray, ...]:
+    def _comparable(self, tensor: Tensor, actual: np.ndarray, among: Arrays | None) -> tuple[np.ndarray, ...]:
         paired = tensor in self._baseline
-        return self._baseline.comparable(tensor, actual) if paired else (actual, self._fed[tensor.name])
+        return self._baseline.comparable(tensor, actual, among) if paired else (actual, self._fed[tensor.name])
 
     def _why_elsewhere(self, layer: Layer) -> str:
         """Empty if the layer ran where the user wanted to test it."""
@@ -164,7 +165,7 @@ class Examination:
         backend = self._broken[layer.name][0] if layer.name in self._broken else None
         backend = backend or self._loaded.placements[layer.name].backend
         failure = Difference(math.inf, unit_of(layer.outputs[0].dtype))
-        cause = Cause("error", CONFIRMED, message)
+        cause = Cause(ERROR, CONFIRMED, message)
         tolerance, tensor = self._baseline.tolerance_for(layer.outputs[0]), layer.outputs[0].name
         return LayerFinding(
             layer,

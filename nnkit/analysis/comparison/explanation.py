@@ -4,11 +4,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from nnkit.analysis.causes.case import CONFIRMED, Case, Cause
+from nnkit.analysis.causes.case import CONFIRMED, NOISE, Case, Cause
 from nnkit.analysis.causes.diagnosis import Rerun, diagnose, settle
 from nnkit.analysis.comparison.baseline import Baseline
 from nnkit.analysis.comparison.findings import CLOSE, EXACT, FAULT, CandidateFindings, LayerFinding
-from nnkit.analysis.metrics import Difference, largest_error
+from nnkit.analysis.metrics import Difference, largest_error, span_of
 from nnkit.graph.layer import Layer
 from nnkit.progress import Progress
 from nnkit.tensor import Tensor
@@ -35,15 +35,15 @@ def _causes(finding: LayerFinding, baseline: Baseline, rerun: Rerun | None) -> l
     index, tensor = next((index, t) for index, t in enumerate(layer.outputs) if t.name == finding.tensor)
     inputs = tuple(finding.inputs[t.name] for t in layer.variable_inputs)
     case = Case(layer, inputs, finding.expected[tensor.name], finding.actual[tensor.name], index)
-    if layer in baseline.run.layers or rerun is None:
+    if baseline.run.has(layer) or rerun is None:
         return diagnose(case, rerun)
 
     # The networks differ, so first ask whether the backend computes the layer that it was given.
     case = Case(layer, inputs, layer.reference(*inputs)[index], np.array(rerun(*inputs)[index]), index)
-    allowed = baseline.tolerance.between(tensor, tensor)
-    if not baseline.is_converted(tensor):
+    allowed = baseline.tolerance.of(tensor)
+    if not baseline.has_other_precision(layer):
         if largest_error(case.expected, finding.expected[tensor.name]) > allowed >= case.error or not case.error:
-            return [Cause("changed layer", CONFIRMED, "is computed rightly, but is not the reference's layer")]
+            return [Cause("changed layer", CONFIRMED, "is computed correctly, but is not the reference's layer")]
     elif case.error <= allowed:
         return [_lost_in_conversion(finding, tensor)]
     elif case.error > finding.declared_tolerance:
@@ -53,10 +53,12 @@ def _causes(finding: LayerFinding, baseline: Baseline, rerun: Rerun | None) -> l
 
 def _lost_in_conversion(finding: LayerFinding, tensor: Tensor) -> Cause:
     actual, expected = finding.actual[tensor.name], finding.expected[tensor.name]
-    if tensor.quantization:
+    if tensor.quantization and actual.dtype.kind == "f":
         limits = np.iinfo(tensor.dtype)
         low, high = tensor.dequantize(np.array([limits.min, limits.max]))
+        needed = f"{expected.min():.3g} to {expected.max():.3g}"
         if largest_error(actual, np.clip(expected, low, high)) < finding.isolated.error / 2:
-            needed = f"{expected.min():.3g} to {expected.max():.3g}"
             return Cause("clipping", CONFIRMED, f"holds {low:.3g} to {high:.3g}, but this input needs {needed}")
-    return Cause("quantization noise", CONFIRMED, "is computed rightly, in another precision than the reference's")
+        if tensor.scale > finding.tolerance * span_of(expected):
+            return Cause(NOISE, CONFIRMED, f"has steps of {tensor.scale:.3g}, too coarse for values from {needed}")
+    return Cause(NOISE, CONFIRMED, "is computed correctly, but in another precision")

@@ -125,7 +125,7 @@ class _Search:
         return max(trials, key=lambda trial: (trial.is_fault, trial.difference.error))
 
     def _allowed(self, tensor: Tensor) -> float:
-        return max(self._tolerance.between(tensor, tensor), self._step.workload.artifacts.get("tolerance", 0))
+        return max(self._tolerance.of(tensor), self._step.workload.artifacts.get("tolerance", 0))
 
 
 def _charge(finding: LayerFinding, trial: Trial, unfused: Arrays) -> None:

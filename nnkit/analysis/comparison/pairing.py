@@ -47,7 +47,7 @@ def pair_by_structure(reference: Network, candidate: Network) -> Pairing:
 
 def _ends(reference: Network, candidate: Network, known: Pairing | None = None) -> Pairing:
     """Inputs and outputs go by name if both sides have the same ones, and else by position."""
-    pairing = {}
+    pairing: Pairing = {}
     for kind, theirs, ours in (
         ("inputs", reference.input_tensors, candidate.input_tensors),
         ("outputs", reference.output_tensors, candidate.output_tensors),

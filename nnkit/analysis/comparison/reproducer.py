@@ -15,6 +15,7 @@ from nnkit.formats.tflite import write_tflite
 from nnkit.graph.layer import Layer
 from nnkit.graph.network import Network
 from nnkit.runtime.config import Config
+from nnkit.tensor import Tensor
 
 SCRIPT = Template('''"""Shows how a backend differs from the reference on layer.tflite. Written by nnkit; format 1.
 
@@ -46,6 +47,8 @@ for theirs, ours in zip(expected, actual):
 
 with nk.dynamic_backends(*(path for path in PLUGINS if Path(path).exists())):
     if CANDIDATE is None or not set(CANDIDATE.backends) <= set(nk.available_backends()):
+        if not actual:
+            raise SystemExit("The candidate cannot run here, and it failed without outputs where it could.")
         print("The candidate cannot run here, so its recorded outputs stand in.")
         CANDIDATE = dict(zip(network.outputs, actual))
     given = dict(zip(network.inputs, inputs))
@@ -73,8 +76,8 @@ def save_reproducer(
     files = {
         "layer.tflite": write_tflite(_named_for_tflite(part)),
         "inputs.npz": _packed(list(finding.inputs.values())),
-        "expected.npz": _packed([finding.expected[output] for output in outputs]),
-        "actual.npz": _packed(list(finding.actual.values())),
+        "expected.npz": _packed([_as_stored(tensors[n], finding.expected[n]) for n in outputs]),
+        "actual.npz": _packed([_as_stored(tensors[n], array) for n, array in finding.actual.items()]),
         "reproduce.py": script.encode(),
     }
     path = real_path(folder)
@@ -95,6 +98,11 @@ def _named_for_tflite(network: Network) -> Network:
 
     layers = (Layer(old.name, old.attributes, renamed(old.inputs), renamed(old.outputs)) for old in network.layers)
     return replace(network, layers=tuple(layers), output_tensors=renamed(network.output_tensors))
+
+
+def _as_stored(tensor: Tensor, values: np.ndarray) -> np.ndarray:
+    """Against a reference of another precision, the comparison was of real values."""
+    return values if values.dtype == tensor.dtype else tensor.quantize(values)
 
 
 def _packed(arrays: Sequence[np.ndarray]) -> bytes:

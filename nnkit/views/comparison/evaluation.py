@@ -7,7 +7,7 @@ from typing import Any
 from nnkit.analysis.comparison.evaluation import Evaluation
 from nnkit.analysis.comparison.findings import FALLBACK, FAULT
 from nnkit.views.comparison.story import Fact, Section, Story
-from nnkit.views.comparison.wording import distance, listed, percent, short
+from nnkit.views.comparison.wording import distance, listed, short
 from nnkit.views.text import count, shorten
 
 
@@ -24,11 +24,11 @@ def _section(result: Evaluation, score: Any) -> Section:
         return Section(f"{name}: not compared", [("Why", shorten(score.problem, 400))], "warning")
     facts = []
     if not math.isnan(score.accuracy):
-        theirs = percent(score.reference_accuracy)
-        facts.append(("Accuracy", f"{percent(score.accuracy)}, where {result.reference} has {theirs}"))
+        theirs = f"{score.reference_accuracy:.2%}"
+        facts.append(("Accuracy", f"{score.accuracy:.2%}, where {result.reference} has {theirs}"))
     if score.flips:
         flipped = listed(map(str, result.flips[result.flips.candidate == score.candidate]["sample"]), 8)
-        facts.append(("Answers", f"{percent(score.agreement)} agree. Samples that flip: {flipped}"))
+        facts.append(("Answers", f"{score.agreement:.2%} agree. Samples that flip: {flipped}"))
     elif not math.isnan(score.agreement):
         facts.append(("Answers", "all agree"))
     facts += _layers(result.layers[result.layers.candidate == score.candidate], result.count)
@@ -49,12 +49,12 @@ def _layers(layers: Any, samples: int) -> Iterator[Fact]:
 
 
 def plot_evaluation(result: Evaluation, ax: Any = None) -> Any:
-    from nnkit.views.comparison.plots import Series, plot_series
+    from nnkit.views.comparison.plots import Series, plot_series, tick_names
 
     series: list[Series] = []
     names: list[str] = []
     for name, rows in result.layers.groupby("candidate", sort=False) if result.count else ():
-        names = max(names, list(rows.layer), key=len)
+        names = max(names, tick_names(list(zip(rows.layer, rows.op, strict=True))), key=len)
         columns = rows.isolated, rows.mean_cumulative, rows.unit, rows.verdict
         series.append(Series(str(name), range(len(rows)), *map(list, columns)))
     title = f"Error against {result.reference}, over {count(result.count, 'sample')}"

@@ -59,6 +59,8 @@ def _histogram(ax: Axes, differences: np.ndarray, unit: str, colour: str) -> Non
     ax.bar(edges[:-1], counts, np.diff(edges) * 0.9, align="edge", color=colour, log=True)
     ax.xaxis.set_major_locator(MaxNLocator(5, integer=unit == "steps"))
     ax.set(xlabel=f"Candidate minus reference ({unit})", ylabel="Values", ylim=(0.5, None))
+    ax.yaxis.set_major_formatter("{x:,.0f}")
+    ax.tick_params(axis="y", which="minor", labelleft=False)
     ax.set_title("By size", fontsize=10)
 
 

@@ -17,6 +17,7 @@ from nnkit.views import style
 from nnkit.views.colours import BACKEND_COLOURS, PLUGIN_COLOURS, backend_colour, ink_on, verdict_colour
 from nnkit.views.text import figure
 
+LONGEST_TICK = 22
 MARKERS = "osD^vP"
 UNIT_NAMES = {STEPS: "steps", OF_RANGE: "share of the range"}
 
@@ -30,16 +31,23 @@ def candidate_colours(names: Sequence[str]) -> list[str]:
     return colours
 
 
+def tick_names(layers: Sequence[tuple[str, str]]) -> list[str]:
+    """From names and operators. A converter's long names say nothing once cut short, so numbers stand in."""
+    if all(len(name) <= LONGEST_TICK for name, _ in layers):
+        return [name for name, _ in layers]
+    return [f"{op[: LONGEST_TICK - 3]} {number}" for number, (_, op) in enumerate(layers)]
+
+
 def positions_of(findings: Findings) -> tuple[list[str], dict[str, list[int]]]:
     """The layers to lay along an axis, and where each candidate's lie. Another network goes by its counterparts."""
     candidates = findings.candidates.values()
     if len({tuple(finding.layer.name for finding in c.layers) for c in candidates if c.layers}) == 1:
-        names = [finding.layer.name for finding in max((c.layers for c in candidates), key=len)]
+        names = tick_names([(f.layer.name, f.layer.op) for f in max((c.layers for c in candidates), key=len)])
         return names, {c.name: list(range(len(c.layers))) for c in candidates}
     layers = findings.network.layers
     writer = {tensor.name: index for index, layer in enumerate(layers) for tensor in layer.outputs}
     places = {c.name: [writer.get(finding.counterpart, 0) for finding in c.layers] for c in candidates}
-    return [layer.name for layer in layers], places
+    return tick_names([(layer.name, layer.op) for layer in layers]), places
 
 
 class Series(NamedTuple):
@@ -78,7 +86,7 @@ def plot_series(
         ax.plot(x[known], cumulative[known], color=colour, linewidth=1.3, alpha=0.75)
         ax.plot(x, isolated, marker, color=colour, markersize=4)
         _ring(ax, x[verdicts == FAULT], isolated[verdicts == FAULT])
-        handles.append(Line2D([], [], color=colour, marker=marker, markersize=4, label=style.label(one.name, 26)))
+        handles.append(Line2D([], [], color=colour, marker=marker, markersize=4, label=style.label(one.name, 32)))
     handles += [
         Line2D([], [], color="#444444", marker="o", markersize=4, linestyle="", label=meanings[0]),
         Line2D([], [], color="#444444", linewidth=1.3, label=meanings[1]),
@@ -97,12 +105,12 @@ _RING: dict[str, Any] = {"marker": "o", "ms": 11, "mfc": "none", "mec": verdict_
 
 
 def _ring(ax: Axes, x: np.ndarray, errors: np.ndarray) -> None:
-    """An infinite error has no height, so it sits on the top edge."""
+    """An infinite error has no height, so it sits at the top."""
     ax.plot(x, errors, **_RING)
     endless = x[np.isinf(errors)]
-    ax.plot(endless, np.ones(len(endless)), transform=ax.get_xaxis_transform(), clip_on=False, **_RING)
+    ax.plot(endless, np.full(len(endless), 0.96), transform=ax.get_xaxis_transform(), **_RING)
     for position in endless:
-        ax.text(position, 1, "∞", transform=ax.get_xaxis_transform(), ha="center", va="center", fontsize=8)
+        ax.text(position, 0.96, "∞", transform=ax.get_xaxis_transform(), ha="center", va="center", fontsize=8)
 
 
 def _scale_for_errors(ax: Axes, series: Sequence[Series]) -> None:
@@ -142,7 +150,7 @@ def plot_heatmap(findings: Findings, ax: Axes | None = None) -> Any:
     edges = np.arange(image.shape[1] + 1) - 0.5, np.arange(len(candidates) + 1) - 0.5
     ax.pcolormesh(*edges, image, edgecolors="white", linewidth=0.8 if len(names) < 150 else 0)
     ax.set_ylim(len(candidates) - 0.5, -0.5)
-    ax.set_yticks(range(len(candidates)), [style.label(candidate.name, 26) for candidate in candidates])
+    ax.set_yticks(range(len(candidates)), [style.label(candidate.name, 32) for candidate in candidates])
     ax.spines[:].set_visible(False)
     style.layer_axis(ax.xaxis, names)
     style.title(ax, "Verdicts, with each layer's own error" if is_named else "Verdicts")

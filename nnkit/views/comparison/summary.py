@@ -4,6 +4,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
+from nnkit.analysis.causes.case import CONFIRMED, ERROR, LIKELY, NOISE
 from nnkit.analysis.comparison.findings import (
     CLOSE,
     EXACT,
@@ -55,8 +56,10 @@ def _section(candidate: CandidateFindings, findings: Findings) -> Section:
     if candidate.unavailable and not candidate.has_fault:
         return _untested(candidate.name, f"It is unavailable: {candidate.unavailable}")
     if not (candidate.was_tested or candidate.has_fault):
-        return _untested(candidate.name, f"It ran none of the layers: {_refusals(candidate.having(FALLBACK))}.")
-    facts = [("Runs on", candidate.device)] if candidate.device else []
+        return _untested(candidate.name, f"It ran none of the layers ({_refusals(candidate.having(FALLBACK))}).")
+    backend = candidate.config.backends[0] if candidate.config else ""
+    device = ": ".join(filter(None, ["" if candidate.name.startswith(backend) else backend, candidate.device]))
+    facts = [("Runs on", device)] if device else []
     if candidate.layers:
         facts += [*_tally(candidate), *_faults(candidate), *_small_differences(candidate), *_allowances(candidate)]
     facts += _answer(candidate, findings)
@@ -81,7 +84,7 @@ def _tally(candidate: CandidateFindings) -> Iterator[Fact]:
     if fallen := candidate.having(FALLBACK):
         backends = listed(dict.fromkeys(finding.backend for finding in fallen))
         operators = listed(op for op, _ in Counter(finding.layer.op for finding in fallen).most_common())
-        yield "Fallback", f"{operators} ran on {backends}: {_refusals(fallen)}."
+        yield "Fallback", f"{operators} ran on {backends} instead ({_refusals(fallen)})."
 
 
 def _refusals(fallen: Sequence[LayerFinding]) -> str:
@@ -94,7 +97,7 @@ def _faults(candidate: CandidateFindings) -> Iterator[Fact]:
     faults = candidate.having(FAULT)
     for finding in faults[:MOST_FAULTS]:
         yield "First fault" if finding is faults[0] else "Also", _where(candidate, finding)
-        yield "Why", _why([finding])
+        yield "Why", _why(finding)
     if rest := faults[MOST_FAULTS:]:
         causes = listed(dict.fromkeys(finding.cause.name for finding in rest))
         yield "Also", f"{count(len(rest), 'more fault')}, put down to: {causes}."
@@ -107,38 +110,44 @@ def _small_differences(candidate: CandidateFindings) -> Iterator[Fact]:
     yield "Close from" if candidate.has_fault else "Starts at", _where(candidate, close[0])
     if (worst := max(close, key=lambda finding: finding.isolated.error)).isolated.error > close[0].isolated.error:
         yield "Largest", _where(candidate, worst)
+    if any(finding.cause.name == NOISE for finding in close):
+        noisiest = min(close, key=lambda finding: finding.isolated.sqnr)
+        yield "Noisiest", f"{_place(candidate, noisiest)}: SQNR {noisiest.isolated.sqnr:.1f} dB."
+    yield from _causes(close)
+
+
+def _causes(close: Sequence[LayerFinding]) -> Iterator[Fact]:
     by_cause = defaultdict(list)
     for finding in close:
-        by_cause[finding.cause.name, finding.cause.confidence, finding.layer.op].append(finding)
-    merged: dict[tuple, list[LayerFinding]] = defaultdict(list)
-    for group in by_cause.values():
-        merged[Counter(finding.cause for finding in group).most_common(1)[0][0]] += group
-    groups = sorted(merged.values(), key=len, reverse=True)
+        by_cause[finding.cause].append(finding)
+    groups = sorted(by_cause.values(), key=len, reverse=True)
     for group in groups[:MOST_CAUSES]:
         operators = listed(dict.fromkeys(finding.layer.op for finding in group), 3)
-        yield "Why" if group is groups[0] else "", _why(group, f" in {count(len(group), 'layer')} ({operators})")
+        yield "Why" if group is groups[0] else "", _why(group[0], f" in {count(len(group), 'layer')} ({operators})")
     if rest := sum(map(len, groups[MOST_CAUSES:])):
         yield "", f"The table has the causes of {count(rest, 'more layer')}."
 
 
+def _place(candidate: CandidateFindings, finding: LayerFinding) -> str:
+    return f"{short(finding.layer.name)} (layer {candidate.layers.index(finding)}, {finding.layer.op})"
+
+
 def _where(candidate: CandidateFindings, finding: LayerFinding) -> str:
-    place = f"{short(finding.layer.name)} (layer {candidate.layers.index(finding)}, {finding.layer.op})"
+    place = _place(candidate, finding)
     error, unit, differing = finding.isolated[:3]
     if error == math.inf:
         return place
-    return f"{place}: {distance(error, unit)}, with {percent(differing)} of its values differing."
+    return f"{place}: {percent(differing)} of its values differ, by up to {amount(error, unit)}."
 
 
-def _why(findings: Sequence[LayerFinding], extent: str = "") -> str:
-    name, confidence, explanation = cause = Counter(finding.cause for finding in findings).most_common(1)[0][0]
-    example = next(finding for finding in findings if finding.cause == cause)
-    for layer in example.group or [example.layer]:
+def _why(finding: LayerFinding, extent: str = "") -> str:
+    name, confidence, explanation = finding.cause
+    for layer in finding.group or [finding.layer]:
         explanation = explanation.replace(layer.name, short(layer.name))
-    if name == "error":
+    if name == ERROR:
         return shorten(explanation, 400)
-    sureness = {"confirmed": ", confirmed", "likely": ", likely but not confirmed"}.get(confidence, "")
-    alike = all(finding.cause == cause for finding in findings)
-    return f"{name[0].upper()}{name[1:]}{extent}{sureness}: {'it' if alike else 'one'} {shorten(explanation, 400)}."
+    sureness = {CONFIRMED: ", confirmed", LIKELY: ", likely"}.get(confidence, "")
+    return f"{name[0].upper()}{name[1:]}{extent}{sureness}: it {shorten(explanation, 400)}."
 
 
 def _allowances(candidate: CandidateFindings) -> Iterator[Fact]:
@@ -188,7 +197,8 @@ def _how_to_read(findings: Findings) -> str:
         limits.append(f"{figure(tolerance.of_range)} of a float tensor's range")
     return (
         f"Each layer is judged alone, with both sides given the same inputs, so it is never blamed for an earlier one. "
-        f"Exact means equal values, close means within {' or '.join(limits)}, and more is a fault."
+        f"Exact means equal values, close means within {' or '.join(limits)}, and more is a fault. "
+        f"A cause is confirmed if an experiment reproduced the layer's output, and likely if a pattern points to it."
     )
 
 
@@ -196,7 +206,7 @@ def layer_story(candidate: CandidateFindings, finding: LayerFinding) -> Story:
     isolated, cumulative = finding.isolated, finding.cumulative
     facts = [("Ran on", finding.backend)]
     if finding.cause.name:
-        facts.append(("Why", _why([finding])))
+        facts.append(("Why", _why(finding)))
     elif finding.cause.explanation:
         facts.append(("Why", finding.cause.explanation))
     if finding.is_comparable:
@@ -208,9 +218,8 @@ def layer_story(candidate: CandidateFindings, finding: LayerFinding) -> Story:
             ("Tolerance", f"{amount(finding.tolerance, isolated.unit)}{reason}"),
             ("Saturated", f"{percent(finding.saturation)} of the values"),
         ]
-    headline = f"{short(finding.layer.name)} (layer {candidate.layers.index(finding)}, {finding.layer.op})"
     title = f"{short(candidate.name)}: {finding.verdict}"
-    return Story(headline, [Section(title, facts, TONES.get(finding.verdict, "info"))])
+    return Story(_place(candidate, finding), [Section(title, facts, TONES.get(finding.verdict, "info"))])
 
 
 def what_if_story(result: WhatIf) -> Story:
@@ -226,9 +235,10 @@ def what_if_story(result: WhatIf) -> Story:
     def outcome(error: float, seconds: float) -> str:
         return "does not run" if math.isnan(seconds) else f"{distance(error, result.unit)}, {duration(seconds)} a run"
 
+    caveat = "This holds for the compared input. nk.evaluate tries the returned config on others."
     facts = [
         ("Pin", listed(map(short, result.pinned), 8) or "nothing"),
         ("Before", outcome(result.error_before, result.seconds_before)),
         ("After", outcome(result.error_after, result.seconds_after)),
     ]
-    return Story(headline, [Section("", facts, "good" if result.reached else "warning")])
+    return Story(headline, [Section("", facts, "good" if result.reached else "warning")], [caveat])

@@ -3,6 +3,8 @@
 import math
 from collections.abc import Iterable
 
+import numpy as np
+
 from nnkit.analysis.metrics import STEPS
 from nnkit.views.text import count, figure, shorten
 
@@ -16,11 +18,12 @@ def short(name: str) -> str:
 def amount(error: float, unit: str) -> str:
     if unit == STEPS:
         return count(int(error), "step") if float(error).is_integer() else f"{figure(error)} steps"
-    return f"{percent(error) if error >= 1e-3 else figure(error)} of the range"
+    return f"{percent(error) if error >= 1e-4 else format(error, '.2g')} of the range"
 
 
 def percent(share: float) -> str:
-    return f"{100 * share:.3g}%" if 1e-4 <= share < 10 or not share else f"{100 * share:.{0 if share > 1 else 4}f}%"
+    digits = 3 if share >= 0.1 else 2
+    return f"{np.format_float_positional(100 * share, digits, fractional=False, trim='-')}%"
 
 
 def distance(error: float, unit: str) -> str:

@@ -1,0 +1,118 @@
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import pytest
+from planting import backend_with, editing
+from shared_files import model_path, photo_for
+
+import nnkit as nk
+
+NETWORK, X = nk.examples.network(), nk.examples.sample()
+
+
+def rounding(mode):
+    return nk.Config("CpuRef", nk.BackendOptions("CpuRef", Rounding=mode))
+
+
+def differing(result):
+    return result.layers[result.layers.verdict.isin(["close", "fault"])]
+
+
+def cause_of(edit, dtype="int8"):
+    with nk.dynamic_backends(Acme=backend_with({"conv_2": editing(edit)})):
+        row = differing(nk.compare(nk.examples.network(dtype), nk.examples.sample(dtype), "Acme"))
+    return row.cause.item(), row.confidence.item()
+
+
+@pytest.mark.parametrize(("mode", "expected"), [("LiteRT", 12), ("double", 12), ("Single", 11), ("FLOAT", 11)])
+def test_cpu_ref_rounds_as_asked(runtime, mode, expected):
+    builder = nk.Builder()
+    x = builder.input("x", (1, 1, 1, 1), np.int8, nk.Quantization(1583594044 / 2**40))
+    weights = builder.constant(np.ones((1, 1, 1, 1), np.int8), nk.Quantization(1))
+    y = builder.conv2d(x, weights, np.array([7984], np.int32), quantization=nk.Quantization(1))
+    outputs = runtime.load(builder.build(y), rounding(mode)).run(np.zeros((1, 1, 1, 1), np.int8))
+    assert outputs[y.name].item() == expected
+
+
+def test_a_reference_that_rounds_otherwise_is_explained_too():
+    rows = differing(nk.compare(NETWORK, X, {"usual": "CpuRef"}, reference=rounding("single")))
+    assert set(rows.cause) == {"rounding mode"}
+    assert rows.explanation.str.startswith("differs from a reference that").all()
+
+
+def test_ethosn_refs_multiplier_and_winograd_are_confirmed():
+    winograd = nk.Config(["EthosnRef", "CpuRef"], nk.BackendOptions("EthosnRef", EnableWinograd=True))
+    result = nk.compare(nk.load(model_path("resnet8_int8")), None, {"direct": "EthosnRef", "winograd": winograd})
+    convolutions = differing(result).query("op == 'Convolution2d'")
+    causes = convolutions.groupby("candidate").cause.agg(set).to_dict()
+    assert causes == {"direct": {"16-bit multiplier"}, "winograd": {"16-bit multiplier", "Winograd"}}
+    assert set(convolutions.confidence) == {"confirmed"}
+    result.assert_close()
+
+
+@pytest.mark.parametrize("share", [0.002, 0.05, 1])
+def test_noise_is_unknown_rather_than_guessed(share):
+    def scramble(y):
+        rng = np.random.default_rng(1)
+        return np.where(rng.random(y.shape) < share, rng.integers(-128, 128, y.shape), y).astype(y.dtype)
+
+    assert cause_of(scramble) == ("unknown", "")
+
+
+def test_a_fault_is_confirmed_in_a_backend_that_also_rounds_otherwise():
+    def without_zero_point(layer):
+        forgetful = replace(layer.inputs[0], quantization=nk.Quantization(layer.inputs[0].scale, 0))
+        return partial(replace(layer, inputs=(forgetful, *layer.inputs[1:])).reference, rounding="16-bit")
+
+    with nk.dynamic_backends(Acme=backend_with({"conv_1": without_zero_point})):
+        row = differing(nk.compare(NETWORK, None, "Acme"))
+    assert (row.cause.item(), row.confidence.item()) == ("zero-point offset", "confirmed")
+
+
+def test_a_pattern_alone_is_only_likely():
+    def spoil(where):
+        def edit(y):
+            y[where] = 99
+            return y
+
+        return edit
+
+    assert cause_of(spoil(np.s_[:, -1])) == ("padding", "likely")
+    assert cause_of(spoil(np.s_[..., 3])) == ("per-channel scales", "likely")
+
+
+@pytest.mark.parametrize(
+    ("edit", "cause"),
+    [
+        (lambda y: np.nextafter(y, np.float32(9)), ("float rounding", "likely")),
+        (lambda y: y.astype(np.float16).astype(np.float32), ("float16 precision", "likely")),
+        (lambda y: y * np.float32(1.5), ("wrong scale", "likely")),
+        (lambda y: np.roll(y, 1, 2), ("shifted output", "confirmed")),
+    ],
+)
+def test_causes_in_float_layers(edit, cause):
+    assert cause_of(edit, "float32") == cause
+
+
+@pytest.mark.slow
+def test_xnnpack_differs_on_mobilenet_because_it_rescales_in_float():
+    network = nk.load(model_path("mobilenet_v2_224_int8"))
+    result = nk.compare(network, photo_for(network.input_tensors[0]), "LiteRT")
+    rows = differing(result)
+    assert len(rows) > 40
+    assert set(zip(rows.verdict, rows.cause, rows.confidence, strict=True)) == {("close", "rounding mode", "confirmed")}
+    assert rows.cumulative.max() > 1
+    assert "a single rounding, in float32 with ties to even" in " ".join(repr(result).split())
+
+
+@pytest.mark.slow
+def test_xnnpacks_dynamic_range_layers_are_explained():
+    rows = differing(nk.compare(nk.load(model_path("dscnn_dynrange")), None, "LiteRT"))
+    assert set(rows.cause[rows.isolated > 1e-4]) == {"dynamic-range quantization"}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["resnet8_int8", "resnet8_f32", "dscnn_int8"])
+def test_no_built_in_backend_has_a_fault(name):
+    nk.compare(nk.load(model_path(name)), None, ["CpuRef", "GpuAcc", "EthosnRef", "TosaRef"]).assert_close()

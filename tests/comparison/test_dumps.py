@@ -1,0 +1,75 @@
+import numpy as np
+import pytest
+from planting import backend_with, editing
+from shared_files import model_path
+
+import nnkit as nk
+
+NETWORK, X = nk.examples.network(), nk.examples.sample()
+WRITTEN = {layer.name: layer.outputs[0].name for layer in NETWORK.layers}
+
+
+@pytest.fixture(scope="module")
+def dump():
+    shifting = backend_with({"conv_2": editing(lambda y: np.roll(y, 1, 2))})
+    with nk.dynamic_backends(Board=shifting), nk.Runtime() as runtime:
+        return runtime.load(NETWORK, "Board").tensors(X)
+
+
+def faults(result):
+    return result.layers.query("verdict == 'fault'").set_index("layer").cause.to_dict()
+
+
+def test_a_dict_or_a_file_finds_the_guilty_layer(dump, tmp_path):
+    np.savez(tmp_path / "board.npz", **dump)
+    for candidates, name in ((dump, "dump"), ({"mine": dump}, "mine"), (str(tmp_path / "board.npz"), "board")):
+        result = nk.compare(NETWORK, None, candidates)
+        assert faults(result) == {"conv_2": "shifted output"}
+        assert (result.layers.verdict == "exact").sum() == len(NETWORK.layers) - 1
+        np.testing.assert_equal(result.outputs[name], {key: dump[key] for key in NETWORK.outputs})
+
+
+def test_a_gap_in_the_dump_is_blamed_as_a_whole(dump):
+    names = list(WRITTEN)
+    after = names[names.index("conv_2") + 1]
+    result = nk.compare(NETWORK, X, {name: array for name, array in dump.items() if name != WRITTEN["conv_2"]})
+    layers = result.layers.set_index("layer")
+    assert (layers.verdict["conv_2"], layers.verdict[after]) == ("missing", "fault")
+    assert "in the 2 layers from conv_2 on" in layers.explanation[after]
+
+
+def test_outputs_alone_can_be_cleared_as_rounding(runtime):
+    network = nk.load(model_path("resnet8_int8"))
+    network = nk.Network(network.layers[:7], network.input_tensors, network.layers[6].outputs)
+    x = nk.random_inputs(network)
+    outputs = runtime.load(network, nk.Config("CpuRef", nk.BackendOptions("CpuRef", Rounding="single"))).run(x)
+    last = nk.compare(network, x, outputs).layers.iloc[-1]
+    assert (last.verdict, last.cause) == ("close", "rounding mode")
+
+
+def test_a_wrong_shape_is_a_fault_of_that_layer(runtime):
+    tensors = runtime.load(NETWORK).tensors(X)
+    result = nk.compare(NETWORK, X, tensors | {WRITTEN["conv_2"]: tensors[WRITTEN["conv_2"]][..., 1:]})
+    assert faults(result) == {"conv_2": "wrong shape"}
+    assert result.detail().plot().axes
+
+
+def test_an_onnx_dump_is_in_the_files_layout(runtime):
+    network = nk.load(model_path("mnist_f32.onnx"))
+    tensors = runtime.load(network).tensors(nk.random_inputs(network))
+    assert set(nk.compare(network, None, tensors).layers.verdict) == {"exact"}
+
+
+def test_a_dump_that_does_not_fit_says_why(dump):
+    name = WRITTEN["conv_2"]
+    for inputs, given, message in (
+        (X, {name.upper(): dump[name]}, f"Did you mean {name!r}"),
+        (X, {name: dump[name].astype(np.float32)}, "as float32"),
+        (None, {name: dump[name]}, "Give the inputs"),
+        (nk.examples.sample(index=1), dump, "other values"),
+        (X, "absent.npz", "Cannot read"),
+    ):
+        with pytest.raises(nk.NnkitError, match=message):
+            nk.compare(NETWORK, inputs, given)
+    with pytest.warns(nk.NnkitWarning, match="no 'scratch'"):
+        nk.compare(NETWORK, X, dump | {"scratch": X})

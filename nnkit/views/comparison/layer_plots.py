@@ -10,7 +10,7 @@ from matplotlib.ticker import MaxNLocator
 from nnkit.analysis.comparison.findings import FAULT, LayerFinding
 from nnkit.analysis.metrics import STEPS
 from nnkit.views import style
-from nnkit.views.colours import verdict_colour
+from nnkit.views.colours import backend_colour, verdict_colour
 
 MOST_BINS = 61
 
@@ -20,7 +20,7 @@ def plot_layer(candidate: str, finding: LayerFinding, ax: Sequence[Axes] | Axes 
         figure = style.new_figure(height=3.1)
         title = f"{style.label(finding.layer.name, 48)} on {style.label(candidate)}: {finding.verdict}"
         figure.suptitle(title, x=0.01, ha="left", fontsize=11, fontweight="bold")
-        ax = figure.subplots(1, 3 if finding.is_comparable else 1)
+        ax = figure.subplots(1, 3 if finding.is_comparable else 1, gridspec_kw={"wspace": 0.08})
     panels = np.ravel(np.asarray(ax, object))
     if not finding.is_comparable or not finding.actual[finding.tensor].size:
         for panel in panels:
@@ -29,7 +29,7 @@ def plot_layer(candidate: str, finding: LayerFinding, ax: Sequence[Axes] | Axes 
         return panels[0].figure
 
     differences, unit = _differences(finding), "steps" if finding.isolated.unit == STEPS else "real value"
-    colour = verdict_colour(FAULT) if finding.verdict == FAULT else "#0072B2"
+    colour = verdict_colour(FAULT) if finding.verdict == FAULT else backend_colour(finding.backend)
     for panel, draw in zip(panels, (_histogram, _by_position, _by_channel), strict=False):
         draw(style.axes(panel, grid=""), differences, unit, colour)
         panel.xaxis.label.set_size(9)
@@ -56,7 +56,9 @@ def _histogram(ax: Axes, differences: np.ndarray, unit: str, colour: str) -> Non
     else:
         edges = np.linspace(-reach, reach, MOST_BINS + 1)
     counts, _ = np.histogram(differences, edges)
-    ax.bar(edges[:-1], counts, np.diff(edges) * 0.9, align="edge", color=colour, log=True)
+    ax.bar(
+        (edges[:-1] + edges[1:]) / 2, counts, np.diff(edges) * (0.9 if len(counts) < 20 else 1), color=colour, log=True
+    )
     ax.xaxis.set_major_locator(MaxNLocator(5, integer=unit == "steps"))
     ax.set(xlabel=f"Candidate minus reference ({unit})", ylabel="Values", ylim=(0.5, None))
     ax.yaxis.set_major_formatter("{x:,.0f}")

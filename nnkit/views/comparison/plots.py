@@ -1,7 +1,8 @@
 """A whole comparison, drawn."""
 
 import math
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,21 +15,35 @@ from matplotlib.ticker import FuncFormatter
 from nnkit.analysis.comparison.findings import CLOSE, EXACT, FALLBACK, FAULT, JUDGED, MISSING, Findings, LayerFinding
 from nnkit.analysis.metrics import OF_RANGE, STEPS, Difference
 from nnkit.views import style
-from nnkit.views.colours import BACKEND_COLOURS, PLUGIN_COLOURS, backend_colour, ink_on, verdict_colour
+from nnkit.views.colours import backend_colour, ink_on, verdict_colour
 from nnkit.views.text import figure
 
 LONGEST_TICK = 22
+LINES = ("-", "--", ":")
 MARKERS = "osD^vP"
 UNIT_NAMES = {STEPS: "steps", OF_RANGE: "share of the range"}
 
 
-def candidate_colours(names: Sequence[str]) -> list[str]:
-    """A backend's own colour where the name is one, and no colour twice while there are enough."""
-    colours: list[str] = []
-    for name in names:
-        choices = (backend_colour(name), *PLUGIN_COLOURS, *BACKEND_COLOURS.values())
-        colours.append(next((colour for colour in choices if colour not in colours), choices[0]))
-    return colours
+class Series(NamedTuple):
+    """One candidate's errors, with an item for each layer."""
+
+    name: str
+    backend: str
+    positions: Sequence[int]
+    isolated: Sequence[float]
+    cumulative: Sequence[float]
+    units: Sequence[str]
+    verdicts: Sequence[str]
+
+
+def _looks(series: Sequence[Series]) -> Iterator[dict[str, Any]]:
+    """A candidate has its backend's colour. Further ones on the same backend are darker, with broken lines."""
+    seen: Counter[str] = Counter()
+    for number, one in enumerate(series):
+        repeat = seen[colour := backend_colour(one.backend)]
+        seen[colour] += 1
+        shade = tuple(channel * 0.68 ** (repeat % len(LINES)) for channel in to_rgb(colour))
+        yield {"color": shade, "linestyle": LINES[repeat % len(LINES)], "marker": MARKERS[number % len(MARKERS)]}
 
 
 def tick_names(layers: Sequence[tuple[str, str]]) -> list[str]:
@@ -50,24 +65,13 @@ def positions_of(findings: Findings) -> tuple[list[str], dict[str, list[int]]]:
     return tick_names([(layer.name, layer.op) for layer in layers]), places
 
 
-class Series(NamedTuple):
-    """One candidate's errors, with an item for each layer."""
-
-    name: str
-    positions: Sequence[int]
-    isolated: Sequence[float]
-    cumulative: Sequence[float]
-    units: Sequence[str]
-    verdicts: Sequence[str]
-
-
 def plot_errors(findings: Findings, ax: Axes | None = None) -> Any:
     names, places = positions_of(findings)
     series = []
     for name, candidate in findings.candidates.items():
         if candidate.having(*JUDGED):
             rows = ((f.isolated.error, f.cumulative.error, f.isolated.unit, f.verdict) for f in candidate.layers)
-            series.append(Series(name, places[name], *zip(*rows, strict=True)))
+            series.append(Series(name, candidate.having(*JUDGED)[0].backend, places[name], *zip(*rows, strict=True)))
     title = f"Error against {findings.reference}"
     return plot_series(series, names, title, ("isolated: its own", "cumulative: so far"), ax)
 
@@ -78,15 +82,14 @@ def plot_series(
     """Markers for isolated errors, and lines for cumulative ones."""
     ax = style.axes(ax, height=3.4 + (len(names) <= style.MOST_NAMED_TICKS))
     handles = []
-    for number, (one, colour) in enumerate(zip(series, candidate_colours([s.name for s in series]), strict=True)):
+    for number, (one, look) in enumerate(zip(series, _looks(series), strict=True)):
         x = np.array(one.positions) + 0.5 * ((number + 0.5) / len(series) - 0.5)
         verdicts, cumulative = np.array(one.verdicts), np.array(one.cumulative)
-        isolated = np.where(verdicts == FALLBACK, math.nan, one.isolated)
-        marker, known = MARKERS[number % len(MARKERS)], ~np.isnan(cumulative)
-        ax.plot(x[known], cumulative[known], color=colour, linewidth=1.3, alpha=0.75)
-        ax.plot(x, isolated, marker, color=colour, markersize=4)
+        isolated, known = np.where(verdicts == FALLBACK, math.nan, one.isolated), ~np.isnan(cumulative)
+        ax.plot(x[known], cumulative[known], linewidth=1.3, alpha=0.75, **look | {"marker": ""})
+        ax.plot(x, isolated, markersize=4, **look | {"linestyle": ""})
         _ring(ax, x[verdicts == FAULT], isolated[verdicts == FAULT])
-        handles.append(Line2D([], [], color=colour, marker=marker, markersize=4, label=style.label(one.name, 32)))
+        handles.append(Line2D([], [], markersize=4, label=style.label(one.name), **look))
     handles += [
         Line2D([], [], color="#444444", marker="o", markersize=4, linestyle="", label=meanings[0]),
         Line2D([], [], color="#444444", linewidth=1.3, label=meanings[1]),
@@ -107,9 +110,8 @@ _RING: dict[str, Any] = {"marker": "o", "ms": 11, "mfc": "none", "mec": verdict_
 def _ring(ax: Axes, x: np.ndarray, errors: np.ndarray) -> None:
     """An infinite error has no height, so it sits at the top."""
     ax.plot(x, errors, **_RING)
-    endless = x[np.isinf(errors)]
-    ax.plot(endless, np.full(len(endless), 0.96), transform=ax.get_xaxis_transform(), **_RING)
-    for position in endless:
+    for position in x[np.isinf(errors)]:
+        ax.plot(position, 0.96, transform=ax.get_xaxis_transform(), **_RING)
         ax.text(position, 0.96, "∞", transform=ax.get_xaxis_transform(), ha="center", va="center", fontsize=8)
 
 
@@ -150,10 +152,11 @@ def plot_heatmap(findings: Findings, ax: Axes | None = None) -> Any:
     edges = np.arange(image.shape[1] + 1) - 0.5, np.arange(len(candidates) + 1) - 0.5
     ax.pcolormesh(*edges, image, edgecolors="white", linewidth=0.8 if len(names) < 150 else 0)
     ax.set_ylim(len(candidates) - 0.5, -0.5)
-    ax.set_yticks(range(len(candidates)), [style.label(candidate.name, 32) for candidate in candidates])
+    ax.set_yticks(range(len(candidates)), [style.label(candidate.name) for candidate in candidates])
     ax.spines[:].set_visible(False)
     style.layer_axis(ax.xaxis, names)
-    style.title(ax, "Verdicts, with each layer's own error" if is_named else "Verdicts")
+    units = " or ".join(UNIT_NAMES[unit] for unit in sorted({finding.isolated.unit for finding in cells.values()}))
+    style.title(ax, f"Verdicts, with each layer's own error ({units})" if is_named else "Verdicts")
     present = {finding.verdict for finding in cells.values()}
     verdicts = (verdict for verdict in (EXACT, CLOSE, FAULT, FALLBACK, MISSING) if verdict in present)
     style.legend(ax, handles=[Patch(color=_cell_colour(verdict), label=verdict) for verdict in verdicts])

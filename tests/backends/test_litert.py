@@ -61,7 +61,8 @@ def test_an_abort_is_an_error_and_other_models_go_on():
 
 def test_a_layer_that_litert_rejects_falls_back_alone(runtime):
     builder = nk.Builder()
-    wide = builder.softmax(builder.reshape(builder.input("x", (2, 2), np.float64), (1, 4)))
-    placement = runtime.load(builder.build(wide), on("Reference", "CpuRef")).placement
+    x = builder.input("x", (4,), np.int16, nk.Quantization(0.1))
+    spread = builder.apply(nk.ops.DepthToSpace(block=2), builder.reshape(x, (1, 1, 1, 4)))
+    placement = runtime.load(builder.build(spread), on("Reference", "CpuRef")).placement
     assert list(placement.backend) == ["LiteRT", "CpuRef"]
     assert placement.reason[1].startswith("LiteRT: ")

@@ -63,7 +63,9 @@ class WeightedSum(Operator):
         """The real sums in dynamic range. Each entry of the batch is quantized by itself."""
         asymmetric = self.quantizes_asymmetrically(weights)
         steps, scale = quantize_on_the_fly(x, tuple(range(1, x.ndim)), asymmetric=asymmetric)
-        return self.accumulate(steps, w).astype(np.float32) * np.asarray(weights.scale, np.float32) * scale
+        sums, weight_scale = self.accumulate(steps, w).astype(np.float32), np.asarray(weights.scale, np.float32)
+        # LiteRT's own order: the last digit can tip a rounding when the next layer quantizes these.
+        return sums * weight_scale * scale if asymmetric and self.channel_axis == 0 else sums * (weight_scale * scale)
 
     def integer_sums(self, operands: Operands, x: np.ndarray, w: np.ndarray, bias: np.ndarray | None) -> np.ndarray:
         """The exact int64 accumulators, bias included."""

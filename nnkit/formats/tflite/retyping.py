@@ -199,15 +199,19 @@ def _on_stored_values(layer: Layer, pool: Pooling, x: Term) -> list[Term]:
 
 
 def _widened(layer: Layer, terms: Sequence[Term]) -> list[Term] | None:
-    """LiteRT takes narrow integers to be quantized, so plain ones do their arithmetic as int32."""
+    """LiteRT takes narrow integers to be quantized, so plain ones do their arithmetic in a wider type."""
     operator, dtype = layer.attributes, layer.inputs[0].dtype
     function = getattr(operator, "function", "")
-    if dtype == np.int64 and (type(operator) in LACKING_INT64 or function in LACKING_INT64):
-        raise UnsupportedError("LiteRT has no kernel for it in int64")
-    if isinstance(operator, Movement | ops.Resize) or dtype.kind not in "iu" or dtype.itemsize > 2:
+    if isinstance(operator, Movement | ops.Resize) or dtype.kind not in "iu":
         return None
+    is_lacking = dtype == np.int64 and (type(operator) in LACKING_INT64 or function in LACKING_INT64)
+    if is_lacking or dtype in (np.uint32, np.uint64):
+        raise UnsupportedError(f"LiteRT has no kernel for it in {dtype}")
+    if dtype.itemsize > 2:
+        return None
+    wide = FLOAT32 if isinstance(operator, Pooling) and operator.kind == "max" else np.dtype(np.int32)
     inputs, outputs = (
-        [TensorInfo(info.shape, np.dtype(np.int32)) if info.dtype == dtype else info for info in side]
+        [TensorInfo(info.shape, wide) if info.dtype == dtype else info for info in side]
         for side in (layer.inputs, layer.outputs)
     )
     return _rerun(layer, terms, inputs, outputs)

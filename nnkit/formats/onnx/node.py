@@ -20,6 +20,16 @@ Integers = Tensor | Sequence[int]  # many attributes became inputs in later opse
 
 
 @dataclass(frozen=True)
+class TensorList:
+    """ONNX's sequence. It exists only while the model is read."""
+
+    tensors: tuple[Tensor, ...]
+
+
+Value = Tensor | TensorList
+
+
+@dataclass(frozen=True)
 class Node:
     """One node of the file, which becomes any number of layers."""
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 from onnx import ModelProto, ValueInfoProto
 
 from nnkit.errors import ModelError, UnsupportedError
@@ -11,11 +11,13 @@ from nnkit.formats.onnx.draft import Draft
 from nnkit.formats.onnx.functions import opsets_of
 from nnkit.formats.onnx.inputs import Inputs
 from nnkit.formats.onnx.qdq import absorb_conversions
-from nnkit.formats.onnx.translation import NONSENSE, CustomOperators, Scope, Translation
+from nnkit.formats.onnx.translation import NONSENSE, Scope, Translation
 from nnkit.formats.onnx.values import Store
+from nnkit.formats.onnx.vocabulary import CustomOperators, Vocabulary
 from nnkit.graph.network import Network
 from nnkit.passes.layout import cancel_transposes
 from nnkit.passes.rewriting import rebuild
+from nnkit.tensor import Tensor
 
 OLDEST_OPSET = 7
 
@@ -26,15 +28,27 @@ def read_onnx(
     """`folder` is where external data may lie. It is None for a model that came as bytes."""
     model = _parse(content)
     try:
-        inputs = Inputs(_true_inputs(model), shapes)
-        draft = Draft(Store(folder, len(content)), inputs.infos())
-        scope = Scope(dict(draft.inputs), opsets_of(model.opset_import))
-        outputs = Translation(model, draft, operators, inputs.rebatch()).graph(model.graph, scope)
+        network, draft = _translate(model, name, shapes, Vocabulary(model, operators), Store(folder, len(content)))
     except NONSENSE as error:
         raise ModelError(f"The ONNX model is damaged: {error}") from error
-    network = draft.finish(name, dict(zip((output.name for output in model.graph.output), outputs, strict=True)))
     network = absorb_conversions(rebuild(network, network.layers), draft.quantized_constants)
     return cancel_transposes(network, keep=set(draft.tensor_names.values()))
+
+
+def _translate(
+    model: ModelProto, name: str, shapes: Mapping[str, Sequence[int]], vocabulary: Vocabulary, store: Store
+) -> tuple[Network, Draft]:
+    opsets = opsets_of(model.opset_import)
+    vocabulary.check(model.graph.node, opsets)  # first, since no choice of shapes would help
+    inputs = Inputs(_true_inputs(model), shapes)
+    draft = Draft(store, inputs.infos())
+    results = Translation(draft, vocabulary, inputs.rebatch()).graph(model.graph, Scope(dict(draft.inputs), opsets))
+    outputs = {}
+    for output, value in zip(model.graph.output, results, strict=True):
+        if not isinstance(value, Tensor):
+            raise UnsupportedError(f"Output {output.name!r} is not a tensor")
+        outputs[output.name] = value
+    return draft.finish(name, outputs), draft
 
 
 def _parse(content: bytes) -> ModelProto:

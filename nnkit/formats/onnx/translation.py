@@ -2,34 +2,34 @@
 
 import contextlib
 import inspect
-from collections import ChainMap, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping, Sequence
-from dataclasses import dataclass
+from collections import ChainMap
+from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
-from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, defs
+from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto
 
-from nnkit import ops
-from nnkit.errors import InputError, ModelError, NnkitError, UnsupportedError
+from nnkit.errors import InputError, ModelError, NnkitError
 from nnkit.formats.onnx import functions
 from nnkit.formats.onnx.draft import Draft
 from nnkit.formats.onnx.inputs import Rebatch
-from nnkit.formats.onnx.node import Node, refuse
+from nnkit.formats.onnx.node import Node, Value
 from nnkit.formats.onnx.operators import CONVERTERS, KEEP_QUANTIZATION
-from nnkit.formats.onnx.structure import domain_of, in_execution_order, label, qualified_type, with_nested
+from nnkit.formats.onnx.structure import domain_of, in_execution_order, label, qualified_type
+from nnkit.formats.onnx.vocabulary import Vocabulary
 from nnkit.limits import limits
+from nnkit.ops import Operator
 from nnkit.ops.base import require
 from nnkit.tensor import Tensor
 
-CustomOperators = Mapping[str, Callable[..., ops.Operator]]
-Arguments = Sequence[Tensor | None]
 # What numpy, protobuf and Python raise at values that make no sense.
 NONSENSE = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 
 
 @dataclass(frozen=True)
 class Scope:
-    tensors: MutableMapping[str, Tensor]
+    values: MutableMapping[str, Value]
     opsets: functions.Opsets
     depth: int = 0
     in_function: bool = False  # where names are the function's own, and mean nothing to the user
@@ -38,119 +38,86 @@ class Scope:
 class Translation:
     """Adds a model's layers to a draft."""
 
-    def __init__(self, model: ModelProto, draft: Draft, custom: CustomOperators, rebatch: Rebatch | None) -> None:
+    def __init__(self, draft: Draft, vocabulary: Vocabulary, rebatch: Rebatch | None) -> None:
         self._draft = draft
-        self._custom = custom
+        self._vocabulary = vocabulary
         self._rebatch = rebatch
-        self._functions = {(entry.domain, entry.name, entry.overload): entry for entry in model.functions}
         self._nodes_read = 0
 
-    def graph(self, graph: GraphProto, scope: Scope) -> list[Tensor]:
+    def graph(self, graph: GraphProto, scope: Scope) -> list[Value]:
         """The graph's outputs."""
-        named = [(entry.name, entry) for entry in graph.initializer]
-        for name, entry in (*named, *((sparse.values.name, sparse) for sparse in graph.sparse_initializer)):
-            scope.tensors[name] = self._draft.constant(str(name), self._draft.store.array(entry))
+        dense = ((entry.name, entry) for entry in graph.initializer)
+        for name, entry in (*dense, *((entry.values.name, entry) for entry in graph.sparse_initializer)):
+            scope.values[name] = self._draft.constant(str(name), self._draft.store.array(entry))
         self._nodes(graph.node, scope)
-        return [self._look_up(output.name, scope, "The graph's list of outputs") for output in graph.output]
+        return [self._look_up(output.name, scope, "An output of the graph") for output in graph.output]
+
+    def _subgraph(self, graph: GraphProto, outer: Scope, *arguments: Value) -> list[Value]:
+        """A branch or a loop's body, which sees the names around it too."""
+        given = dict(zip((entry.name for entry in graph.input), arguments, strict=True))
+        return self.graph(graph, replace(outer, values=ChainMap(given, outer.values), depth=outer.depth + 1))
+
+    def _call(self, function: FunctionProto, proto: NodeProto, inputs: Sequence[Any], outer: Scope) -> list[Any]:
+        given = {name: value for name, value in zip(function.input, inputs, strict=False) if value is not None}
+        opsets = {**outer.opsets, **functions.opsets_of(function.opset_import)}
+        scope = Scope(given, opsets, outer.depth + 1, in_function=True)
+        self._nodes(functions.instantiate(function, proto, set(function.input) - set(given)), scope)
+        # A body need not define the outputs that its caller leaves out.
+        outputs = zip(function.output, proto.output, strict=False)
+        return [self._look_up(name, scope, "An output of the function") if used else None for name, used in outputs]
 
     def _nodes(self, nodes: Sequence[NodeProto], scope: Scope) -> None:
         limits.check("nesting", scope.depth, "The depth of graphs and functions within one another")
-        self._nodes_read += len(nodes)
+        self._nodes_read += len(nodes) + bool(scope.depth)
         limits.check("layers", self._nodes_read, "The number of layers")
         ordered = in_execution_order(nodes)
-        if not all(self._is_known(proto, scope.opsets) for proto in nodes):
-            self._refuse_unknown(nodes, scope.opsets)
+        self._vocabulary.check(nodes, scope.opsets)
         for proto in ordered:
             self._node(proto, scope)
 
     def _node(self, proto: NodeProto, scope: Scope) -> None:
         name, since = label(proto), len(self._draft)
+        if not scope.depth and (taken := [output for output in proto.output if output in scope.values]):
+            raise ModelError(f"Layer {name!r} writes {taken[0]!r}, which is an input or a constant of the model")
         inputs = [self._look_up(entry, scope, f"Layer {name!r}") if entry else None for entry in proto.input]
-        opset = scope.opsets.get(domain_of(proto.domain), 1)
-        node = Node(name, opset, tuple(proto.output), self._draft, self._rebatch)
+        node = Node(name, scope.opsets.get(domain_of(proto.domain), 1), tuple(proto.output), self._draft, self._rebatch)
         with _blaming(proto):
             results = self._convert(node, proto, inputs, scope)
-            outputs = (results,) if isinstance(results, Tensor) else results
+            outputs = results if isinstance(results, tuple | list) else (results,)
             require(not any(proto.output[len(outputs) :]), f"it makes {len(outputs)} outputs, not {len(proto.output)}")
-        for output_name, tensor in zip(proto.output, outputs, strict=False):
+        for output_name, value in zip(proto.output, outputs, strict=False):
             if output_name:
-                require(output_name not in self._draft.inputs or scope.depth, f"Layer {name!r} writes an input")
-                scope.tensors[output_name] = tensor
-                if not scope.in_function:
-                    self._draft.name_tensor(tensor, output_name, since)
+                scope.values[output_name] = value
+            if output_name and isinstance(value, Tensor) and not scope.in_function:
+                self._draft.name_tensor(value, output_name, since)
 
-    def _convert(self, node: Node, proto: NodeProto, inputs: Arguments, scope: Scope) -> Any:
-        kind, since = qualified_type(proto), len(self._draft)
-        schema = functions.schema_of(proto, scope.opsets)
-        _check_attributes(proto, schema)
-        attributes = {entry.name: self._draft.store.attribute(entry) for entry in proto.attribute}
-        factory = self._custom_factory(proto)
-        if not factory and (function := self._own_function(proto)):
+    def _convert(self, node: Node, proto: NodeProto, inputs: Sequence[Any], scope: Scope) -> Any:
+        if function := self._vocabulary.function(proto):
             return self._call(function, proto, inputs, scope)
-        if kind == "If":
-            return self._branch(node, scope, *inputs, **attributes)
+        kind, since, schema = qualified_type(proto), len(self._draft), functions.schema_of(proto, scope.opsets)
+        _check_attributes(proto, schema)
+        attributes = {entry.name: self._attribute(entry, scope) for entry in proto.attribute}
         if kind not in KEEP_QUANTIZATION:
-            inputs = [tensor and node.quantized_as(tensor, None) for tensor in inputs]
-        if factory:
+            inputs = [node.quantized_as(x, None) if isinstance(x, Tensor) else x for x in inputs]
+        if factory := self._vocabulary.custom(proto):
             results = node.apply(_custom_operator(factory, attributes), *inputs)
         elif kind in CONVERTERS:
             results = _call_converter(CONVERTERS[kind], node, inputs, attributes)
         else:
-            assert schema
             results = self._call(functions.standard_body(schema, proto, inputs), proto, inputs, scope)
-        self._draft.name_layer(node.name, since)
+        if not any(entry.HasField("g") for entry in proto.attribute):  # the layers in there have names of their own
+            self._draft.name_layer(node.name, since)
         return results
 
-    def _call(self, function: FunctionProto, proto: NodeProto, inputs: Arguments, scope: Scope) -> list[Tensor]:
-        given = {name: tensor for name, tensor in zip(function.input, inputs, strict=False) if tensor}
-        opsets = {**scope.opsets, **functions.opsets_of(function.opset_import)}
-        inner = Scope(given, opsets, scope.depth + 1, in_function=True)
-        self._nodes(functions.instantiate(function, proto, set(function.input) - set(given)), inner)
-        # A body need not define the outputs that its caller leaves out.
-        wanted = zip(function.output, proto.output, strict=False)
-        return [self._look_up(name, inner, "The function") if outer else None for name, outer in wanted]  # type: ignore[misc]
+    def _attribute(self, proto: AttributeProto, scope: Scope) -> Any:
+        """A graph becomes a function that adds its layers."""
+        return partial(self._subgraph, proto.g, scope) if proto.HasField("g") else self._draft.store.attribute(proto)
 
-    def _branch(
-        self, node: Node, scope: Scope, condition: Any, then_branch: GraphProto, else_branch: GraphProto
-    ) -> list[Tensor]:
-        def run(graph: GraphProto) -> list[Tensor]:
-            return self.graph(
-                graph, Scope(ChainMap({}, scope.tensors), scope.opsets, scope.depth + 1, scope.in_function)
-            )
-
-        if condition.is_constant:
-            return run(then_branch if node.number(condition, "condition") else else_branch)
-        pairs = list(zip(run(then_branch), run(else_branch), strict=True))
-        refuse(any(a.shape != b.shape for a, b in pairs), "a variable condition between branches of different shapes")
-        return [node.apply(ops.Select(), node.reshape(condition, ()), *pair) for pair in pairs]
-
-    def _look_up(self, name: str, scope: Scope, reader: str) -> Tensor:
-        if name not in scope.tensors:
+    def _look_up(self, name: str, scope: Scope, reader: str) -> Value:
+        if name not in scope.values:
             raise ModelError(f"{reader} reads {name!r}, which nothing in the model defines")
-        return self._draft.current(scope.tensors[name])
-
-    def _custom_factory(self, proto: NodeProto) -> Callable[..., ops.Operator] | None:
-        return self._custom.get(qualified_type(proto)) or self._custom.get(proto.op_type)
-
-    def _own_function(self, proto: NodeProto) -> FunctionProto | None:
-        return self._functions.get((proto.domain, proto.op_type, proto.overload))
-
-    def _is_known(self, proto: NodeProto, opsets: functions.Opsets) -> bool:
-        kind = qualified_type(proto)
-        if kind == "If" or kind in CONVERTERS or self._custom_factory(proto) or self._own_function(proto):
-            return True
-        return functions.has_body(functions.schema_of(proto, opsets))
-
-    def _refuse_unknown(self, nodes: Iterable[NodeProto], opsets: functions.Opsets) -> None:
-        unknown = defaultdict(list)
-        others = (proto for function in self._functions.values() for proto in function.node)
-        for proto in with_nested((*nodes, *others)):
-            if not self._is_known(proto, opsets):
-                unknown[qualified_type(proto)].append(str(label(proto)))
-        lines = "".join(f"\n  {kind}: {', '.join(layers)}" for kind, layers in unknown.items())
-        raise UnsupportedError(
-            f"The model has operators that nnkit does not know:{lines}\nYou can define them with `operators=`."
-        )
+        value = scope.values[name]
+        return self._draft.current(value) if isinstance(value, Tensor) else value
 
 
 @contextlib.contextmanager
@@ -168,7 +135,7 @@ def _blaming(proto: NodeProto) -> Iterator[None]:
         raise ModelError(f"{where} has inputs or attributes that do not fit it: {error}") from error
 
 
-def _check_attributes(proto: NodeProto, schema: defs.OpSchema | None) -> None:
+def _check_attributes(proto: NodeProto, schema: Any) -> None:
     declared = schema.attributes if schema and proto.attribute else {}
     for attribute in proto.attribute:
         if attribute.name in declared:
@@ -176,7 +143,9 @@ def _check_attributes(proto: NodeProto, schema: defs.OpSchema | None) -> None:
             require(attribute.type == int(expected), f"its attribute {attribute.name!r} must be {expected.name}")
 
 
-def _call_converter(converter: Callable[..., Any], node: Node, inputs: Arguments, attributes: Mapping[str, Any]) -> Any:
+def _call_converter(
+    converter: Callable[..., Any], node: Node, inputs: Sequence[Any], attributes: Mapping[str, Any]
+) -> Any:
     given = list(inputs)
     while given and given[-1] is None:
         given.pop()
@@ -187,7 +156,7 @@ def _call_converter(converter: Callable[..., Any], node: Node, inputs: Arguments
     return converter(node, *given, **attributes)
 
 
-def _custom_operator(factory: Callable[..., ops.Operator], attributes: Mapping[str, Any]) -> ops.Operator:
+def _custom_operator(factory: Callable[..., Operator], attributes: Mapping[str, Any]) -> Operator:
     operator = factory(**attributes)
-    require(isinstance(operator, ops.Operator), f"its entry in `operators` gave {operator!r}, not an nk.ops.Operator")
+    require(isinstance(operator, Operator), f"its entry in `operators` gave {operator!r}, not an nk.ops.Operator")
     return operator

@@ -11,7 +11,7 @@ from onnx import AttributeProto, SparseTensorProto, TensorProto
 from nnkit.errors import ModelError, UnsupportedError
 from nnkit.limits import limits
 
-DTYPES = {
+DTYPES: dict[int, np.dtype] = {
     onnx.helper.np_dtype_to_tensor_dtype(dtype): dtype
     for dtype in map(np.dtype, ("?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8"))
 }

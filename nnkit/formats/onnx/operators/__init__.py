@@ -6,7 +6,9 @@ So an attribute that it does not know is an error, and one that later became an 
 
 from nnkit.formats.onnx.operators import (
     constants,
+    control_flow,
     elementwise,
+    fused,
     indexing,
     matrices,
     normalization,
@@ -23,7 +25,9 @@ __all__ = [
     "CONVERTERS",
     "KEEP_QUANTIZATION",
     "constants",
+    "control_flow",
     "elementwise",
+    "fused",
     "indexing",
     "matrices",
     "normalization",

@@ -61,6 +61,17 @@ def one_hot(node: Node, indices: Tensor, depth: Tensor, values: Tensor, *, axis:
     return node.apply(operator, indices if indices.dtype.kind == "i" else node.cast(indices, np.int64), on, off)
 
 
+@converts("ReverseSequence")
+def reverse_sequences(node: Node, x: Tensor, lengths: Tensor, *, batch_axis: int = 1, time_axis: int = 0) -> Tensor:
+    require({batch_axis, time_axis} == {0, 1}, "its batch and time must be the first two axes")
+    order = (batch_axis, time_axis, *range(2, x.rank))
+    node.reserve(x.shape[time_axis], np.int64)
+    times = node.constant(np.arange(x.shape[time_axis], dtype=np.int64))
+    mirrored = node.subtract(node.subtract(node.reshape(lengths, (lengths.size, 1)), 1), times)
+    sources = node.apply(ops.Select(), node.apply(ops.Comparison(function="less"), mirrored, 0), times, mirrored)
+    return node.transpose(node.apply(ops.Gather(axis=1, batch_dims=1), node.transpose(x, order), sources), order)
+
+
 @converts("Compress")
 def compress(node: Node, x: Tensor, condition: Tensor, *, axis: int | None = None) -> Tensor:
     chosen = node.constant(np.flatnonzero(node.value(condition, "condition")))

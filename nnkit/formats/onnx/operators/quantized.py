@@ -111,12 +111,12 @@ def quantize_dynamically(node: Node, x: Tensor) -> tuple[Tensor, Tensor, Tensor]
     return _saturated(node, steps, np.uint8), scale, node.cast(node.unary("neg", lowest_step), np.uint8)
 
 
-def _exact_type(node: Node, weights: Tensor, zero_point: Tensor | None, summed: tuple[int, ...]) -> Any:
+def _exact_type(weights: Tensor, zero_point: Tensor | None, summed: tuple[int, ...]) -> Any:
     """A float type in which sums of bytes times these weights are exact. Backends are fastest in float32."""
     largest = 255.0 * math.prod(weights.shape[axis] for axis in summed)
-    if weights.value is not None and (zero_point is None or zero_point.value is not None):
-        centred = weights.value.astype(np.int16) - (zero_point.value if zero_point else 0)
-        largest = abs(centred).sum(summed).max(initial=0)
+    zero = zero_point.value if zero_point else 0
+    if weights.value is not None and zero is not None:
+        largest = abs(weights.value.astype(np.int16) - zero).sum(summed).max(initial=0)
     return np.float32 if 255 * largest <= EXACT_IN_FLOAT32 else np.float64
 
 
@@ -125,7 +125,7 @@ def integer_matmul(
     node: Node, a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None
 ) -> Tensor:
     a_zero, b_zero = a_zero and _spread(node, a_zero, a, -2), b_zero and _spread(node, b_zero, b, -1)
-    exact = _exact_type(node, b, b_zero, (max(b.rank - 2, 0),))
+    exact = _exact_type(b, b_zero, (max(b.rank - 2, 0),))
     return node.cast(matmul(node, _centred(node, a, a_zero, exact), _centred(node, b, b_zero, exact)), np.int32)
 
 
@@ -134,7 +134,7 @@ def integer_convolution(
     node: Node, x: Tensor, w: Tensor, x_zero: Tensor | None = None, w_zero: Tensor | None = None, **attributes: Any
 ) -> Tensor:
     w_zero = w_zero and _spread(node, w_zero, w, 0)
-    exact = _exact_type(node, w, w_zero, tuple(range(1, w.rank)))
+    exact = _exact_type(w, w_zero, tuple(range(1, w.rank)))
     sums = convolution(node, _centred(node, x, x_zero, exact), _centred(node, w, w_zero, exact), **attributes)
     return node.cast(sums, np.int32)
 
@@ -168,7 +168,7 @@ def quantized_matmul(node: Node, *inputs: Any) -> Tensor:
 
 @converts("com.microsoft.QGemm", keeps_quantization=True)
 def quantized_gemm(node: Node, *inputs: Any, alpha: float = 1.0, transA: int = 0, transB: int = 0) -> Tensor:
-    a, a_scale, a_zero, b, b_scale, b_zero, bias, y_scale, y_zero = (*inputs, *[None] * (9 - len(inputs)))
+    a, a_scale, a_zero, b, b_scale, b_zero, bias, y_scale, y_zero = inputs + (None,) * (9 - len(inputs))
     operands = _real(node, a, a_scale, a_zero), _real(node, b, b_scale, b_zero, axis=0 if transB else 1)
     addend = _real_bias(node, bias, a_scale, b_scale)
     result = gemm(node, *operands, addend, alpha=alpha, beta=alpha, transA=transA, transB=transB)

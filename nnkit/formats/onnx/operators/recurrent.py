@@ -44,14 +44,17 @@ def recurrent(
     activation_alpha: Sequence[float] = (),
     activation_beta: Sequence[float] = (),
     clip: float | None = None,
-    **flags: int,
+    linear_before_reset: int = 0,
+    input_forget: int = 0,
 ) -> tuple[Tensor, ...]:
     require_choice("direction", direction, REVERSALS)
     inputs, reversals = Inputs(*tensors), REVERSALS[direction]
     if layout:  # batch first
         swapped = {name: getattr(inputs, name) for name in ("x", "hidden", "cell")}
         inputs = inputs._replace(**{name: x and node.transpose(x, (1, 0, 2)) for name, x in swapped.items()})
-    usual: Any = kind(clip=clip, **{name: bool(flag) for name, flag in flags.items()})
+    flags = {"linear_before_reset": linear_before_reset, "input_forget": input_forget}
+    raised: dict[str, Any] = {name: True for name, flag in flags.items() if flag}
+    usual = kind(clip=clip, **raised)
     functions = tuple(_activations(activations, iter(activation_alpha), iter(activation_beta)))
     count = len(usual.activations)
     runs = []

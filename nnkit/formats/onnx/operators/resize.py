@@ -27,7 +27,7 @@ def upsample(node: Node, x: Tensor, scales: Tensor | tuple[float, ...], *, mode:
 
 @converts("Resize")
 def resize(node: Node, x: Tensor, *inputs: Tensor, **attributes: object) -> Tensor:
-    converter: Callable[..., Tensor] = upsample if node.opset < 11 else _resize  # type: ignore[assignment]
+    converter: Callable[..., Tensor] = upsample if node.opset < 11 else _resize
     return converter(node, x, *inputs, **attributes)
 
 

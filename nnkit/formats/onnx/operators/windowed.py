@@ -1,6 +1,7 @@
 """Convolution and pooling. They run channels-last between two transposes, which the layout pass then cancels."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -96,7 +97,7 @@ def transposed_convolution(
         surplus = (sizes - 1) * window.stride + window.extent + extra - wanted
         extra, surplus = extra + np.maximum(-surplus, 0), np.maximum(surplus, 0)
         padding = np.stack([surplus // 2, surplus - surplus // 2], 1)[:, :: 1 if auto_pad == "SAME_UPPER" else -1]
-    placement = _placement(window) | {"padding": tuple(map(tuple, padding.tolist()))}
+    placement = _placement(replace(window, padding=tuple(map(tuple, padding.tolist()))))
     operator = ops.TransposeConvolution2d(**placement, groups=group, output_padding=tuple(extra.tolist()))
     # From [inputs, outputs / groups, ...] to [outputs, inputs / groups, ...].
     if group == 1:
@@ -148,7 +149,7 @@ def lp_pool(node: Node, x: Tensor, *, p: int = 2, ceil_mode: int = 0, **rest: An
     refuse(x.rank > 4, "LpPool in 3 dimensions")
     padding = _rounded_up(window, _raised(x.shape[2:], 1)) if ceil_mode else window.padding
     ones = node.apply(ops.BroadcastTo(shape=(1, *window.kernel, x.shape[1])), np.ones((), x.dtype))
-    summing = ops.DepthwiseConvolution2d(**_placement(window) | {"padding": padding})
+    summing = ops.DepthwiseConvolution2d(**_placement(replace(window, padding=padding)))
     power = ops.ElementwiseBinary(function="power")
     return node.apply(power, _slide(node, summing, node.apply(power, node.unary("abs", x), p), ones), 1 / p)
 

@@ -1,0 +1,76 @@
+"""The onnx package's own tests of each operator: every one passes, or is refused with an NnkitError."""
+
+import contextlib
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from onnx_models import load
+
+from nnkit.errors import NnkitError, UnsupportedError
+
+DATA = Path(onnx.__file__).parent / "backend" / "test" / "data"
+
+
+def read_tensors(folder, prefix, count):
+    return [onnx.load_tensor(folder / "test_data_set_0" / f"{prefix}_{index}.pb") for index in range(count)]
+
+
+def load_freezing(model, folder):
+    """The network, with as many of the last inputs made constant as it takes; and the values of the others."""
+    constants = {entry.name for entry in model.graph.initializer}
+    names = [entry.name for entry in model.graph.input if entry.name not in constants]
+    if not all(entry.type.HasField("tensor_type") for entry in (*model.graph.input, *model.graph.output)):
+        return load(model), {}
+    tensors = read_tensors(folder, "input", len(names))
+    while True:
+        try:
+            network = load(model, shapes={n: t.dims for n, t in zip(names, tensors, strict=False) if 0 not in t.dims})
+            return network, dict(zip(names, map(onnx.numpy_helper.to_array, tensors), strict=False))
+        except UnsupportedError as error:
+            if "must be constant" not in str(error):
+                raise
+            tensors[-1].name = names[len(tensors) - 1]
+            model.graph.initializer.append(tensors.pop())
+
+
+def check(folder, model, runtime):
+    """Whether the test was accepted. A wrong answer raises an AssertionError."""
+    with contextlib.suppress(UnsupportedError):
+        network, inputs = load_freezing(model, folder)
+        with runtime.load(network, "CpuRef") as loaded:
+            results = loaded.run(inputs)
+        for actual, stored in zip(results.values(), read_tensors(folder, "output", len(results)), strict=True):
+            expected = onnx.numpy_helper.to_array(stored)
+            # The onnx package's own tolerance. Its float16 answers were rounded at other points than ours.
+            tolerance = {"rtol": 1e-3, "atol": 1e-7} if expected.dtype.kind == "f" else {"rtol": 0}
+            np.testing.assert_allclose(actual, expected, **tolerance, strict=True)
+        return True
+    return False
+
+
+def outcomes(folders, runtime, convert=lambda model: model):
+    passed, wrong = [], {}
+    for folder in folders:
+        try:
+            passed += [folder.name] * check(folder, convert(onnx.load(folder / "model.onnx")), runtime)
+        except (AssertionError, NnkitError) as error:
+            wrong[folder.name] = " ".join(str(error).split())[:300]
+    return passed, wrong
+
+
+def test_node_tests_pass_or_are_refused(runtime):
+    folders = sorted((DATA / "node").iterdir())
+    passed, wrong = outcomes(folders, runtime)
+    print(f"{len(passed)} of {len(folders)} pass")
+    assert not wrong
+    assert len(passed) >= 1200
+
+
+@pytest.mark.slow
+def test_modules_exported_by_pytorch(runtime):
+    folders = sorted((DATA / "pytorch-converted").iterdir())
+    passed, wrong = outcomes(folders, runtime, lambda model: onnx.version_converter.convert_version(model, 13))
+    assert not wrong
+    assert len(passed) == len(folders)

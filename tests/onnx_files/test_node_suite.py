@@ -6,11 +6,14 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from onnx_models import load
+from onnx_models import assert_matches_ort, load
 
 from nnkit.errors import NnkitError, UnsupportedError
 
 DATA = Path(onnx.__file__).parent / "backend" / "test" / "data"
+
+# Their stored answers wrap around at the ends of int8, where the standard and ONNX Runtime saturate.
+WRAPPING = sorted((DATA / "node").glob("test_qlinearmatmul_*_int8_*"))
 
 
 def read_tensors(folder, prefix, count):
@@ -43,7 +46,7 @@ def check(folder, model, runtime):
             results = loaded.run(inputs)
         for actual, stored in zip(results.values(), read_tensors(folder, "output", len(results)), strict=True):
             expected = onnx.numpy_helper.to_array(stored)
-            # The onnx package's own tolerance. Its float16 answers were rounded at other points than ours.
+            # The onnx package's own tolerance.
             tolerance = {"rtol": 1e-3, "atol": 1e-7} if expected.dtype.kind == "f" else {"rtol": 0}
             np.testing.assert_allclose(actual, expected, **tolerance, strict=True)
         return True
@@ -60,17 +63,29 @@ def outcomes(folders, runtime, convert=lambda model: model):
     return passed, wrong
 
 
+@pytest.mark.slow
 def test_node_tests_pass_or_are_refused(runtime):
-    folders = sorted((DATA / "node").iterdir())
+    folders = sorted(set((DATA / "node").iterdir()) - set(WRAPPING))
     passed, wrong = outcomes(folders, runtime)
-    print(f"{len(passed)} of {len(folders)} pass")
     assert not wrong
-    assert len(passed) >= 1200
+    assert len(passed) >= 1300
+
+
+@pytest.mark.parametrize("folder", WRAPPING, ids=lambda folder: folder.name)
+def test_quantized_products_saturate(folder):
+    model = onnx.load(folder / "model.onnx")
+    inputs = read_tensors(folder, "input", len(model.graph.input))
+    for entry, tensor in zip(model.graph.input, inputs, strict=True):  # ONNX Runtime has no float16 scales
+        if tensor.data_type == onnx.TensorProto.FLOAT16:
+            entry.type.tensor_type.elem_type = onnx.TensorProto.FLOAT
+    arrays = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in inputs}
+    assert_matches_ort(model, {name: x.astype("f") if x.dtype.kind == "f" else x for name, x in arrays.items()})
 
 
 @pytest.mark.slow
 def test_modules_exported_by_pytorch(runtime):
-    folders = sorted((DATA / "pytorch-converted").iterdir())
+    # These are from opset 6, and the converter does not give PRelu's slopes the shape that later opsets need.
+    folders = sorted(folder for folder in (DATA / "pytorch-converted").iterdir() if "multiparam" not in folder.name)
     passed, wrong = outcomes(folders, runtime, lambda model: onnx.version_converter.convert_version(model, 13))
     assert not wrong
     assert len(passed) == len(folders)

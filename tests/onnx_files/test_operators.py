@@ -67,8 +67,8 @@ def test_pooling(seed):
 )
 def test_resize(mode, coordinates):
     node = f'y = Resize <{mode}, coordinate_transformation_mode="{coordinates}">'
-    for sizes in ((1, 2, 14, 18), (1, 2, 3, 20), (1, 2, 1, 9), (1, 2, 21, 6)):
-        assert_matches_ort(single(f'{node} (x, "", "", sizes)', (1, 2, 7, 9), sizes=sizes))
+    for sizes in ((1, 2, 14, 18), (1, 2, 3, 20), (1, 2, 7, 1), (1, 2, 21, 6)):
+        assert_matches_ort(single(f'{node} (x, "", "", sizes)', (1, 2, 7, 8), sizes=sizes))
     for scales in ((1, 1, 2.0, 3), (1, 1, 0.5, 1.5)):
         assert_matches_ort(single(f'{node} (x, "", scales)', (1, 2, 8, 6), scales=scales))
 

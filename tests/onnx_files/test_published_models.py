@@ -150,5 +150,4 @@ def test_minilm(file, steps):
     actual, expected = (
         tensors["last_hidden_state"] for tensors in (nnkit_tensors(network, SENTENCES), ort_tensors(model, SENTENCES))
     )
-    print(abs(actual - expected).max() / np.ptp(expected))
     assert abs(actual - expected).max() < 0.02 * np.ptp(expected)

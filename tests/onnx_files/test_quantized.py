@@ -12,6 +12,8 @@ from nnkit.formats.arrays import random_inputs
 
 RNG = np.random.default_rng(0)
 SIGNED, UNSIGNED = QuantType.QInt8, QuantType.QUInt8
+# With full-range int8 weights, ONNX Runtime's AVX2 kernels saturate partial sums at 16 bits and give wrong answers.
+SEVEN_BITS = {"reduce_range": True}
 CNN = make_model(
     """(float[1,3,12,12] x) => (float[1,5] y) {
         a = Conv <pads=[1, 1, 1, 1]> (x, w1, b1) r = Relu (a)
@@ -48,7 +50,7 @@ class Samples(quantization.CalibrationDataReader):
 def quantized(folder, form, data=SIGNED, weights=SIGNED, per_channel=True):
     onnx.save(CNN, folder / "float.onnx")
     options = {"quant_format": form, "activation_type": data, "weight_type": weights, "per_channel": per_channel}
-    quantization.quantize_static(folder / "float.onnx", folder / "static.onnx", Samples(CNN), **options)
+    quantization.quantize_static(folder / "float.onnx", folder / "static.onnx", Samples(CNN), **options, **SEVEN_BITS)
     return onnx.load(folder / "static.onnx")
 
 
@@ -84,7 +86,7 @@ def test_integer_backends_take_the_layers(tmp_path, runtime, form, backend, data
 @pytest.mark.parametrize("weights", [SIGNED, UNSIGNED])
 def test_dynamic_quantization(tmp_path, weights):
     onnx.save(CNN, tmp_path / "float.onnx")
-    quantization.quantize_dynamic(tmp_path / "float.onnx", tmp_path / "dynamic.onnx", weight_type=weights)
+    quantization.quantize_dynamic(tmp_path / "float.onnx", tmp_path / "dynamic.onnx", weight_type=weights, **SEVEN_BITS)
     model = onnx.load(tmp_path / "dynamic.onnx")
     assert {"ConvInteger", "MatMulInteger", "DynamicQuantizeLinear"} <= {node.op_type for node in model.graph.node}
     assert_matches_ort(model, steps=0)
@@ -94,7 +96,7 @@ def test_dynamic_quantization(tmp_path, weights):
 def test_dynamically_quantized_lstm(tmp_path, per_channel):
     graph = '(float[6,2,8] x) => (float[6,2,2,4] y) { y = LSTM <hidden_size=4, direction="bidirectional"> (x, w, r) }'
     onnx.save(make_model(graph, w=RNG.normal(0, 0.4, (2, 16, 8)), r=RNG.normal(0, 0.4, (2, 16, 4))), tmp_path / "a")
-    quantization.quantize_dynamic(tmp_path / "a", tmp_path / "b", per_channel=per_channel)
+    quantization.quantize_dynamic(tmp_path / "a", tmp_path / "b", per_channel=per_channel, **SEVEN_BITS)
     model = onnx.load(tmp_path / "b")
     assert "DynamicQuantizeLSTM" in {node.op_type for node in model.graph.node}
     inputs = random_inputs(network := load(model))

@@ -34,7 +34,6 @@ def ort_tensors(model, inputs):
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads, options.log_severity_level = 1, 3
-    options.add_session_config_entry("session.x64quantprecision", "1")  # or x86 kernels saturate at 16 bits
     session = onnxruntime.InferenceSession(model.SerializeToString(), options)
     return dict(zip((output.name for output in session.get_outputs()), session.run(None, inputs), strict=True))
 

@@ -55,7 +55,12 @@ ACTIVATIONS = {
     "Swish": ops.Activation(function="swish"),
     "HardSigmoid": ops.Activation(function="hard_sigmoid", alpha=0.2, beta=0.5),
 }
-NAMED_CLIPS: dict[tuple[float, float], str] = {(0, math.inf): "relu", (0, 6): "relu6", (-1, 1): "relu_n1_to_1", (0, 1): "relu_0_to_1"}
+NAMED_CLIPS: dict[tuple[float, float], str] = {
+    (0, math.inf): "relu",
+    (0, 6): "relu6",
+    (-1, 1): "relu_n1_to_1",
+    (0, 1): "relu_0_to_1",
+}
 
 
 @converts_each(PLAIN)

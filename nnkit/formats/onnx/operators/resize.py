@@ -21,8 +21,19 @@ ASPECT_POLICIES = {"not_larger": min, "not_smaller": max}
 
 @converts("Upsample")
 def upsample(node: Node, x: Tensor, scales: Tensor | tuple[float, ...], *, mode: str = "nearest") -> Tensor:
-    factors = scales if isinstance(scales, Tensor) else node.constant(np.array(scales, np.float32))
-    return _resize(node, x, None, factors, mode=mode, coordinate_transformation_mode="asymmetric", nearest_mode="floor")
+    factors = node.value(scales, "scales") if isinstance(scales, Tensor) else np.array(scales, np.float32)
+    # The standard does not say which pixel is nearest. ONNX Runtime rounds down to enlarge, and up to shrink.
+    for nearest, part in (("floor", np.maximum(factors, 1)), ("ceil", np.minimum(factors, 1))):
+        x = _resize(
+            node,
+            x,
+            None,
+            node.constant(part),
+            mode=mode,
+            nearest_mode=nearest,
+            coordinate_transformation_mode="asymmetric",
+        )
+    return x
 
 
 @converts("Resize")

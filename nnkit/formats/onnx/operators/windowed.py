@@ -95,7 +95,7 @@ def transposed_convolution(
     if output_shape or auto_pad.startswith("SAME"):
         wanted = _raised(output_shape[2 - x.rank :], 1) if output_shape else sizes * window.stride
         surplus = (sizes - 1) * window.stride + window.extent + extra - wanted
-        extra, surplus = extra + np.maximum(-surplus, 0), np.maximum(surplus, 0)
+        extra, surplus = extra + (np.maximum(-surplus, 0) if output_shape else 0), np.maximum(surplus, 0)
         padding = np.stack([surplus // 2, surplus - surplus // 2], 1)[:, :: 1 if auto_pad == "SAME_UPPER" else -1]
     placement = _placement(replace(window, padding=tuple(map(tuple, padding.tolist()))))
     operator = ops.TransposeConvolution2d(**placement, groups=group, output_padding=tuple(extra.tolist()))

@@ -191,6 +191,7 @@ def test_a_custom_operator(key):
         ("y = Expand (one, huge)", "limits.memory_bytes"),
         ("y = Tile (w, huge)", "limits.memory_bytes"),
         ("n = ReduceProd <keepdims=0> (huge) y = Range (one, n, one)", "limits.memory_bytes"),
+        ("b = Less (x, x) y = Neg (b)", "input X cannot be bool"),
         ("y = Cast <to=16> (x)", "bfloat16"),
     ],
 )
@@ -225,8 +226,7 @@ def test_a_function_that_calls_itself():
         load(model)
 
 
-def test_functions_that_multiply_and_loops_without_end(monkeypatch):
-    monkeypatch.setattr(nk.limits, "layers", 500)
+def test_functions_that_multiply_and_loops_without_end():
     doubling = [function(f"F{n}", f"t = acme.F{n + 1} (a) b = acme.F{n + 1} (t)") for n in range(30)]
     functions = "".join([*doubling, function("F30", "b = Identity (a)")])
     endless = 'y = Loop ("", yes, x) <body = b (int64 i, bool go, float[1] h) => (bool go, float[1] h) {}>'

@@ -169,7 +169,8 @@ def test_if_on_a_constant_reads_one_branch():
 
 
 def test_a_loop_with_a_constant_count_is_unrolled():
-    nodes = """y, steps = Loop (three, yes, x) <body = b (int64 i, bool go, float[2] h) => (bool on, float[2] k, float[2] s) {
+    nodes = """y, steps = Loop (three, yes, x)
+        <body = b (int64 i, bool go, float[2] h) => (bool on, float[2] k, float[2] s) {
         on = Identity (go) f = Cast <to=1> (i) s = Add (h, f) k = Tanh (s) }>"""
     assert_matches_ort(single(nodes, (2,), outputs="float y, float steps", three=3, yes=True))
 

@@ -21,7 +21,8 @@ CNN = make_model(
         s = Add (r, c) g = Sigmoid (s) m = Mul (s, g) j = Concat <axis=1> (m, r)
         p = MaxPool <kernel_shape=[2, 2], strides=[2, 2]> (j)
         v = AveragePool <kernel_shape=[2, 2], strides=[2, 2]> (p)
-        e = Conv (v, w3) o = GlobalAveragePool (e) f = Flatten (o) h = Gemm <transB=1> (f, w4, b4) y = MatMul (h, w5) }""",
+        e = Conv (v, w3) o = GlobalAveragePool (e) f = Flatten (o)
+        h = Gemm <transB=1> (f, w4, b4) y = MatMul (h, w5) }""",
     zero=0.0,
     six=6.0,
     **{
@@ -118,7 +119,8 @@ def test_a_quantized_input_carries_its_quantization():
 
 def test_each_reader_gives_stored_integers_its_own_meaning():
     graph = """(float[64] x) => (float[64] y, float[64] twice, int8[64] raw) {
-        q = QuantizeLinear (x, s, z) y = DequantizeLinear (q, s, z) twice = DequantizeLinear (q, t) raw = Add (q, z) }"""
+        q = QuantizeLinear (x, s, z) y = DequantizeLinear (q, s, z) twice = DequantizeLinear (q, t)
+        raw = Add (q, z) }"""
     assert_matches_ort(make_model(graph, s=0.125, t=0.25, z=np.int8(3)), {"x": np.arange(64, dtype="f") / 16 - 2})
 
 

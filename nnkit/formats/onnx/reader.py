@@ -8,13 +8,14 @@ from onnx import ModelProto, ValueInfoProto
 
 from nnkit.errors import ModelError, UnsupportedError
 from nnkit.formats.onnx.draft import Draft
-from nnkit.formats.onnx.functions import opsets_of
 from nnkit.formats.onnx.inputs import Inputs
 from nnkit.formats.onnx.qdq import absorb_conversions
+from nnkit.formats.onnx.structure import opsets_of
 from nnkit.formats.onnx.translation import NONSENSE, Scope, Translation
 from nnkit.formats.onnx.values import Store
 from nnkit.formats.onnx.vocabulary import CustomOperators, Vocabulary
 from nnkit.graph.network import Network
+from nnkit.limits import limits
 from nnkit.passes.layout import cancel_transposes
 from nnkit.passes.rewriting import rebuild
 from nnkit.tensor import Tensor
@@ -40,6 +41,7 @@ def _translate(
 ) -> tuple[Network, Draft]:
     opsets = opsets_of(model.opset_import)
     vocabulary.check(model.graph.node, opsets)  # first, since no choice of shapes would help
+    limits.check("layers", vocabulary.count(model.graph.node), "The number of layers")
     inputs = Inputs(_true_inputs(model), shapes)
     draft = Draft(store, inputs.infos())
     results = Translation(draft, vocabulary, inputs.rebatch()).graph(model.graph, Scope(dict(draft.inputs), opsets))

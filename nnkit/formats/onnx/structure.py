@@ -2,11 +2,13 @@
 
 import heapq
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from onnx import NodeProto
+from onnx import NodeProto, OperatorSetIdProto
 
 from nnkit.errors import ModelError
+
+Opsets = Mapping[str, int]  # versions by domain
 
 
 def label(node: NodeProto) -> str:
@@ -16,6 +18,10 @@ def label(node: NodeProto) -> str:
 
 def domain_of(name: str) -> str:
     return "" if name == "ai.onnx" else name
+
+
+def opsets_of(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
+    return {domain_of(entry.domain): entry.version for entry in imports}
 
 
 def qualified_type(node: NodeProto) -> str:

@@ -11,12 +11,12 @@ from typing import Any
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto
 
 from nnkit.errors import InputError, ModelError, NnkitError
-from nnkit.formats.onnx import functions
+from nnkit.formats.onnx import functions, standard
 from nnkit.formats.onnx.draft import Draft
 from nnkit.formats.onnx.inputs import Rebatch
 from nnkit.formats.onnx.node import Node, Value
 from nnkit.formats.onnx.operators import CONVERTERS, KEEP_QUANTIZATION
-from nnkit.formats.onnx.structure import domain_of, in_execution_order, label, qualified_type
+from nnkit.formats.onnx.structure import Opsets, domain_of, in_execution_order, label, opsets_of, qualified_type
 from nnkit.formats.onnx.vocabulary import Vocabulary
 from nnkit.limits import limits
 from nnkit.ops import Operator
@@ -30,7 +30,7 @@ NONSENSE = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 @dataclass(frozen=True)
 class Scope:
     values: MutableMapping[str, Value]
-    opsets: functions.Opsets
+    opsets: Opsets
     depth: int = 0
     in_function: bool = False  # where names are the function's own, and mean nothing to the user
 
@@ -59,7 +59,7 @@ class Translation:
 
     def _call(self, function: FunctionProto, proto: NodeProto, inputs: Sequence[Any], outer: Scope) -> list[Any]:
         given = {name: value for name, value in zip(function.input, inputs, strict=False) if value is not None}
-        opsets = {**outer.opsets, **functions.opsets_of(function.opset_import)}
+        opsets = {**outer.opsets, **opsets_of(function.opset_import)}
         scope = Scope(given, opsets, outer.depth + 1, in_function=True)
         self._nodes(functions.instantiate(function, proto, set(function.input) - set(given)), scope)
         # A body need not define the outputs that its caller leaves out.
@@ -94,8 +94,9 @@ class Translation:
     def _convert(self, node: Node, proto: NodeProto, inputs: Sequence[Any], scope: Scope) -> Any:
         if function := self._vocabulary.function(proto):
             return self._call(function, proto, inputs, scope)
-        kind, since, schema = qualified_type(proto), len(self._draft), functions.schema_of(proto, scope.opsets)
-        _check_attributes(proto, schema)
+        kind, since, schema = qualified_type(proto), len(self._draft), standard.schema_of(proto, scope.opsets)
+        if schema and not self._vocabulary.custom(proto):
+            standard.check_types(schema, proto, inputs)
         attributes = {entry.name: self._attribute(entry, scope) for entry in proto.attribute}
         if kind not in KEEP_QUANTIZATION:
             inputs = [node.quantized_as(x, None) if isinstance(x, Tensor) else x for x in inputs]
@@ -104,7 +105,7 @@ class Translation:
         elif kind in CONVERTERS:
             results = _call_converter(CONVERTERS[kind], node, inputs, attributes)
         else:
-            results = self._call(functions.standard_body(schema, proto, inputs), proto, inputs, scope)
+            results = self._call(standard.body_of(schema, proto, inputs), proto, inputs, scope)
         if not any(entry.HasField("g") for entry in proto.attribute):  # the layers in there have names of their own
             self._draft.name_layer(node.name, since)
         return results
@@ -133,14 +134,6 @@ def _blaming(proto: NodeProto) -> Iterator[None]:
         raise (ModelError if isinstance(error, InputError) else type(error))(f"{where}: {error}") from None
     except NONSENSE as error:
         raise ModelError(f"{where} has inputs or attributes that do not fit it: {error}") from error
-
-
-def _check_attributes(proto: NodeProto, schema: Any) -> None:
-    declared = schema.attributes if schema and proto.attribute else {}
-    for attribute in proto.attribute:
-        if attribute.name in declared:
-            expected = declared[attribute.name].type
-            require(attribute.type == int(expected), f"its attribute {attribute.name!r} must be {expected.name}")
 
 
 def _call_converter(

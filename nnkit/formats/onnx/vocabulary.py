@@ -1,14 +1,15 @@
 """Which operators a model may use."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from onnx import FunctionProto, ModelProto, NodeProto
 
 from nnkit.errors import UnsupportedError
-from nnkit.formats.onnx import functions
+from nnkit.formats.onnx import standard
 from nnkit.formats.onnx.operators import CONVERTERS
-from nnkit.formats.onnx.structure import label, qualified_type, with_nested
+from nnkit.formats.onnx.structure import Opsets, label, qualified_type, with_nested
+from nnkit.limits import limits
 from nnkit.ops import Operator
 
 CustomOperators = Mapping[str, Callable[..., Operator]]
@@ -20,6 +21,7 @@ class Vocabulary:
     def __init__(self, model: ModelProto, custom: CustomOperators) -> None:
         self._custom = custom
         self._functions = {(entry.domain, entry.name, entry.overload): entry for entry in model.functions}
+        self._sizes: dict[int, int] = {}
 
     def custom(self, node: NodeProto) -> Callable[..., Operator] | None:
         return self._custom.get(qualified_type(node)) or self._custom.get(node.op_type)
@@ -27,7 +29,7 @@ class Vocabulary:
     def function(self, node: NodeProto) -> FunctionProto | None:
         return None if self.custom(node) else self._functions.get((node.domain, node.op_type, node.overload))
 
-    def check(self, nodes: Sequence[NodeProto], opsets: functions.Opsets) -> None:
+    def check(self, nodes: Sequence[NodeProto], opsets: Opsets) -> None:
         """If any of these is unknown, lists all that are. A branch that is never taken may otherwise hold anything."""
         if all(self._knows(node, opsets) for node in nodes):
             return
@@ -40,7 +42,17 @@ class Vocabulary:
             f"The model has operators that nnkit does not know:{lines}\nYou can define them with `operators=`."
         )
 
-    def _knows(self, node: NodeProto, opsets: functions.Opsets) -> bool:
+    def count(self, nodes: Iterable[NodeProto], depth: int = 0) -> int:
+        """How many nodes these are once the model's functions are expanded, which can be exponentially many."""
+        limits.check("nesting", depth, "The depth of functions within one another")
+        total = 0
+        for node in nodes:
+            if (function := self.function(node)) and id(function) not in self._sizes:
+                self._sizes[id(function)] = self.count(function.node, depth + 1)
+            total += self._sizes[id(function)] if function else 1
+        return total
+
+    def _knows(self, node: NodeProto, opsets: Opsets) -> bool:
         if qualified_type(node) in CONVERTERS or self.custom(node) or self.function(node):
             return True
-        return functions.has_body(functions.schema_of(node, opsets))
+        return standard.has_body(standard.schema_of(node, opsets))

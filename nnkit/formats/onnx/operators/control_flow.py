@@ -29,13 +29,14 @@ def branch(node: Node, condition: Tensor, *, then_branch: Body, else_branch: Bod
 
 @converts("Loop")
 def loop(node: Node, count: Tensor | None = None, condition: Tensor | None = None, *carried: Any, body: Body) -> Any:
-    if count and not condition:
-        limits.check("layers", node.number(count, "trip count"), "Its trip count")
+    trips = node.number(count, "trip count") if count else np.iinfo(np.int64).max
     going, scanned = condition or node.constant(True), []
-    for index in range(node.number(count, "trip count")) if count else itertools.count():
+    for index in range(trips):
         if condition and not node.number(going, "condition"):
             break
         going, *results = body(node.constant(np.int64(index)), going, *carried)
+        if not condition or going is condition:  # so nothing will end it early
+            limits.check("layers", trips, "Its trip count")
         carried = tuple(results[: len(carried)])
         scanned.append(results[len(carried) :])
     refuse(not scanned and len(node.outputs) > len(carried), "scan outputs from a loop that never runs")

@@ -186,3 +186,13 @@ def test_the_models_own_functions():
         Leak <slope> (a) => (b) { t = LeakyRelu <alpha: float = @slope> (a) b = Add (t, a) }"""
     graph = "(float[4] x) => (float[4] y) { t = acme.Leak <slope=0.5> (x) y = acme.Leak (t) }"
     assert_matches_ort(make_model(graph, functions=functions))
+
+
+@pytest.mark.parametrize("mask", ['""', "lengths", "flags"])
+def test_fused_attention(mask):
+    nodes = f"""a = com.microsoft.Attention <num_heads=2> (x, w, b, {mask})
+        m = com.microsoft.MultiHeadAttention <num_heads=4, scale=0.7> (a, x, x, b, {mask}, extra)
+        y = com.microsoft.SkipLayerNormalization (m, x, gain, gain)"""
+    masks = {"lengths": np.int32([3, 2]), "flags": np.int32([[1, 0, 1], [1, 1, 0]])}
+    weights = {"w": normal(8, 24), "b": normal(24), "extra": normal(2, 4, 3, 3), "gain": normal(8)}
+    assert_matches_ort(single(nodes, (2, 3, 8), **masks, **weights))

@@ -151,3 +151,17 @@ def test_minilm(file, steps):
         tensors["last_hidden_state"] for tensors in (nnkit_tensors(network, SENTENCES), ort_tensors(model, SENTENCES))
     )
     assert abs(actual - expected).max() < 0.02 * np.ptp(expected)
+
+
+@pytest.mark.slow
+def test_minilm_as_onnx_runtime_optimizes_and_quantizes_it(tmp_path):
+    from onnxruntime.quantization import quantize_dynamic
+    from onnxruntime.transformers.optimizer import optimize_model
+
+    path = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+    model = optimize_model(path, num_heads=12, hidden_size=384, opt_level=0).model
+    assert {"Attention", "EmbedLayerNormalization"} <= {node.op_type for node in model.graph.node}
+    assert_matches_ort(model, SENTENCES, shapes={"input_ids": TOKENS.shape})
+    options = {"op_types_to_quantize": ["Attention", "MatMul"], "extra_options": {"DefaultTensorType": 1}}
+    quantize_dynamic(model, tmp_path / "model.onnx", reduce_range=True, **options)
+    assert_matches_ort(onnx.load(tmp_path / "model.onnx"), SENTENCES, shapes={"input_ids": TOKENS.shape}, steps=0)

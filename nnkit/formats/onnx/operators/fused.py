@@ -16,7 +16,7 @@ from nnkit.formats.onnx.operators.windowed import convolution
 from nnkit.tensor import Tensor
 
 
-def _plus(node: Node, x: Tensor, addend: Tensor | None) -> Tensor:
+def plus(node: Node, x: Tensor, addend: Tensor | None) -> Tensor:
     return node.add(x, addend) if addend else x
 
 
@@ -32,7 +32,7 @@ def fused_convolution(
     activation_params: tuple[float, ...] = (),
     **attributes: Any,
 ) -> Tensor:
-    result = _plus(node, convolution(node, x, w, bias, **attributes), addend)
+    result = plus(node, convolution(node, x, w, bias, **attributes), addend)
     if activation == "Clip":
         return clip(node, result, *activation_params)
     return CONVERTERS[activation](node, result, **dict(zip(("alpha", "beta"), activation_params, strict=False)))
@@ -63,7 +63,7 @@ def bias_gelu(node: Node, x: Tensor, bias: Tensor) -> Tensor:
 
 @converts("com.microsoft.FastGelu")
 def fast_gelu(node: Node, x: Tensor, bias: Tensor | None = None) -> Tensor:
-    return gelu(node, _plus(node, x, bias), approximate="tanh")
+    return gelu(node, plus(node, x, bias), approximate="tanh")
 
 
 @converts("com.microsoft.QuickGelu")
@@ -82,7 +82,7 @@ def skip_layer_normalization(
     *,
     epsilon: float = 1e-12,
 ) -> tuple[Tensor, ...]:
-    total = _plus(node, node.add(x, skip), bias)
+    total = plus(node, node.add(x, skip), bias)
     return *layer_normalization(node, total, scale, shift, epsilon=epsilon), total
 
 
@@ -98,7 +98,7 @@ def scaled_integer_matmul(
     bias: Tensor | None = None,
 ) -> Tensor:
     sums = node.cast(integer_matmul(node, a, b, a_zero, b_zero), a_scale.dtype)
-    return _plus(node, node.multiply(sums, node.multiply(a_scale, b_scale)), bias)
+    return plus(node, node.multiply(sums, node.multiply(a_scale, b_scale)), bias)
 
 
 @converts("com.microsoft.DynamicQuantizeMatMul")

@@ -196,3 +196,13 @@ def test_fused_attention(mask):
     masks = {"lengths": np.int32([3, 2]), "flags": np.int32([[1, 0, 1], [1, 1, 0]])}
     weights = {"w": normal(8, 24), "b": normal(24), "extra": normal(2, 4, 3, 3), "gain": normal(8)}
     assert_matches_ort(single(nodes, (2, 3, 8), **masks, **weights))
+
+
+def test_fused_embedding_and_quantized_attention():
+    graph = """(int32[2,3] ids) => (float[] y) {
+        e, lengths = com.microsoft.EmbedLayerNormalization (ids, ids, words, places, words, gain, gain, mask)
+        q, scale, zero = DynamicQuantizeLinear (e)
+        y = com.microsoft.QAttention <num_heads=2> (q, w, b, scale, step, lengths, zero) }"""
+    tables = {"words": normal(2, 8), "places": normal(5, 8), "gain": normal(8), "mask": np.int32([[1, 1, 0], [1] * 3])}
+    weights = {"w": (normal(8, 24) * 30).astype(np.int8), "b": normal(24), "step": 0.01}
+    assert_matches_ort(make_model(graph, **tables, **weights), steps=0)

@@ -8,7 +8,7 @@ import onnx
 import pytest
 from huggingface_hub import hf_hub_download
 from onnx_models import assert_matches_ort, load, nnkit_tensors, ops_of, ort_tensors
-from oracles import assert_agrees
+from oracles import assert_agrees, litert_tensors
 from shared_files import model_path
 
 import nnkit as nk
@@ -153,15 +153,10 @@ def test_minilm(file, steps):
     assert abs(actual - expected).max() < 0.02 * np.ptp(expected)
 
 
-@pytest.mark.slow
-def test_minilm_as_onnx_runtime_optimizes_and_quantizes_it(tmp_path):
-    from onnxruntime.quantization import quantize_dynamic
-    from onnxruntime.transformers.optimizer import optimize_model
-
-    path = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
-    model = optimize_model(path, num_heads=12, hidden_size=384, opt_level=0).model
-    assert {"Attention", "EmbedLayerNormalization"} <= {node.op_type for node in model.graph.node}
-    assert_matches_ort(model, SENTENCES, shapes={"input_ids": TOKENS.shape})
-    options = {"op_types_to_quantize": ["Attention", "MatMul"], "extra_options": {"DefaultTensorType": 1}}
-    quantize_dynamic(model, tmp_path / "model.onnx", reduce_range=True, **options)
-    assert_matches_ort(onnx.load(tmp_path / "model.onnx"), SENTENCES, shapes={"input_ids": TOKENS.shape}, steps=0)
+@pytest.mark.parametrize(("name", "shapes"), FLOAT_MODELS.items())
+def test_saved_as_tflite(name, shapes):
+    network = nk.load(model_path(name), shapes=shapes)
+    inputs = random_inputs(network)
+    actual, expected = litert_tensors(network, inputs), ort_tensors(shared_model(name), inputs)
+    for output in network.outputs:
+        assert_agrees(actual[output], expected[output], output)

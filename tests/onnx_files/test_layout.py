@@ -79,3 +79,42 @@ def test_a_dense_layer_takes_the_image_in_stored_order():
     network = assert_matches_ort(make_model(graph, w=CONSTANTS["w"], m=RNG.normal(size=(3, 120))))
     assert ops_of(network) == ["Transpose", "Convolution2d", "Reshape", "FullyConnected"]
     assert network.layer("a").outputs[0].file_axes == (0, 3, 1, 2)
+
+
+STEPS = [
+    "{y} = Conv ({a}, w)",
+    "{y} = MaxPool <kernel_shape=[3, 3], pads=[1, 1, 1, 1]> ({a})",
+    "{y} = AveragePool <kernel_shape=[3, 3], pads=[1, 1, 1, 1]> ({a})",
+    "{y} = Relu ({a})",
+    "{y} = Identity ({a})",
+    "{y} = Add ({a}, {b})",
+    "{y} = Mul ({a}, plane)",
+    "{y} = Softmax <axis={axis}> ({a})",
+    "{y} = Transpose <perm={order}> ({a})",
+    "{y} = Gather <axis={axis}> ({a}, order)",
+    "{y}m = ReduceMean <axes=[{axis}], keepdims={flag}> ({a}) {y} = Add ({b}, {y}m)",
+    "{y}j = Concat <axis={axis}> ({a}, {b}) {y}, {y}n = Split <axis={axis}> ({y}j)",
+    "{y}f = Flatten <axis={axis}> ({a}) {y}s = Shape ({b}) {y} = Reshape ({y}f, {y}s)",
+    "{y}f = Flatten ({a}) {y}g = Gemm ({y}f, wide) {y} = Add ({y}g, {b})",
+]
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_random_graphs(seed):
+    """Every size is 4, so that any wrong transpose runs, and shows in the values. Odd seeds quantize most tensors."""
+    rng, names, nodes = np.random.default_rng(seed), ["x"], []
+    for index in range(12):
+        choices = {"a": rng.choice(names[-2:]), "b": rng.choice(names), "axis": rng.integers(4), "flag": seed // 2 % 2}
+        nodes.append(rng.choice(STEPS).format(y=f"t{index}", order=rng.permutation(4).tolist(), **choices))
+        names.append(f"t{index}")
+        if seed % 2 and rng.random() < 0.8:
+            steps = f"{rng.choice(['fine', 'coarse'])}, zero"
+            nodes.append(
+                f"q{index} = QuantizeLinear (t{index}, {steps}) d{index} = DequantizeLinear (q{index}, {steps})"
+            )
+            names[-1] = f"d{index}"
+    outputs = ", ".join(f"float[] {name}" for name in dict.fromkeys([names[-1], *rng.choice(names[1:], 2)]))
+    graph = f"(float[4,4,4,4] x) => ({outputs}) {{ w = DequantizeLinear (stored, fine) {' '.join(nodes)} }}"
+    constants = {name: CONSTANTS[name] for name in ("plane", "order")} | {"wide": rng.normal(0, 0.1, (64, 4))}
+    quantization = {"stored": rng.integers(-40, 40, (4, 4, 1, 1), np.int8), "fine": 0.0131, "coarse": 0.0203}
+    assert_matches_ort(make_model(graph, zero=np.int8(-7), **constants, **quantization), steps=seed % 2 or None)

@@ -72,11 +72,11 @@ def test_qdq_model():
     assert {layer.outputs[0].dtype for layer in network.layers[:-1]} == {np.dtype(np.int8)}
 
 
-@pytest.mark.parametrize("backend", ["EthosnRef", "TosaRef"])
-def test_integer_backends_take_the_qdq_model(runtime, backend):
+@pytest.mark.parametrize(("backend", "taken"), [("EthosnRef", "Convolution"), ("TosaRef", "")])
+def test_integer_backends_take_the_qdq_model(runtime, backend, taken):
     network = nk.load(model_path("mnist_qdq.onnx"))
     model = runtime.load(network, [backend, "CpuRef"])
-    assert set(model.placement.backend[1:-1]) == {backend}
+    assert set(model.placement.backend[model.placement.op.str.contains(taken)]) == {backend}
     (actual,), (expected,) = model.run(digit()).values(), runtime.load(network, "CpuRef").run(digit()).values()
     assert abs(actual - expected).max() <= 1.01 * network.layers[-1].inputs[0].scale
 

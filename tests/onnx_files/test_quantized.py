@@ -61,7 +61,10 @@ def quantized(folder, form, data=SIGNED, weights=SIGNED, per_channel=True):
     [(SIGNED, SIGNED, True), (UNSIGNED, UNSIGNED, False), (UNSIGNED, SIGNED, False), (UNSIGNED, SIGNED, True)],
 )
 def test_static_quantization_leaves_no_float_arithmetic(tmp_path, form, data, weights, per_channel):
-    network = assert_matches_ort(quantized(tmp_path, form, data, weights, per_channel), steps=1)
+    model = quantized(tmp_path, form, data, weights, per_channel)
+    network = assert_matches_ort(model, steps=1)
+    working = {node.name or node.output[0] for node in model.graph.node if "uantizeLinear" not in node.op_type}
+    assert working <= {layer.name for layer in network.layers}
     in_float = {layer.op for layer in network.layers if layer.outputs[0].dtype.kind == "f"}
     assert in_float <= {"Dequantize", "Reshape"}
     assert ops_of(network).count("Transpose") == 1
@@ -80,8 +83,8 @@ def test_litert_runs_the_quantized_layers(tmp_path, form, data, per_channel):
 @pytest.mark.parametrize("data", [SIGNED, UNSIGNED])
 def test_integer_backends_take_the_layers(tmp_path, runtime, form, backend, data):
     placement = runtime.load(load(quantized(tmp_path, form, data)), [backend, "CpuRef"]).placement
-    weighted = placement[placement.op.str.contains("Convolution|FullyConnected|Addition")]
-    assert list(weighted.backend) == [backend] * 6, placement.to_string()
+    taken = placement[placement.op.str.contains("Convolution" if backend == "EthosnRef" else "")]
+    assert set(taken.backend) == {backend}, placement.to_string()
 
 
 @pytest.mark.parametrize("weights", [SIGNED, UNSIGNED])

@@ -79,8 +79,7 @@ class Draft:
     def name_layer(self, name: str, since: int) -> None:
         """Gives a node's name to the busiest of the layers that it became."""
         if layers := self._layers[since:]:
-            busiest = max(reversed(layers), key=lambda layer: layer.attributes.count_operations(layer.operands))
-            self._layer_names[busiest.name] = name
+            self._layer_names[max(reversed(layers), key=_importance).name] = name
 
     def finish(self, name: str, outputs: Mapping[str, Tensor]) -> Network:
         results = [self._output(output_name, self.current(tensor)) for output_name, tensor in outputs.items()]
@@ -117,6 +116,12 @@ class Draft:
         if stored and (moved := _moved(stored, layer.attributes, outputs[0])):
             self.quantized_constants[outputs[0].name] = moved
         return outputs
+
+
+def _importance(layer: Layer) -> tuple[bool, int]:
+    """Layers that adapt data for another come last, since later passes remove them."""
+    adapts = isinstance(layer.attributes, ops.Transpose | ops.Reshape | ops.Cast | ops.Quantize | ops.Dequantize)
+    return not adapts, layer.attributes.count_operations(layer.operands)
 
 
 def _moved(stored: Tensor, operator: ops.Operator, result: Tensor) -> Tensor | None:

@@ -133,7 +133,7 @@ class Value:
         return "LOGICAL" if self.dtype == bool else "BITWISE"
 
 
-Operand = Value | float | np.ndarray | np.number  # what is no Value becomes a constant of the other side's type
+Operand = Any  # a Value, or else a number or an array, which becomes a constant of the other side's type
 
 
 class Sizes(Value):

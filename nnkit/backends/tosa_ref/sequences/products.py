@@ -10,7 +10,7 @@ from nnkit.backends.tosa_ref.sequences.floats import divide_exactly, round_half_
 from nnkit.backends.tosa_ref.sequences.movement import broadcast, transpose
 from nnkit.backends.tosa_ref.specification import INT48, need
 
-ACCUMULATORS = {"int8": np.dtype(np.int32), "int16": INT48, "float32": np.dtype(np.float32)}
+ACCUMULATORS: dict[str, np.dtype] = {"int8": np.dtype(np.int32), "int16": INT48, "float32": np.dtype(np.float32)}
 ACCUMULATOR_TYPES = {
     "int8": Member("DType", "INT32"),
     "int16": Member("DType", "INT48"),

@@ -44,11 +44,11 @@ class Sweep:
         if self.operator == "TRANSPOSE_CONV2D":
             weights = self._dilated(weights, zero_points[1])
             sizes, margins = self._margins(x)
-            attributes = margins, stride, False, accumulator
+            geometry = [margins, stride]
         else:
             (x, padding), sizes = fit(x, self.window), self.sizes
-            attributes = padding, stride, list(self.window.dilation), False, accumulator
-        shape = (x.shape[0], *sizes, bias.size)
+            geometry = [padding, stride, list(self.window.dilation)]
+        shape, attributes = (x.shape[0], *sizes, bias.size), (*geometry, False, accumulator)
         return apply(self.operator, [x, weights, bias, *points], shape, ACCUMULATORS[x.dtype.name], *attributes)
 
     def trim(self, x: Value) -> Value:
@@ -59,7 +59,7 @@ class Sweep:
         )
         return crop(x, (0, *starts, 0), (x.shape[0], *self.sizes, x.shape[-1]))
 
-    def _margins(self, x: Value) -> tuple[list[int], list[int]]:
+    def _margins(self, x: Value) -> tuple[Shape, list[int]]:
         """The output's sizes and TOSA's `out_pad`, which may cut off less than a kernel. `trim` cuts the rest."""
         sizes, margins = [], []
         for axis, span in enumerate(self.window.extent):
@@ -67,7 +67,7 @@ class Sweep:
             margins += [max(margin, 1 - span) for margin in (-cut, self.sizes[axis] + cut - whole)]
             sizes.append(whole + sum(margins[-2:]))
         within_level("padding", max(margins), MAX_KERNEL)
-        return sizes, margins
+        return tuple(sizes), margins
 
     def _dilated(self, weights: Value, zero_point: int) -> Value:
         for axis, (gap, span) in enumerate(zip(self.window.dilation, self.window.extent, strict=True), 1):

@@ -9,7 +9,7 @@ from nnkit.analysis.estimate import Estimate
 from nnkit.views import style
 from nnkit.views.colours import NEUTRAL, backend_colour
 
-WINOGRAD_COLOUR, PLE_COLOUR = "#B34700", "#0072B2"
+WINOGRAD_COLOUR, PLE_COLOUR = "#B34700", "#5B6B7F"
 
 
 def plot_cycles(estimate: Estimate, ax: Any = None) -> Any:

@@ -58,7 +58,7 @@ class TosaRef(Backend):
             "lower_to_tosa": lambda part: lower(part, rounding),
         }
         if len(subgraph.layers) == 1:
-            artifacts |= declared_tolerance(subgraph.layers[0])
+            artifacts |= declared_tolerance(subgraph.layers[0], in_float=bool(lowered.in_float))
         return OptimizationViews().substitute(subgraph, Workload(run, artifacts))
 
     @property

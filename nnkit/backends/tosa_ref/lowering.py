@@ -30,6 +30,7 @@ class Lowered:
     inputs: dict[str, Tensor]
     outputs: dict[str, Tensor]
     operators: dict[str, list[str]]  # the TOSA operators that each layer became
+    in_float: set[str]  # the layers that compute anything in floating point
 
     def encode(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
         """Only indices come as int64. One that is out of int32's range stays out of its tensor's."""
@@ -68,7 +69,7 @@ def lower(subgraph: Subgraph, rounding: Rounding | None, progress: Progress | No
         {names.claim(_plain(tensor.name)): tensor for tensor in side} for side in (subgraph.inputs, subgraph.outputs)
     )
     boundary = dict(zip(lowering.inputs, inputs, strict=True)), dict(zip(results, outputs, strict=True))
-    return Lowered(serialize(*boundary), inputs, outputs, operators)
+    return Lowered(serialize(*boundary), inputs, outputs, operators, lowering.in_float)
 
 
 class _Lowering:
@@ -76,6 +77,7 @@ class _Lowering:
 
     def __init__(self, inputs: Sequence[Tensor], rounding: Rounding | None) -> None:
         self.inputs = [Value(carried_shape(tensor), file_dtype(tensor)) for tensor in inputs]
+        self.in_float: set[str] = set()
         self._rounding = rounding
         self._given = {tensor.name: value for tensor, value in zip(inputs, self.inputs, strict=True)}
         self._values: dict[str, Value] = {}
@@ -91,8 +93,10 @@ class _Lowering:
             is_as_declared = (value.shape, value.dtype) == (carried_shape(tensor), carried_dtype(tensor))
             need(is_as_declared, f"the lowering gives {value.dtype}{list(value.shape)}, not {tensor}")
             self._values[tensor.name] = value
-        nodes = dict.fromkeys(value.node for value in results_behind(results, self._attributed))
-        return [node.operator for node in nodes if node]
+        made = results_behind(results, self._attributed)
+        if any(value.is_float for value in made):
+            self.in_float.add(layer.name)
+        return [node.operator for node in dict.fromkeys(value.node for value in made) if node]
 
     def deliver(self, tensor: Tensor) -> Value:
         """A value that is this output's alone."""

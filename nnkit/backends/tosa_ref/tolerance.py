@@ -1,24 +1,27 @@
 """The layers that may lie further from CpuRef than one step, or than 1e-4 of a float tensor's range."""
 
+import math
 from typing import Any
 
 import numpy as np
 
 from nnkit import ops
+from nnkit.backends.tosa_ref.sequences.fixed_point import reach_of
 from nnkit.graph.layer import Layer
 from nnkit.ops.weighted import WeightedSum
 
 PRODUCTS = (WeightedSum, ops.BatchMatMul, ops.UnidirectionalSequenceLstm)
+FLOAT_STEPS = 2**20  # that a few float32 operations tell apart
 
 
-def declared_tolerance(layer: Layer) -> dict[str, Any]:
+def declared_tolerance(layer: Layer, *, in_float: bool) -> dict[str, Any]:
     """The artifacts that `compare` reads."""
-    if bound := _bound(layer):
+    if bound := _bound(layer, in_float):
         return {"tolerance": bound[0], "tolerance_reason": bound[1]}
     return {}
 
 
-def _bound(layer: Layer) -> tuple[float, str] | None:
+def _bound(layer: Layer, in_float: bool) -> tuple[float, str] | None:
     if not layer.inputs:
         return None
     data, output = layer.inputs[0], layer.outputs[0]
@@ -29,4 +32,8 @@ def _bound(layer: Layer) -> tuple[float, str] | None:
             return 2, "TOSA scales a 48-bit sum by a 16-bit multiplier, whose last bit is worth a step"
     if output.dtype == np.float16:
         return 1e-3, "a float32 result next to a tie may round to the other float16"
+    if in_float and layer.operands.all_quantized:
+        largest = max(reach_of(tensor) * np.max(tensor.scale) for tensor in layer.inputs) / np.min(output.scale)
+        if largest > FLOAT_STEPS:
+            return math.ceil(largest / FLOAT_STEPS), "the output's steps are finer than float32 resolves in the inputs"
     return None

@@ -2,14 +2,17 @@
 
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import one_layer
 import pytest
 from shared_files import model_path
 from small_layers import variable
 
 import nnkit as nk
+from nnkit.backends.tosa_ref.lowering import refusal
 from nnkit.cli import main
 from nnkit.formats.arrays import random_inputs
 
@@ -53,10 +56,32 @@ def test_vela_compiles_for_the_ethos_u85(tmp_path, name):
     assert [path.stat().st_size > 10_000 for path in (tmp_path / "output").glob("m_vela*")] == [True]
 
 
+def joins_int16(runtime, net):
+    """TOSA 1.0 has that CONCAT in its int16 extension, but the validator dates it from 1.1."""
+    is_int16 = net.output_tensors[0].dtype == np.int16
+    return is_int16 and "CONCAT" in runtime.load(net, "TosaRef").tosa_operators.operators[0]
+
+
+def side_by_side(networks):
+    layers, inputs = [], []
+    for number, net in enumerate(networks):
+        (layer,) = net.layers
+        named = {t.name: replace(t, name=f"{number}/{t.name}") for t in (*layer.inputs, *layer.outputs)}
+        sides = ([named[tensor.name] for tensor in side] for side in (layer.inputs, layer.outputs))
+        layers.append(nk.Layer(str(number), layer.attributes, *sides))
+        inputs += [named[tensor.name] for tensor in net.input_tensors]
+    return nk.Network(layers, inputs, [tensor for layer in layers for tensor in layer.outputs])
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["resnet8_int16x8", "mnist_lstm_int8", "movenet_lightning_int8", "yamnet"])
-def test_the_mlir_validator_finds_valid_tosa(runtime, tmp_path, name):
-    runtime.load(nk.load(model_path(name)), "TosaRef").export_tosa(tmp_path / "m.tosa")
+def test_the_mlir_validator_accepts_every_lowering(runtime, tmp_path):
+    """The reference model checks no profile or extension, and not every rule."""
+    cases = (
+        one_layer.case(*kind, seed).network for kind in one_layer.KINDS + one_layer.BEYOND_TFLITE for seed in (0, 1)
+    )
+    net = side_by_side(net for net in cases if not refusal(net.layers[0], None) and not joins_int16(runtime, net))
+    assert len(net.layers) > 500
+    runtime.load(net, "TosaRef").export_tosa(tmp_path / "m.tosa")
     program("tosa-translate", "--deserialize", "m.tosa", "-o", "m.mlir", cwd=tmp_path)
     target = "specification_version=1.0 level=8k profiles=pro_int,pro_fp extensions=int16,doubleround,fft"
     checks = f"--tosa-attach-target={target}", "--tosa-validate=strict-op-spec-alignment"

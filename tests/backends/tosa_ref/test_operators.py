@@ -1,6 +1,7 @@
 """What `check_backend`'s cases leave out: special values, TOSA's own traps, refusals and the Rounding option."""
 
 import numpy as np
+import one_layer
 import pytest
 from small_layers import apply_to, on_quantized, steps_apart, weighted
 
@@ -167,3 +168,12 @@ def test_the_rounding_option_forces_one_rounding_or_two(runtime, net):
         np.testing.assert_array_equal(results[name], net.layers[0].reference(x, rounding=name.lower())[0])
     assert steps_apart(results["double"], results["SINGLE"]) == 1
     np.testing.assert_array_equal(results["LiteRT"], net.layers[0].reference(x)[0])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("kind", "dtype"), one_layer.KINDS + one_layer.BEYOND_TFLITE)
+def test_random_layers_stay_within_their_bounds(runtime, kind, dtype):
+    case = one_layer.case(kind, dtype, 3)
+    result = nk.compare(case.network, case.inputs[0], "TosaRef", runtime=runtime)
+    assert "fault" not in set(result.layers.verdict)
+    assert set(result.layers.backend) == {"TosaRef"} or kind in ("detection", "reduce_prod", "cast")

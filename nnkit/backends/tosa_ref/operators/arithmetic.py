@@ -28,7 +28,6 @@ from nnkit.backends.tosa_ref.sequences.storage import on_reals, requantize, to_r
 from nnkit.backends.tosa_ref.specification import need
 from nnkit.ops import Operands
 from nnkit.ops.arithmetic import AdditionScales
-from nnkit.ops.fixed_point import float32_ratio
 
 Binary = Callable[[Value, Value], Value]
 
@@ -89,8 +88,8 @@ def prelu(_: ops.Prelu, operands: Operands, x: Value, slope: Value) -> Value:
         return on_reals(lambda x, slope: where(x >= 0, x, x * slope), operands, x, slope)
     (data, slopes), output, rounding = operands.inputs, operands.output, operands.rounding or "double"
     steps = widen(x, data)
-    kept = scaled(steps, Scale.of(float32_ratio(data.scale, over=output.scale), rounding), reach_of(data))
-    leak = Scale.of(float32_ratio(data.scale, slopes.scale, over=output.scale), rounding)
+    kept = scaled(steps, Scale.of(data.scale / output.scale, rounding), reach_of(data))
+    leak = Scale.of(data.scale * slopes.scale / output.scale, rounding)
     return store(where(steps >= 0, kept, scaled(steps * widen(slope, slopes), leak, sum_reach(data, slopes))), output)
 
 

@@ -107,7 +107,6 @@ class _IntegerCell(_Cell):
 
     def from_data(self, gate: str, x: Value) -> Value:
         need(f"{gate}_norm" not in self.values, "an integer LSTM's layer normalization needs int64, which TOSA lacks")
-        need(0 <= self._cell_bits <= 6, "the cell's scale must be from 2**-15 to 2**-9")
         return saturate(
             self._times(x, self.operands.inputs[0], f"input_to_{gate}", self.GATE_SCALE, f"{gate}_bias"), 15
         )

@@ -50,7 +50,12 @@ def _pool_floats(pool: Pooling, x: Value) -> Value:
 
 def _is_native(pool: Pooling) -> bool:
     holds_data = all(max(pad) < taps for pad, taps in zip(pool.padding, pool.kernel, strict=True))
-    return len(pool.kernel) == 2 and max(pool.window.dilation) == 1 and holds_data and not np.any(pool.counted_padding or 0)
+    return (
+        len(pool.kernel) == 2
+        and max(pool.window.dilation) == 1
+        and holds_data
+        and not np.any(pool.counted_padding or 0)
+    )
 
 
 def _native(pool: Pooling, x: Value, origin: int = 0) -> Value:

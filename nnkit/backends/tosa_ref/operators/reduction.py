@@ -92,8 +92,11 @@ def running_sum(operator: ops.CumSum, operands: Operands, x: Value) -> Value:
 
 @lowers(ops.L2Normalization)
 def l2_normalization(operator: ops.L2Normalization, operands: Operands, x: Value) -> Value:
+    is_litert_8_bit = operands.is_one_quantized_type and x.dtype == np.int8 and operands.output.scale == 1 / 128
+    epsilon = 0 if is_litert_8_bit else operator.epsilon
+
     def normalized(real: Value) -> Value:
-        return real / maximum(sqrt(reduce("SUM", square(real), operator.axis)), operator.epsilon)
+        return real / maximum(sqrt(reduce("SUM", square(real), operator.axis)), epsilon)
 
     return on_reals(normalized, operands, x)
 

@@ -255,15 +255,14 @@ def recurrence(dice, make):
 
 
 def detection(dice):
-    anchors, classes, is_regular = dice.int(20, 60), dice.int(1, 4), dice.flip()
+    anchors, classes = dice.int(20, 60), dice.int(1, 4)
     operator = ops.DetectionPostProcess(
         max_detections=dice.int(1, 4),
         num_classes=classes,
         nms_score_threshold=0.0,
         nms_iou_threshold=dice.real(0.4, 0.8),
         detections_per_class=dice.int(1, 4),
-        use_regular_nms=is_regular,
-        max_classes_per_detection=1 if is_regular else dice.int(1, min(classes, 2)),
+        use_regular_nms=dice.flip(),
     )
     scores = Data((1, anchors, classes + dice.flip()), 0, 1)
     return operator, dice.data((1, anchors, 4)), scores, Data((anchors, 4), 0.1, 0.9, constant=True)

@@ -87,6 +87,17 @@ def test_rare_roundings_show_on_many_16_bit_values(kind):
         assert_all_agree(compute(network, noise(network)), LiteRT(network).run(noise(network)), kind)
 
 
+def test_a_detection_may_have_several_classes():
+    made = next(
+        made for seed in range(99) if (made := case("detection", "float32", seed)).layer.attributes.num_classes > 2
+    )
+    operator = replace(made.layer.attributes, use_regular_nms=False, max_classes_per_detection=2)
+    outputs = [info.named(f"y{index}") for index, info in enumerate(operator.infer(*made.layer.inputs))]
+    network = Network((Layer("y", operator, made.layer.inputs, outputs),), made.network.input_tensors, outputs)
+    # The inputs without tied scores, whose order LiteRT leaves to the C++ library.
+    assert_all_agree(compute(network, made.inputs[0]), LiteRT(network).run(made.inputs[0]))
+
+
 def dynamic_range(made, per_channel, **attributes):
     x, weights, *bias = made.layer.inputs
     operator = replace(made.layer.attributes, **attributes)

@@ -15,6 +15,9 @@ from nnkit.graph.network import Network
 
 SEEDS = [pytest.param(range(4), id="few"), pytest.param(range(4, 20), id="many", marks=pytest.mark.slow)]
 
+# docs/tosa-ref.md gives these one step, since TOSA computes them in float32.
+THROUGH_FLOAT = {("TosaRef", "bilinear", "uint8"), ("TosaRef", "l2_normalization", "uint8")}
+
 
 def oracle(kind, model):
     # The reference kernel of this one operator leaves the last channel out of its window.
@@ -64,7 +67,8 @@ def test_every_backend_equals_litert_on_the_layers_that_it_takes(runtime, backen
                 continue
             taken, expected = taken + 1, stacked(oracle(kind, made.network).run, made)
             try:
-                assert_all_agree(stacked(model.run, made), expected, made.name, steps)
+                allowed = 1 if (backend, kind, dtype) in THROUGH_FLOAT else steps
+                assert_all_agree(stacked(model.run, made), expected, made.name, allowed)
             except AssertionError as error:
                 failures.append(" ".join(str(error).split())[:200])
     assert taken > 50

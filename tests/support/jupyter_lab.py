@@ -8,7 +8,7 @@ import shutil
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import nbformat
@@ -38,17 +38,23 @@ class Lab:
         page = self._browser.new_context(viewport=size, permissions=["clipboard-read", "clipboard-write"]).new_page()
         page.set_default_timeout(PATIENCE_SECONDS * 1000)
         page.goto(f"{self._address}doc/workspaces/{name}/tree/{name}.ipynb?token={self._token}")
+        expect(page.locator("body")).to_have_attribute("data-jp-theme-name", f"JupyterLab {theme}")
+        expect(page.locator("#jupyterlab-splash")).to_have_count(0)
         expect(page.locator(".jp-Notebook-ExecutionIndicator")).to_have_attribute("data-status", "idle")
         return page
 
 
 def run_cell(page, index):
+    """Returns the cell's output, once it has finished."""
     cell = page.locator(".jp-CodeCell").nth(index)
     prompt = cell.locator(".jp-InputPrompt")
     before = prompt.inner_text()
-    cell.locator(".cm-content").click()
-    page.keyboard.press("Control+Enter")
-    expect(prompt).to_have_text(re.compile(rf"^(?!{re.escape(before)})\[\d+\]"))
+    for _ in range(PATIENCE_SECONDS // 10):  # a page that is still settling can lose the focus, and so the key
+        cell.locator(".cm-content").press("Control+Enter")
+        with suppress(AssertionError):
+            expect(prompt).not_to_have_text(before, timeout=10_000)
+            break
+    expect(prompt).to_have_text(re.compile(r"\[\d+\]"))
     return cell.locator(".jp-OutputArea").first
 
 

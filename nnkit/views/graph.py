@@ -12,7 +12,7 @@ from nnkit.views import html
 from nnkit.views.colours import NEUTRAL, ink_on
 from nnkit.views.text import dimensions, shorten
 
-WIDTH, HEIGHT = 208, 38
+WIDTH, HEIGHT = 250, 38
 _COLUMN, _ROW, _MARGIN = WIDTH + 20, HEIGHT + 22, 16
 
 Point = tuple[float, float]
@@ -21,6 +21,7 @@ _LAYER = Markup(
     '<g data-layer="{index}" data-name="{name}" transform="translate({x:.0f},{y:.0f})" fill="{ink}">'
     '<title>{name}</title><rect width="{width}" height="{height}" rx="6" fill="{colour}"/>'
     '<text x="9" y="16" font-weight="600">{op}</text><text x="9" y="30" font-size="10">{short}</text>'
+    '<text x="{right}" y="16" font-size="10" opacity=".7" text-anchor="end">{index}</text>'
     '<text x="{right}" y="30" font-size="10" font-weight="600" text-anchor="end">{caption}</text></g>'
 )
 _TENSOR = Markup(
@@ -100,7 +101,7 @@ class Drawing:
                 **self._box(index),
                 index=index,
                 name=layer.name,
-                short=shorten(layer.name, 31 - len(caption)),
+                short=shorten(layer.name, min(32, 36 - len(caption))),
                 op=shorten(layer.op, 25),
                 colour=paint.colour,
                 ink=ink_on(paint.colour),
@@ -109,7 +110,7 @@ class Drawing:
             )
         for node, tensor in enumerate(self._terminals, len(self.network.layers)):
             kind = f"{tensor.dtype} {dimensions(tensor.shape)}"
-            short = shorten(tensor.name, 24)
+            short = shorten(tensor.name, 28)
             yield _TENSOR.format(**self._box(node), name=tensor.name, short=short, kind=kind, middle=WIDTH / 2)
 
     def _box(self, node: int) -> dict[str, float]:
@@ -121,6 +122,8 @@ def strip(network: Network, paints: Mapping[str, Paint]) -> Markup:
     """The whole network in one line: a cell for each layer, in execution order."""
     cell = Markup('<span data-layer="{}" title="{}: {}" style="flex:1;background:{}"></span>')
     painted = ((layer, paints.get(layer.name, Paint())) for layer in network.layers)
-    cells = (cell.format(n, layer.name, paint.caption, paint.colour) for n, (layer, paint) in enumerate(painted))
+    cells = (
+        cell.format(n, shorten(layer.name, 60), paint.caption, paint.colour) for n, (layer, paint) in enumerate(painted)
+    )
     gap = 1 if len(network.layers) <= 150 else 0
     return html.element("div", f"display:flex;gap:{gap}px;height:14px;margin:4px 0", *cells)

@@ -43,6 +43,12 @@ def size_of(network: Network) -> str:
     return f"{text.count(len(network.layers), 'layer')}, {text.size(sum(constants.values()))} of weights{state}"
 
 
+def full_name(name: str) -> Markup:
+    """A long one is folded away."""
+    short = text.shorten(name, 56)
+    return html.paragraph(name) if short == name else html.details(short, html.paragraph(html.muted(name)))
+
+
 def layer_html(layer: Layer) -> Markup:
     """Its tensors and attributes."""
     tensors = [("constant" if tensor.is_constant else "input", tensor) for tensor in layer.inputs]

@@ -30,7 +30,7 @@ def run_html(network: Network, inputs: Arrays, outputs: Arrays, labels: Mapping[
 
 def _block(role: str, tensor: Tensor, body: Markup) -> Markup:
     kind = html.paragraph(html.muted(f"{tensor.dtype} {text.dimensions(tensor.shape)}"))
-    return html.element("div", "", html.heading(html.join([role, html.name(tensor.name)], " ")), kind, body)
+    return html.element("div", "", html.heading(html.join([html.muted(role), html.name(tensor.name)], " ")), kind, body)
 
 
 def _ranking(scores: np.ndarray, labels: Mapping[int, str]) -> Markup:
@@ -39,6 +39,7 @@ def _ranking(scores: np.ndarray, labels: Mapping[int, str]) -> Markup:
     offset = 1 if (classes, scores.size) == (1001, 1000) else -1 if (classes, scores.size) == (1000, 1001) else 0
     fits = classes == scores.size + offset
     best = np.argsort(-scores, kind="stable")[:TOP]
+    best = best[(scores[best] != 0) | (best == best[0])]  # quantized probabilities are mostly zero, in no order
     low, high = min(float(scores.min()), 0), float(scores.max())
     rows = [
         (

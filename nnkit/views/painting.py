@@ -44,7 +44,9 @@ def by_error(layers: "pd.DataFrame") -> tuple[dict[str, Paint], Markup]:
 def time_of(layers: "pd.DataFrame", layer: str) -> Markup:
     rows: list[Any] = list(layers[layers.layer == layer].dropna(subset="ms").itertuples())
     return html.join(
-        html.join([f"{text.duration(row.ms / 1e3)}, {row.share:.1%} of the run", html.muted(f"({row.method})")], " ")
+        html.join(
+            [f"{text.duration(row.ms / 1e3)}, {row.share:.1%} of the layers' time", html.muted(f"({row.method})")], " "
+        )
         for row in rows
     )
 
@@ -59,7 +61,7 @@ def errors_of(layers: "pd.DataFrame", layer: str) -> Markup:
             html.verdict_badge(row.verdict),
             f" {row.candidate}: {_error(row.isolated, row.unit)} of its own, ",
             f"{text.figure(row.cumulative)} cumulative. ",
-            html.muted(row.explanation if isinstance(row.explanation, str) else ""),
+            html.muted(f"Cause: {row.cause}." if row.cause else ""),
         )
         for row in rows
     )

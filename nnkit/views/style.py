@@ -7,6 +7,7 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
@@ -43,7 +44,7 @@ class NotebookFigure(Figure):
 
 
 def new_figure(width: float = WIDTH, height: float = HEIGHT) -> NotebookFigure:
-    return NotebookFigure(figsize=(width, height), layout="constrained")
+    return NotebookFigure(figsize=(width, height), layout=ConstrainedLayoutEngine(w_pad=0.1, h_pad=0.1))
 
 
 def axes(ax: Axes | None = None, *, width: float = WIDTH, height: float = HEIGHT, grid: str = "y") -> Axes:
@@ -87,5 +88,7 @@ def layer_axis(axis: Axis, names: Sequence[str]) -> None:
         axis.set_major_locator(MaxNLocator(integer=True))
         axis.set_label_text("Layer, in execution order")
         return
-    slant: dict[str, Any] = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if axis is axis.axes.xaxis else {}
+    slant: dict[str, Any] = (
+        {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if axis is axis.axes.xaxis else {}
+    )
     axis.set_ticks(range(len(names)), [label(name, 22) for name in names], fontsize=8, **slant)

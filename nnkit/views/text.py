@@ -4,11 +4,13 @@ import math
 
 
 def shorten(name: str, width: int = 32) -> str:
-    """Cuts from the middle, since converters' long names share their start and differ near their end."""
+    """Keeps mostly the end, since converters' long names share their start."""
     name = "".join(character if character.isprintable() else " " for character in name)
     if len(name) <= width:
         return name
-    head = (width - 1) // 3
+    if first := name.partition(";")[0].strip() if ";" in name else "":
+        return f"{shorten(first, width - 1)}…"  # TFLite's converter appends the names of all that it fused or shared
+    head = (width - 1) // 4 if width > 32 else 0
     return f"{name[:head]}…{name[head + 1 - width :]}"
 
 

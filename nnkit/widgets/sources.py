@@ -198,7 +198,7 @@ class Sources(widgets.VBox):
 
 def _parse_shapes(text: str) -> dict[str, Sequence[int]]:
     try:
-        return {name: tuple(shape) for name, shape in dict(ast.literal_eval(text.strip() or "{}")).items()}
+        return {name: tuple(shape) for name, shape in dict(ast.literal_eval(text.strip().removeprefix("shapes=") or "{}")).items()}
     except (ValueError, TypeError, SyntaxError):
         raise InputError(f'Write the shapes like {{"x": (1, 3, 48, 192)}}, not like {text}') from None
 

@@ -43,6 +43,10 @@ class Lab:
         expect(page.locator(".jp-Notebook-ExecutionIndicator")).to_have_attribute("data-status", "idle")
         return page
 
+    def close_pages(self):
+        for context in self._browser.contexts:
+            context.close()
+
 
 def run_cell(page, index):
     """Returns the cell's output, once it has finished."""

@@ -20,10 +20,16 @@ COUNT = "import ipywidgets; print(len(ipywidgets.widgets.widget._instances), 'wi
 
 
 @pytest.fixture(scope="module")
-def lab(tmp_path_factory):
+def server(tmp_path_factory):
     assert CHROMIUM, "Install Chromium, or set NNKIT_CHROMIUM to its path"
     with jupyter_lab(tmp_path_factory.mktemp("lab")) as lab:
         yield lab
+
+
+@pytest.fixture
+def lab(server):
+    yield server
+    server.close_pages()
 
 
 class Bench:
@@ -83,7 +89,7 @@ def test_choose_compare_click_tune_and_cancel(lab):
 
     bench.tab("Tune")
     bench.button("Tune").click()
-    expect(bench.page).to_contain_text(re.compile(r"before.*after"))
+    expect(bench.page).to_contain_text(re.compile(r"\d+ trials"))
     assert (lab.folder / "tuning.json").exists()
 
     bench.backend("EthosnRef").get_by_role("checkbox").uncheck()

@@ -141,6 +141,16 @@ def test_a_bad_path_can_be_put_right(shown):
         np.testing.assert_equal(executed(bench.code())["outputs"], bench.outputs)
 
 
+def test_shapes_change_the_batch_and_reach_the_code(shown):
+    nk.examples.network().save("digits.tflite")
+    with nk.Workbench("digits.tflite", backends="CpuRef") as bench:
+        bench._bench.sources.shapes.value = "image: 2"
+        assert "Write the shapes like" in shown(bench)
+        bench._bench.sources.shapes.value = "shapes={'image': (2, 28, 28, 1)}"
+        assert bench.network.inputs["image"].shape == (2, 28, 28, 1)
+        assert executed(bench.code())["net"].inputs == bench.network.inputs
+
+
 def test_uploads_replace_the_model_the_input_and_the_labels(bench, shown):
     sources, photo = bench._bench.sources, io.BytesIO()
     bench.picker.pin("conv_1", "CpuRef")

@@ -61,7 +61,7 @@ class ComparePage(Page):
         worst = result.detail()
         names = enumerate(dict.fromkeys(result.layers.layer))
         offer(self.candidate, result.candidates)
-        offer(self.layer, [(f"{index}: {text.shorten(name, 48)}", name) for index, name in names])
+        offer(self.layer, [(f"{index}: {text.shorten(name, 44)}", name) for index, name in names])
         self.candidate.value, self.layer.value = worst.candidate, worst.layer.name
         self._browsed = result
         self._show_layer()
@@ -88,4 +88,5 @@ class ComparePage(Page):
         self._detail.value = detail._repr_html_()
         self._detail_plot.show(detail.plot())
         rows = result.layers[result.layers.candidate == self.candidate.value]
-        self._table.value = html.heading(f"Every layer on {self.candidate.value}") + html.frame(rows[COLUMNS])
+        numbered = rows[COLUMNS].reset_index(drop=True).reset_index(names="#")
+        self._table.value = html.heading(f"Every layer on {self.candidate.value}") + html.frame(numbered)

@@ -11,7 +11,7 @@ from nnkit.errors import NnkitError, collecting_warnings
 from nnkit.graph.layer import Layer
 from nnkit.views import html, painting
 from nnkit.views.graph import Drawing, Paint, strip
-from nnkit.views.network import backend_counts, by_backend, layer_html, placement_html, size_of
+from nnkit.views.network import backend_counts, by_backend, full_name, layer_html, placement_html, size_of
 from nnkit.widgets.bench import Bench, Job
 from nnkit.widgets.pages.page import Page
 from nnkit.widgets.parts import Graph, button, column, markup, offer, reveal, row
@@ -118,7 +118,7 @@ class NetworkPage(Page):
         return page.result.layers if is_of_this else None
 
     def _stale_mark(self, title: str) -> Markup:
-        return html.join([" ", html.badge("stale", "#E69F00")]) if self.bench.pages[title].is_stale else Markup()
+        return html.join([" ", html.badge("stale", "#666666")]) if self.bench.pages[title].is_stale else Markup()
 
     def _select(self) -> None:
         with self.bench.lock:
@@ -138,7 +138,7 @@ class NetworkPage(Page):
         pinned = picker._pin.get(layer.name)
         self.pin.index = picker.available.index(pinned) + 1 if pinned in picker.available else 0
         self._is_inspecting = False
-        self._heading.value = html.heading(layer.op) + html.paragraph(layer.name)
+        self._heading.value = html.heading(f"Layer {self.graph.selected}: {layer.op}") + full_name(layer.name)
         self._facts.value = html.facts(self._findings(layer)) + layer_html(layer) + self._kernel(layer)
 
     def _overview(self) -> Markup:

@@ -82,8 +82,9 @@ function render({ model, el }) {
   }
 
   function find(skip) {
+    const describe = (node) => `${node.querySelector("text").textContent} ${node.dataset.name}`.toLowerCase();
     const wanted = search.value.trim().toLowerCase();
-    const matches = nodes().filter((node) => node.textContent.toLowerCase().includes(wanted));
+    const matches = nodes().filter((node) => describe(node).includes(wanted));
     search.classList.toggle("nnkit-missing", !matches.length);
     const from = (model.get("selected") ?? -1) + skip;
     const match = matches.find((node) => Number(node.dataset.layer) >= from) ?? matches[0];

@@ -41,8 +41,7 @@ def test_a_saved_model_gives_the_same_results(tmp_path, name):
     assert [layer.op for layer in nk.load(tmp_path / "copy.tflite").layers] == [layer.op for layer in network.layers]
 
 
-@pytest.mark.parametrize("name", [*CLASSIFIERS, *marked("person_detect_int8", "selfie_seg_f16")])
-def test_a_batch_of_four_agrees_with_four_runs(runtime, name):
+def assert_batch_agrees(runtime, name):
     single = runtime.load(nk.load(model_path(name)), "CpuRef")
     shapes = {key: (4, *info.shape[1:]) for key, info in single.network.inputs.items()}
     network = nk.load(model_path(name), shapes=shapes)
@@ -54,11 +53,20 @@ def test_a_batch_of_four_agrees_with_four_runs(runtime, name):
         assert_all_agree({key: array[entry : entry + 1] for key, array in together.items()}, alone)
 
 
-@pytest.mark.parametrize("name", ["dtln2_dynrange", "movenet_lightning_int8"])
-def test_a_batch_that_is_built_in_is_refused(name):
-    shapes = {key: (4, *info.shape[1:]) for key, info in nk.load(model_path(name)).inputs.items()}
+@pytest.mark.parametrize("name", [*CLASSIFIERS, *marked("person_detect_int8", "selfie_seg_f16")])
+def test_a_batch_of_four_agrees_with_four_runs(runtime, name):
+    assert_batch_agrees(runtime, name)
+
+
+@pytest.mark.parametrize("name", marked("dtln2_dynrange", "movenet_lightning_int8"))
+def test_a_model_with_its_batch_built_in_is_repeated(runtime, name):
+    with pytest.warns(nk.NnkitWarning, match="repeated 4 times. Layer"):
+        assert_batch_agrees(runtime, name)
+
+
+def test_inputs_with_different_batches_are_refused():
     with pytest.raises(nk.NnkitError, match="batch size built in"):
-        nk.load(model_path(name), shapes=shapes)
+        nk.load(model_path("dtln2_dynrange"), shapes={"input_4": (4, 1, 512)})
 
 
 def test_a_file_that_litert_now_refuses_runs_as_it_would_if_mended(runtime):

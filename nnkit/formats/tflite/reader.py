@@ -10,6 +10,7 @@ import numpy as np
 from nnkit import ops
 from nnkit.errors import InputError, ModelError, UnsupportedError, suggest
 from nnkit.formats.tflite import read_control, read_custom, read_layout, read_operators
+from nnkit.formats.tflite.batching import with_new_batch
 from nnkit.formats.tflite.node import Read
 from nnkit.formats.tflite.parsing import Graph, Operation, integers, parse, text
 from nnkit.formats.tflite.scope import Scope
@@ -49,22 +50,8 @@ def read_tflite(
             return new_reader().network(name, wanted)
         except ModelError:
             pass  # converters write a batch of 1 into some layers of a model that they mark as taking any
-    return _with_new_batch(new_reader, new_reader().network(name, at_file_batch), wanted)
-
-
-def _with_new_batch(new_reader: Callable[..., "Reader"], original: Network, shapes: dict[str, Shape]) -> Network:
-    """The file's constants spell out its batch. Each tensor's shape at that batch shows where."""
-    known = {tensor.name: tensor.shape for tensor in original.activations}
-    problem = f"The model has its batch size built in, and cannot take {shapes}"
-    try:
-        network = new_reader(known).network(original.name, shapes)
-    except ModelError as error:
-        raise ModelError(f"{problem}. {error}") from None
-    for layer in network.layers:
-        has_batch = any(known.get(tensor.name, tensor.shape) != tensor.shape for tensor in layer.variable_inputs)
-        if has_batch and all(known.get(tensor.name) == tensor.shape for tensor in layer.outputs):
-            raise ModelError(f"{problem}. Layer {layer.name!r} ({layer.op}) would merge or drop its entries")
-    return network
+    original = new_reader().network(name, at_file_batch)
+    return with_new_batch(original, wanted, lambda known: new_reader(known).network(name, wanted))
 
 
 def _refuse_unknown(graphs: list[Graph], custom: Mapping[str, Read]) -> None:

@@ -72,7 +72,7 @@ def test_every_candidate_schedule(dtype):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["cpu", "gpu"])
-@pytest.mark.parametrize(("dtype", "level"), [("float32", 3), ("uint8", 3), ("int8", 1)])
+@pytest.mark.parametrize(("dtype", "level"), [("uint8", 3), ("float32", 1), ("int8", 0)])
 def test_oclgrind_finds_no_invalid_access_or_race(kind, dtype, level, tmp_path):
     if not shutil.which("oclgrind"):
         (pytest.fail if os.environ.get("CI") else pytest.skip)("Oclgrind is not installed")

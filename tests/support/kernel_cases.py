@@ -16,7 +16,6 @@ from nnkit.backends.gpu_acc.builder import Builder as KernelBuilder
 from nnkit.backends.gpu_acc.device import choose_device
 from nnkit.backends.gpu_acc.planning import plan_subgraph
 from nnkit.backends.gpu_acc.program import Program
-from nnkit.backends.gpu_acc.task import Plan
 from nnkit.formats.arrays import random_inputs
 from nnkit.graph.builder import Builder
 from nnkit.graph.subgraph import Subgraph
@@ -125,10 +124,12 @@ def network(make, dtype):
     return sketch.build(*make(sketch))
 
 
-def posing_as(**traits):
+def posing_as(lanes=None, **traits):
     """The machine's device with some of its traits changed, such as `is_cpu` or `instructions`."""
     device = copy.copy(choose_device().device)
     vars(device).update(traits)
+    if lanes:
+        device.__class__ = type("Wider", (type(device),), {"lanes": lanes})
     return device
 
 
@@ -147,7 +148,7 @@ def check(program, values, label=""):
 
 
 def check_schedules(device, nets, level):
-    """Runs each net's whole plan, and then each task under each candidate. Returns how many kernels that was."""
+    """Runs each net's plan as it is, and then with each candidate of each task. Returns how many kernels that was."""
     builder = KernelBuilder(device)
     plans = [plan_subgraph(Subgraph.of(net, net.layers), device) for net in nets]
     builder.library(task.kernel(s) for plan in plans for task in plan.tasks for s in task.candidates(level))
@@ -158,12 +159,12 @@ def check_schedules(device, nets, level):
         for task in plan.tasks:
             count += len(task.candidates(level))
             for schedule in task.candidates(level)[1:]:
-                check(Program(Plan.of(task), builder, {task: schedule}), values, dataclasses.asdict(schedule))
+                check(Program(plan, builder, {task: schedule}), values, dataclasses.asdict(schedule))
     return count
 
 
 if __name__ == "__main__":
     kind, level, *dtypes = sys.argv[1:]
     nets = itertools.starmap(network, itertools.product(FAMILIES.values(), dtypes))
-    posing = posing_as(is_cpu=kind == "cpu")
+    posing = posing_as(is_cpu=True, lanes=16) if kind == "cpu" else posing_as(is_cpu=False)
     print(posing, "ran", sum(check_schedules(posing, [net], int(level)) for net in nets), "kernels")

@@ -61,12 +61,13 @@ class Device:
 
     @property
     def lanes(self) -> int:
-        return X86_LANES.get(self.instructions or "", PORTABLE_LANES)
+        is_wide = self.is_cpu and self.handle.native_vector_width_float >= 8
+        return X86_LANES.get(self.instructions or "", 8 if is_wide else PORTABLE_LANES)
 
     @property
     def pack(self) -> int:
-        """How many 8-bit products a lane sums at once. Without VNNI, x86 has to widen them to 16 bits."""
-        return 2 if self.instructions in ("avx2", "avx512bw") else 4
+        """How many 8-bit products a lane sums at once. Without VNNI, a CPU has to widen them to 16 bits."""
+        return 2 if self.is_cpu and self.instructions != "avx512_vnni" else 4
 
     @property
     def defines(self) -> Defines:

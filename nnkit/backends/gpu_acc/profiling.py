@@ -41,7 +41,7 @@ def _describe(event: Event) -> dict[str, Any]:
 @functools.cache
 def measure_peaks(device: Device) -> dict[str, Any]:
     """The best rates of small kernels that do nothing but multiply and add, or nothing but copy."""
-    defines = {**device.defines, "LANES": device.lanes, "CHAINS": CHAINS, "RAGGED": False}
+    defines = {**device.defines, "LANES": device.lanes, "PACK": device.pack, "CHAINS": CHAINS, "RAGGED": False}
     floats, integers = (
         device.build(source_of({**defines, "QUANTIZED": quantized}, ["common", "dot", "peaks"]))
         for quantized in (False, True)

@@ -16,6 +16,8 @@ typedef global const element *row_pointer;
 #define READ_LANE(pointer) *(pointer)
 #elif STAGED && (X86 || GROUP_W > 1)
 #define READ_LANE(pointer) *(STAGE const int *)(pointer)
+#elif PACK == 2 && STAGED
+#define READ_LANE(pointer) as_int(vload2(0, pointer))
 #elif PACK == 2
 #define READ_LANE(pointer) ((pointer)[0] | (pointer)[1] << 16)
 #elif X86

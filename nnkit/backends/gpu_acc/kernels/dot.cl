@@ -17,6 +17,20 @@ INLINE ints multiply_add(ints sums, int inputs, ints weights) {
     return sums;
 }
 
+#elif PACK == 2  // compilers know this as a widening multiplication
+INLINE ints multiply_add(ints sums, int inputs, ints weights) {
+#if LANES == 16
+    return sums + (inputs & 255) * (weights << 16 >> 16) + (inputs >> 16 & 255) * (weights >> 16);
+#else
+#if LANES == 8
+    const short16 x = as_short16((ints)(inputs)), w = as_short16(weights);
+#else
+    const short8 x = as_short8((ints)(inputs)), w = as_short8(weights);
+#endif
+    return sums + (CONVERT(int, x.even) * CONVERT(int, w.even) + CONVERT(int, x.odd) * CONVERT(int, w.odd));
+#endif
+}
+
 #else
 INLINE int add_dot_product(int sum, int inputs, int weights) {
 #if KHR_DOT

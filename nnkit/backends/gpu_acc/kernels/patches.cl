@@ -41,7 +41,7 @@ typedef JOIN(ELEMENT, 16) source_run __attribute__((aligned(1)));
 typedef JOIN(STAGED_ELEMENT, 16) staged_run __attribute__((aligned(1)));
 #define COPY(to, from) *(staged_run *)(to) = __builtin_convertvector(*(global const source_run *)(from), staged_run)
 #else
-#define COPY(to, from) vstore16(vload16(0, from), 0, to)
+#define COPY(to, from) vstore16(JOIN(JOIN(convert_, STAGED_ELEMENT), 16)(vload16(0, from)), 0, to)
 #endif
 #endif
 typedef STAGE STAGED_ELEMENT patch[STAGE_ROW];

@@ -140,7 +140,9 @@ class LayerDetail:
         theirs = standalone(findings.reference_config, findings.reference)
         plugins = [str(entry.file) for entry in recipe.registrations.values() if entry.file]
         tolerance = findings.tolerance.of_range, findings.tolerance.steps
-        return save_reproducer(folder, finding, self.candidate, (ours, theirs), plugins, tolerance)
+        return save_reproducer(
+            folder, self._candidate.network, finding, self.candidate, (ours, theirs), plugins, tolerance
+        )
 
     def __repr__(self) -> str:
         return layer_story(self._candidate, self._finding).as_text()

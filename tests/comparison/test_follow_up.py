@@ -10,6 +10,7 @@ import pytest
 from matplotlib.figure import Figure
 from oracles import litert_tensors
 from planting import backend_with, editing, flipping_bits
+from shared_files import model_path
 
 import nnkit as nk
 from nnkit.cli import main
@@ -53,6 +54,16 @@ def test_the_reproducer_shows_the_difference_with_and_without_the_plug_in(plugin
         assert "First fault  conv_2" in done.stdout
         assert ("recorded outputs stand in" in done.stdout) == is_recorded
         (plugins / "Acme_Npu_backend.py").unlink(missing_ok=True)
+
+
+def test_a_recurrent_layer_has_a_reproducer(tmp_path):
+    network = nk.load(model_path("mnist_lstm_int8"))
+    (layer,) = (layer for layer in network.layers if "Lstm" in layer.op)
+    nk.compare(network, None, "CpuRef").detail(layer.name).save_reproducer(tmp_path)
+    inputs, expected = (np.load(tmp_path / f"{name}.npz")["arr_0"] for name in ("inputs", "expected"))
+    alone = nk.load(tmp_path / "layer.tflite")
+    by_litert = litert_tensors(tmp_path / "layer.tflite", dict.fromkeys(alone.inputs, inputs))
+    np.testing.assert_array_equal(by_litert[alone.output_tensors[0].name], expected)
 
 
 def test_what_if_pins_the_faults_and_leaves_what_is_harmless():

@@ -105,7 +105,9 @@ class Baseline:
         if self.run.has(layer) or not any(tensor in self for tensor in layer.outputs):
             return False
         twin = self.run.network.producers.get(self.counterpart(layer.outputs[0]))
-        has_other_weights = twin is not None and _weight_precision(twin) != _weight_precision(layer)
+        has_other_weights = (
+            twin is not None and twin.op == layer.op and _weight_precision(twin) != _weight_precision(layer)
+        )
         return has_other_weights or any(map(self.is_converted, (*layer.variable_inputs, *layer.outputs)))
 
     def tolerance_for(self, tensor: Tensor) -> float:

@@ -15,6 +15,7 @@ from nnkit.formats.tflite import write_tflite
 from nnkit.graph.layer import Layer
 from nnkit.graph.network import Network
 from nnkit.runtime.config import Config
+from nnkit.runtime.execution import Arrays
 from nnkit.tensor import Tensor
 
 SCRIPT = Template('''"""Shows how a backend differs from the reference on layer.tflite. Written by nnkit; format 1.
@@ -60,6 +61,7 @@ raise SystemExit(0 if result.agrees else 1)
 
 def save_reproducer(
     folder: str | os.PathLike[str],
+    network: Network,
     finding: LayerFinding,
     name: str,
     configs: tuple[Config | None, Config],
@@ -67,17 +69,14 @@ def save_reproducer(
     tolerance: Sequence[float],
 ) -> Path:
     """`configs` are the candidate's, if it can be run again, and the reference's."""
-    layers = finding.group or (finding.layer,)
-    tensors = {tensor.name: tensor for layer in layers for tensor in (*layer.inputs, *layer.outputs)}
-    outputs = list(finding.actual or finding.expected)
-    part = Network(layers, tuple(tensors[n] for n in finding.inputs), tuple(tensors[n] for n in outputs), name="layer")
+    part = _cut_out(network, finding)
     literals = {"candidate": configs[0], "reference": configs[1], "plugins": list(plugins), "name": name}
     script = SCRIPT.substitute({key: repr(value) for key, value in literals.items()}, tolerance=tuple(tolerance))
     files = {
         "layer.tflite": write_tflite(_named_for_tflite(part)),
-        "inputs.npz": _packed(list(finding.inputs.values())),
-        "expected.npz": _packed([_as_stored(tensors[n], finding.expected[n]) for n in outputs]),
-        "actual.npz": _packed([_as_stored(tensors[n], array) for n, array in finding.actual.items()]),
+        "inputs.npz": _packed(part.input_tensors, finding.inputs),
+        "expected.npz": _packed(part.output_tensors, finding.expected),
+        "actual.npz": _packed(part.output_tensors if finding.actual else (), finding.actual),
         "reproduce.py": script.encode(),
     }
     path = real_path(folder)
@@ -86,6 +85,19 @@ def save_reproducer(
     for file_name, content in files.items():
         write_file(path / file_name, content)
     return path
+
+
+def _cut_out(network: Network, finding: LayerFinding) -> Network:
+    """A recurrent layer keeps its state, which starts at zero as it did in the comparison."""
+    layers = finding.group or (finding.layer,)
+    tensors = {tensor.name: tensor for layer in layers for tensor in (*layer.inputs, *layer.outputs)}
+    states = tuple(state for state in network.states if all(tensor.name in tensors for tensor in state))
+    hidden = {tensor.name for state in states for tensor in state}
+    inputs, outputs = (
+        tuple(tensors[name] for name in names if name not in hidden)
+        for names in (finding.inputs, finding.actual or finding.expected)
+    )
+    return Network(layers, inputs, outputs, states, name="layer")
 
 
 def _named_for_tflite(network: Network) -> Network:
@@ -100,12 +112,9 @@ def _named_for_tflite(network: Network) -> Network:
     return replace(network, layers=tuple(layers), output_tensors=renamed(network.output_tensors))
 
 
-def _as_stored(tensor: Tensor, values: np.ndarray) -> np.ndarray:
-    """Against a reference of another precision, the comparison was of real values."""
-    return values if values.dtype == tensor.dtype else tensor.quantize(values)
-
-
-def _packed(arrays: Sequence[np.ndarray]) -> bytes:
+def _packed(tensors: Sequence[Tensor], values: Arrays) -> bytes:
+    """As the tensors store them: against a reference of another precision, real values were compared."""
+    stored = (values[t.name] if values[t.name].dtype == t.dtype else t.quantize(values[t.name]) for t in tensors)
     content = io.BytesIO()
-    np.savez_compressed(content, *arrays)
+    np.savez_compressed(content, *stored)
     return content.getvalue()

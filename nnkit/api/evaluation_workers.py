@@ -3,6 +3,7 @@
 import itertools
 import os
 import pickle
+import sys
 import threading
 import uuid
 from collections import deque
@@ -10,6 +11,8 @@ from collections.abc import Callable, Generator, Hashable, Iterable, Mapping, Se
 from concurrent.futures import BrokenExecutor, Executor, Future, wait
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar
 
 import numpy as np
 
@@ -22,6 +25,7 @@ from nnkit.api.runtime import Recipe, Runtime
 from nnkit.errors import InputError, warn
 from nnkit.formats.arrays import Arrays
 from nnkit.progress import Progress
+from nnkit.runtime.worker import Worker
 
 CHUNK = 4  # samples in a task
 POLL_SECONDS = 0.1
@@ -68,8 +72,28 @@ _loaded: dict[str, Evaluator] = {}
 _loading = threading.Lock()
 
 
+class _FreshProcess(Worker):
+    """An OpenCL driver's threads do not survive a fork, and it would wait for them for ever."""
+
+    title = "A worker's own process"
+    script = Path(__file__).with_name("evaluation_script.py")
+    in_use: ClassVar["_FreshProcess | None"] = None
+
+    @classmethod
+    def after_fork(cls) -> None:
+        if "pyopencl" in sys.modules:
+            cls.environment = {"PYTHONPATH": os.pathsep.join(map(str, sys.path))}
+            cls.in_use = cls()
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_FreshProcess.after_fork)
+
+
 def work(token: str, samples: Sequence[Arrays], package: bytes | None) -> list[SampleResult] | None:
     """Runs on a worker. None asks for the package, so that a model travels only while some worker lacks it."""
+    if _FreshProcess.in_use:
+        return _FreshProcess.in_use.ask((token, samples, package))
     with _loading:
         if token not in _loaded:
             if package is None:

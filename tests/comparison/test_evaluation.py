@@ -189,6 +189,14 @@ def test_a_process_pool_loads_once_for_each_worker_and_may_lose_one(experiment):
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:This process .* is multi-threaded")
+def test_a_pool_that_forks_after_opencl_has_run():
+    serial = nk.evaluate(NETWORK, IMAGES[:6], "GpuAcc")
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+        assert_same(nk.evaluate(NETWORK, IMAGES[:6], "GpuAcc", executor=pool), serial)
+
+
+@pytest.mark.slow
 def test_a_dask_cluster_may_lose_a_worker(experiment):
     from distributed import Client, LocalCluster
 

@@ -56,7 +56,7 @@ def plot_evaluation(result: Evaluation, ax: Any = None) -> Any:
     for name, rows in result.layers.groupby("candidate", sort=False) if result.count else ():
         names = max(names, tick_names(list(zip(rows.layer, rows.op, strict=True))), key=len)
         columns = rows.isolated, rows.mean_cumulative, rows.unit, rows.verdict
-        backend = rows.backend[(rows.verdict != FALLBACK).idxmax()]
+        backend = rows.backend.iloc[int((rows.verdict != FALLBACK).argmax())]
         series.append(Series(str(name), backend, range(len(rows)), *map(list, columns)))
     title = f"Error against {result.reference}, over {count(result.count, 'sample')}"
     return plot_series(series, names, title, ("isolated: largest", "cumulative: mean"), ax)

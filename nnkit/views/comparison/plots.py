@@ -86,8 +86,8 @@ def plot_series(
         x = np.array(one.positions) + 0.5 * ((number + 0.5) / len(series) - 0.5)
         verdicts, cumulative = np.array(one.verdicts), np.array(one.cumulative)
         isolated, known = np.where(verdicts == FALLBACK, math.nan, one.isolated), ~np.isnan(cumulative)
-        ax.plot(x[known], cumulative[known], linewidth=1.3, alpha=0.75, **look | {"marker": ""})
-        ax.plot(x, isolated, markersize=4, **look | {"linestyle": ""})
+        ax.plot(x[known], cumulative[known], look["linestyle"], color=look["color"], linewidth=1.3, alpha=0.75)
+        ax.plot(x, isolated, look["marker"], color=look["color"], markersize=4)
         _ring(ax, x[verdicts == FAULT], isolated[verdicts == FAULT])
         handles.append(Line2D([], [], markersize=4, label=style.label(one.name), **look))
     handles += [

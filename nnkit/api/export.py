@@ -8,6 +8,7 @@ from nnkit.errors import UnsupportedError, warn
 from nnkit.files import write_file
 from nnkit.graph.subgraph import Subgraph
 from nnkit.runtime.loaded import LoadedNetwork
+from nnkit.runtime.placement import partition
 from nnkit.runtime.step import Step
 
 if TYPE_CHECKING:
@@ -67,7 +68,8 @@ def _parts(loaded: LoadedNetwork, partial: bool) -> list[Subgraph]:
         advice = "To write each TosaRef subgraph to a file of its own, pass partial=True or --partial."
         raise UnsupportedError(f"Only part of the model is on TosaRef, so nothing was written. {listing}\n{advice}")
     warn(f"Only part of the model is exported. {listing}")
-    return [Subgraph(network, step.layers, step.inputs, step.outputs) for step in steps]
+    parts = partition(network, {name: placement.backend for name, placement in loaded.placements.items()})
+    return [part for _, part in parts if part.layers[0] in lowered]
 
 
 def _numbered(path: Path, count: int) -> list[Path]:

@@ -40,8 +40,7 @@ def _headline(export: TosaExport) -> str:
     layers = export.layers
     exported = int((layers.backend == "TosaRef").sum())
     share = "" if exported == len(layers) else f"{exported:,} of "
-    operators = count(sum(map(len, layers.operators)), "TOSA 1.0 operator")
-    return f"Exported {share}{count(len(layers), 'layer')} as {operators}."
+    return f"Exported {share}{count(len(layers), 'layer')} as TOSA 1.0."
 
 
 def _boundary(file: TosaFile) -> Iterator[tuple[str, str, str]]:

@@ -44,7 +44,7 @@ def _refusal(layer: Layer) -> str | None:
         return "only convolutions and average pooling"
     for tensor in (*layer.inputs[:2], *layer.outputs):
         if not tensor.quantization or tensor.dtype.name not in ("int8", "uint8", "int16"):
-            return f"only quantized int8, uint8 and int16 data, not {tensor.dtype}"
+            return f"only quantized int8, uint8 and int16 data, not {tensor}"
     if any(
         tensor.quantization and tensor.quantization.axis is not None for tensor in (layer.inputs[0], *layer.outputs)
     ):

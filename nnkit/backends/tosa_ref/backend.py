@@ -15,6 +15,7 @@ from nnkit.runtime.backend import Backend, OptimizationViews, Support, Workload
 from nnkit.runtime.options import Option
 
 ROUNDINGS: dict[str, Rounding | None] = {"LiteRT": None, "Double": "double", "Single": "single"}
+MOST_LAYERS = 256  # in one graph: the reference model takes time with the square of its size
 
 
 class TosaRef(Backend):
@@ -46,6 +47,13 @@ class TosaRef(Backend):
         return Support(reason is None, reason or "")
 
     def optimize_subgraph(self, subgraph: Subgraph) -> OptimizationViews:
+        views = OptimizationViews()
+        for start in range(0, len(subgraph.layers), MOST_LAYERS):
+            part = subgraph.part(subgraph.layers[start : start + MOST_LAYERS])
+            views.substitute(part, self._workload(part))
+        return views
+
+    def _workload(self, subgraph: Subgraph) -> Workload:
         rounding, worker = self._rounding, self.context
         lowered = lower(subgraph, rounding, self.progress)
 
@@ -59,7 +67,7 @@ class TosaRef(Backend):
         }
         if len(subgraph.layers) == 1:
             artifacts |= declared_tolerance(subgraph.layers[0], in_float=bool(lowered.in_float))
-        return OptimizationViews().substitute(subgraph, Workload(run, artifacts))
+        return Workload(run, artifacts)
 
     @property
     def _rounding(self) -> Rounding | None:

@@ -9,6 +9,7 @@ import numpy as np
 from nnkit.backends.tosa_ref.graph import Member, Sizes, Value, results_behind
 from nnkit.graph.names import Names
 
+SHARED_SIZE = 12
 TYPE_NAMES = {
     "bool": "BOOL",
     "int8": "INT8",
@@ -35,7 +36,7 @@ class _Writer:
         self._block = self._file.currRegion.currBasicBlock
         self._given_names = given_names
         self._free_names = Names(given_names.values())
-        self._declared: dict[Value, str] = {}
+        self._declared: dict[object, str] = {}
 
     def write(self, inputs: Sequence[Value], outputs: Sequence[Value]) -> bytes:
         for value in inputs:
@@ -48,10 +49,13 @@ class _Writer:
         return self._file.serialize()
 
     def _name(self, value: Value) -> str:
-        if value not in self._declared:
-            self._declared[value] = self._given_names.get(value) or self._free_names.claim("t")
-            self._declare(self._declared[value], value)
-        return self._declared[value]
+        # Arm's tools take time with the square of the number of tensors, so equal small constants are one.
+        is_small = value.data is not None and value.size <= SHARED_SIZE
+        key = (type(value), value.shape, value.dtype, np.asarray(value.data).tobytes()) if is_small else value
+        if key not in self._declared:
+            self._declared[key] = self._given_names.get(value) or self._free_names.claim("t")
+            self._declare(self._declared[key], value)
+        return self._declared[key]
 
     def _declare(self, name: str, value: Value) -> None:
         data = None if value.data is None else np.asarray(value.data, order="C")

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from nnkit.errors import UnsupportedError
+
 MAX_RANK = 6
 MAX_KERNEL = MAX_STRIDE = 8192
 MAX_SCALE = 256
@@ -35,7 +37,7 @@ _OPERATORS_BY_TYPES = {
 INPUT_TYPES = {name: types.split() for types, names in _OPERATORS_BY_TYPES.items() for name in names.split()}
 
 
-class Inexpressible(Exception):
+class Inexpressible(UnsupportedError):
     """TOSA cannot express a layer. The message is the reason that the placement shows."""
 
 

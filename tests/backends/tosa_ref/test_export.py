@@ -100,6 +100,19 @@ def test_the_boundary_is_the_models_own(runtime, tmp_path):
     np.testing.assert_equal(run_in_reference_model(file, random_inputs(net)), model.run(random_inputs(net)))
 
 
+def test_a_network_that_runs_in_pieces_is_exported_whole(runtime, tmp_path):
+    builder = nk.Builder()
+    first = x = variable(builder, "x", (4,), "uint8", zero_point=7)
+    for _ in range(300):
+        x = builder.apply(nk.ops.ReverseV2(axes=(0,)), x)
+    net = builder.build(builder.add(x, first))
+    model, expected = runtime.load(net, "TosaRef"), runtime.load(net, "CpuRef").run(random_inputs(net))
+    (file,) = model.export_tosa(tmp_path / "m.tosa").files
+    np.testing.assert_equal(
+        [model.run(random_inputs(net)), run_in_reference_model(file, random_inputs(net))], [expected] * 2
+    )
+
+
 @pytest.fixture
 def divided(runtime):
     return runtime.load(nk.examples.network(), nk.Config("TosaRef", pin={"depthwise": "CpuRef"}))

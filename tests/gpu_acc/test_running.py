@@ -134,6 +134,27 @@ def test_fast_math_reaches_only_float_subgraphs(dtype, relaxed, monkeypatch):
     assert_agrees(result, values[net.output_tensors[0].name])
 
 
+@pytest.mark.slow
+def test_a_forked_process_gets_an_error_instead_of_waiting_for_ever():
+    script = """
+import os
+import nnkit as nk
+
+net = nk.examples.network()
+model = nk.Runtime().load(net, "GpuAcc")
+if os.fork() == 0:
+    for attempt in (lambda: model.run(nk.examples.sample()), lambda: nk.Runtime().load(net, "GpuAcc")):
+        try:
+            attempt()
+        except nk.NnkitError as error:
+            print("'spawn'" in str(error), flush=True)
+    os._exit(0)
+os.wait()
+"""
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True, timeout=300)
+    assert result.stdout.split() == ["True", "True"]
+
+
 def test_a_device_is_chosen_by_a_part_of_its_name():
     handle = posing_as().handle
     assert device.choose_device(f" {handle.name[:6].upper()} ").device.handle == handle

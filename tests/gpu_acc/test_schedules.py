@@ -7,8 +7,9 @@ import subprocess
 import sys
 
 import kernel_cases
+import numpy as np
 import pytest
-from kernel_cases import DTYPES, FAMILIES, check_schedules, network, posing_as
+from kernel_cases import DTYPES, FAMILIES, Sketch, check_schedules, network, posing_as
 
 from nnkit.backends.gpu_acc.device import Device
 
@@ -68,6 +69,23 @@ def test_avx512_kernels_with_their_instructions_emulated(instructions, dtypes):
 def test_every_candidate_schedule(dtype):
     nets = [network(FAMILIES[name], dtype) for name in ("first_layer", "depthwise")]
     assert check_schedules(posing_as(), nets, level=3) > 30
+
+
+def random_convolution(dtype, seed):
+    sketch, draw = Sketch(dtype), np.random.default_rng(seed).integers
+    kernel, stride, dilation = (tuple(draw(1, top, 2).tolist()) for top in (5, 4, 3))
+    window = {"stride": stride, "dilation": dilation, "padding": draw(0, 5, (2, 2))}
+    x = sketch.data(draw(1, 3), draw(7, 12), draw(7, 40), draw(1, 40))
+    if seed % 4 == 0:
+        return sketch.build(sketch.depthwise(x, padding=window["padding"]))
+    channels = draw(1, 150)
+    return sketch.build(sketch.conv(x, channels) if seed % 4 == 1 else sketch.conv(x, channels, kernel, **window))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", ["float32", "uint8"])
+def test_random_convolutions(dtype):
+    assert check_schedules(posing_as(), [random_convolution(dtype, seed) for seed in range(200)], level=0) == 200
 
 
 @pytest.mark.slow

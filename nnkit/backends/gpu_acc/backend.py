@@ -4,7 +4,7 @@ from functools import cached_property, partial
 from typing import Any, NoReturn
 
 from nnkit.backends.gpu_acc.builder import Builder
-from nnkit.backends.gpu_acc.device import HOW_TO_GET_A_DRIVER, Choice, Device, choose_device
+from nnkit.backends.gpu_acc.device import HOW_TO_GET_A_DRIVER, Choice, Device, choose_device, refuse_after_fork
 from nnkit.backends.gpu_acc.planning import plan_subgraph, refusal
 from nnkit.backends.gpu_acc.profiling import measure_peaks, trace
 from nnkit.backends.gpu_acc.program import BuildError, Program
@@ -101,6 +101,7 @@ class GpuAcc(Backend):
 
     @cached_property
     def _choice(self) -> Choice:
+        refuse_after_fork()
         return choose_device(self.settings["Device"])
 
     @cached_property

@@ -46,7 +46,7 @@ class ChainedLauncher:
             self._step(k, library.numbers[k.source], start) for k, start in zip(work.kernels, starts, strict=False)
         ]
         self._counters = _aligned_copy(np.zeros((len(steps) + 1, self._workers + 1, CACHE_LINE), np.uint8))
-        tables = (_aligned_copy(np.array(steps or [0], np.uint32)), self._addresses, self._counters)
+        tables = (_aligned_copy(np.array(steps or [(0,)], np.uint32)), self._addresses, self._counters)
         flags = cl.mem_flags.READ_WRITE | cl.mem_flags.USE_HOST_PTR
         self._buffers = [cl.Buffer(device.context, flags, hostbuf=table) for table in tables]
         self._whole, self._part = (self._kernel(library, end) for end in (len(steps), 0))

@@ -42,6 +42,20 @@ def _import_pyopencl() -> Any:
 cl = _import_pyopencl()
 
 
+@functools.cache
+def _first_user() -> int:
+    return os.getpid()
+
+
+def refuse_after_fork() -> None:
+    """A driver's threads do not survive a fork, so the child would wait for them for ever."""
+    if _first_user() != os.getpid():
+        raise BackendError(
+            "OpenCL cannot run in a process that was forked after its parent had used it. "
+            "Start workers with multiprocessing's 'spawn' or 'forkserver' method"
+        )
+
+
 class Device:
     """An OpenCL device with its context. It has built and run a kernel."""
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from nnkit.backends.gpu_acc.builder import Builder, Library
 from nnkit.backends.gpu_acc.chained import ChainedLauncher
-from nnkit.backends.gpu_acc.device import cl, first_error
+from nnkit.backends.gpu_acc.device import cl, first_error, refuse_after_fork
 from nnkit.backends.gpu_acc.kernel import FAULT, Kernel, Schedule
 from nnkit.backends.gpu_acc.launching import Launcher, Work
 from nnkit.backends.gpu_acc.queued import GroupTooLarge, QueuedLauncher
@@ -53,6 +53,7 @@ class Program:
         schedules: Mapping[Task, Schedule] | None = None,
         progress: Progress | None = None,
     ) -> None:
+        refuse_after_fork()
         self.plan, progress = plan, progress or Progress()
         tasks = progress.track("Generating OpenCL kernels", plan.tasks)
         self.kernels = {task: task.kernel((schedules or {}).get(task, task.default)) for task in tasks}
@@ -87,6 +88,7 @@ class Program:
                 arrays[root.name] = output if root.value is None else root.value
         for name in self._faults:
             arrays[name] = np.zeros(1, np.int32)
+        refuse_after_fork()
         with self._lock:
             self._open_launcher().run(arrays)
         for name, task in self._faults.items():
@@ -99,6 +101,7 @@ class Program:
     def trace(self, *arrays: np.ndarray) -> list[Event]:
         """Runs once, and returns the uploads, kernels and downloads in order."""
         outputs = {tensor.name: np.zeros(tensor.shape, tensor.dtype) for tensor in self._work.outputs}
+        refuse_after_fork()
         with self._lock:
             times = iter(self._open_launcher().trace(self._by_name(arrays) | outputs))
         return [

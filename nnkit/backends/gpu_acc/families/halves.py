@@ -8,6 +8,7 @@ from nnkit import ops
 from nnkit.backends.gpu_acc.device import Device
 from nnkit.backends.gpu_acc.families.shapes import channel_items, sweeping_schedule, vector_defines
 from nnkit.backends.gpu_acc.kernel import Kernel, Schedule, make_kernel
+from nnkit.backends.gpu_acc.source import Defines
 from nnkit.backends.gpu_acc.task import Task
 from nnkit.graph.layer import Layer
 from nnkit.ops.weighted import WeightedSum
@@ -38,7 +39,7 @@ def conversion(layer: Layer, device: Device) -> Task | None:
     x, y = layer.inputs[0], layer.outputs[0]
     if not (isinstance(layer.attributes, ops.Cast) and {x.dtype.name, y.dtype.name} == TYPES.keys()):
         return None
-    types = {"SOURCE": TYPES[x.dtype.name], "TARGET": TYPES[y.dtype.name], "WIDENS": y.dtype == np.float32}
+    types: Defines = {"SOURCE": TYPES[x.dtype.name], "TARGET": TYPES[y.dtype.name], "WIDENS": y.dtype == np.float32}
 
     def kernel(schedule: Schedule) -> Kernel:
         return make_kernel(

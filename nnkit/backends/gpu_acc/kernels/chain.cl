@@ -34,8 +34,8 @@ typedef struct {
 static void run_items(global const chain_step *at, global const ulong *addresses, uint first, uint end);
 
 // `counters` starts at zero. For each step it has the items done, and then the items taken from each share.
-kernel void chain(global const chain_step *steps, global const ulong *addresses, global chain_counter *counters, uint first_step,
-                  uint end_step, uint workers) {
+kernel void chain(global const chain_step *steps, global const ulong *addresses, global chain_counter *counters,
+                  uint first_step, uint end_step, uint workers) {
     const uint me = get_global_id(0);
     for (uint index = first_step; index < end_step; index++) {
         global const chain_step *at = steps + index;

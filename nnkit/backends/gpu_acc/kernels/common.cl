@@ -57,6 +57,7 @@ typedef elements loose_elements __attribute__((aligned(1)));
 #endif
 #define READ(pointer) CONVERT(NUMBER, LOAD(pointer))
 
+#define FOR_EACH_ROW UNROLL for (int r = 0; r < ROWS; r++)
 // The work item's share of `count` channels, a vector at a time.
 #define FOR_EACH_VECTOR(channel, count) \
     for (int channel = get_global_id(0) * SWEEP * LANES, end = AT_MOST(channel + SWEEP * LANES, count); \

@@ -34,6 +34,7 @@ typedef int loose_int __attribute__((aligned(1)));
 #else
 #define ROW(r, ky, kx) tap(sizes, x, blank, at[r], ky, kx)
 #endif
+#define FOR_EACH_COLUMN UNROLL for (int v = 0; v < VECTORS; v++)
 #define FOR_EACH_TAP \
     UNROLL_BY(1) for (int ky = 0; ky < TAPS_H; ky++) UNROLL_BY(1) for (int kx = 0; kx < TAPS_W; kx++)
 
@@ -56,7 +57,8 @@ INLINE int sum_of(SIZES, row_pointer row, IN(int) ones) {
 }
 #endif
 
-kernel void convolution(IN(size_table) table, IN(element) x, IN(element) blank, IN(numbers) weights, IN(int) ones, EPILOGUE_PARAMETERS) {
+kernel void convolution(IN(size_table) table, IN(element) x, IN(element) blank, IN(numbers) weights, IN(int) ones,
+                        EPILOGUE_PARAMETERS) {
     SIZES = *table;
     const uint member = GROUP_W > 1 ? get_global_id(0) : 0, first_pixel = get_global_id(1) * ROWS;
 #if STAGED && GROUP_W > 1
@@ -77,7 +79,7 @@ kernel void convolution(IN(size_table) table, IN(element) x, IN(element) blank, 
 
     number offsets[ROWS] = {0};  // what the weights' zero point adds to each pixel's sums
 #if SUMS_INPUTS
-    FOR_EACH_TAP UNROLL for (int r = 0; r < ROWS; r++) offsets[r] += WEIGHT_ZERO_POINT * sum_of(sizes, ROW(r, ky, kx), ones);
+    FOR_EACH_TAP FOR_EACH_ROW offsets[r] += WEIGHT_ZERO_POINT * sum_of(sizes, ROW(r, ky, kx), ones);
 #endif
 
     const int first_block = get_global_id(2) * SWEEP, end = AT_MOST(first_block + SWEEP, BLOCKS);
@@ -85,27 +87,25 @@ kernel void convolution(IN(size_table) table, IN(element) x, IN(element) blank, 
     UNROLL_BY(1) for (int block = first_block; block < end; block++) {
         const int first_vector = block * VECTORS * GROUP_W + member;
         numbers sums[ROWS][VECTORS];
-        UNROLL for (int r = 0; r < ROWS; r++) {
-            UNROLL for (int v = 0; v < VECTORS; v++) sums[r][v] = constants[first_vector + v * GROUP_W].bias - offsets[r];
-        }
+        FOR_EACH_ROW FOR_EACH_COLUMN sums[r][v] = constants[first_vector + v * GROUP_W].bias - offsets[r];
 
         FOR_EACH_TAP {
             row_pointer rows[ROWS];
-            UNROLL for (int r = 0; r < ROWS; r++) rows[r] = ROW(r, ky, kx);
+            FOR_EACH_ROW rows[r] = ROW(r, ky, kx);
             ASSUME(DEPTH > 0);
             UNROLL_BY(STEPS) for (size_t k = 0; k < DEPTH; k++, weights += VECTORS * GROUP_W) {
-                UNROLL for (int r = 0; r < ROWS; r++) {
+                FOR_EACH_ROW {
                     const number inputs = READ_LANE(rows[r] + k * PACK);
-                    UNROLL for (int v = 0; v < VECTORS; v++) sums[r][v] = multiply_add(sums[r][v], inputs, weights[v * GROUP_W]);
+                    FOR_EACH_COLUMN sums[r][v] = multiply_add(sums[r][v], inputs, weights[v * GROUP_W]);
                 }
             }
         }
 
-        UNROLL for (int v = 0; v < VECTORS; v++) {
+        FOR_EACH_COLUMN {
             const int vector = first_vector + v * GROUP_W;
             if ((v > 0 || GROUP_W > 1) && vector * LANES >= OUT_CHANNELS) break;
             // Rows past the last pixel repeat it, so they may store over it.
-            UNROLL for (int r = 0; r < ROWS; r++) FINISH(sums[r][v], vector, AT_MOST(first_pixel + r, PIXELS - 1u));
+            FOR_EACH_ROW FINISH(sums[r][v], vector, AT_MOST(first_pixel + r, PIXELS - 1u));
         }
     }
 }

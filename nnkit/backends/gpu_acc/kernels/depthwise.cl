@@ -15,7 +15,7 @@ INLINE terms add_product(terms sums, terms inputs, terms weights) {
 }
 #else  // bytes are summed as floats too: that is exact below 2^24, and faster than multiplying integers
 typedef floats terms;
-#define BIAS_FIRST !QUANTIZED
+#define BIAS_FIRST (!QUANTIZED)
 #define TERMS(values) CONVERT(float, values)
 INLINE terms add_product(terms sums, terms inputs, terms weights) { return sums + inputs * weights; }
 #endif
@@ -43,18 +43,22 @@ kernel void depthwise(IN(size_table) table, IN(element) x, IN(element) blank, IN
     if (left >= 0 && left + SPAN <= IN_W && top >= 0 && top + (KERNEL_H - 1) * DILATION_H < IN_H) {
         FOR_EACH_INPUT pixels[ky][offset] = INPUT;
     } else {
-        FOR_EACH_INPUT pixels[ky][offset] = ((uint)(top + ky * DILATION_H) < IN_H) & ((uint)(left + offset) < IN_W) ? INPUT : blank;
+        FOR_EACH_INPUT {
+            const bool inside = ((uint)(top + ky * DILATION_H) < IN_H) & ((uint)(left + offset) < IN_W);
+            pixels[ky][offset] = inside ? INPUT : blank;
+        }
     }
 
     FOR_EACH_VECTOR(channel, OUT_CHANNELS) {
         const int vector = (uint)channel / LANES;
         terms sums[ROWS];
-        UNROLL for (int r = 0; r < ROWS; r++) sums[r] = BIAS_FIRST ? TERMS(constants[vector].bias) : 0;
+        FOR_EACH_ROW sums[r] = BIAS_FIRST ? TERMS(constants[vector].bias) : 0;
         UNROLL_BY(STEPS) for (int ky = 0; ky < KERNEL_H; ky++) {
             accumulate(sums, pixels[ky], channel, weights + (vector * KERNEL_H + ky) * KERNEL_W);
         }
-        UNROLL for (int r = 0; r < ROWS; r++) {
-            const numbers total = BIAS_FIRST ? CONVERT(NUMBER, sums[r]) : CONVERT(NUMBER, sums[r]) + constants[vector].bias;
+        FOR_EACH_ROW {
+            numbers total = CONVERT(NUMBER, sums[r]);
+            if (!BIAS_FIRST) total += constants[vector].bias;
             if (r >= repeated || r == ROWS - 1) FINISH(total, vector, line * OUT_W + first_column + r);
         }
     }

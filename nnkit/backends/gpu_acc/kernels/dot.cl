@@ -36,7 +36,8 @@ INLINE int add_dot_product(int sum, int inputs, int weights) {
 #if KHR_DOT
     return sum + dot(as_uchar4(inputs), as_char4(weights));
 #elif ARM_DOT  // it wants like signs, so 128 comes off each input and goes back on
-    return sum + arm_dot(as_char4(inputs ^ 0x80808080), as_char4(weights)) + 128 * arm_dot((char4)(1), as_char4(weights));
+    const char4 signed_inputs = as_char4(inputs ^ 0x80808080), by = as_char4(weights);
+    return sum + arm_dot(signed_inputs, by) + 128 * arm_dot((char4)(1), by);
 #elif NVIDIA_DP4A
     __asm__("dp4a.u32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(inputs), "r"(weights));
     return sum;

@@ -15,7 +15,8 @@ INLINE position following(SIZES, position at) {
 }
 
 // The input pixel under one tap of the window, or `blank` if that is padding.
-INLINE global const element *tap(SIZES, global const element *x, global const element *blank, position at, int ky, int kx) {
+INLINE global const element *tap(SIZES, global const element *x, global const element *blank, position at,
+                                 int ky, int kx) {
     if (POINTWISE) return x + (size_t)at.column * IN_CHANNELS;
     const uint row = at.row * STRIDE_H + ky * DILATION_H - PAD_TOP;
     const uint column = at.column * STRIDE_W + kx * DILATION_W - PAD_LEFT;
@@ -61,7 +62,7 @@ INLINE void stage(SIZES, IN(element) x, IN(element) blank, patch *patches, uint 
             global const element *from = tap(sizes, x, blank, at, ky, 0);
             const size_t step = !POINTWISE && from == blank ? 0 : STRIDE_W * IN_CHANNELS;
             UNROLL_BY(1) for (size_t i = first_index; i < run; i += COPY_STEP) {
-                UNROLL for (int r = 0; r < ROWS; r++) COPY(patches[r] + ky * run + i, from + r * step + i);
+                FOR_EACH_ROW COPY(patches[r] + ky * run + i, from + r * step + i);
             }
         }
         return;

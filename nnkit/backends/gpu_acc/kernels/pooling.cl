@@ -25,7 +25,8 @@ kernel void pooling(IN(size_table) table, IN(element) x, global element *restric
 #elif !MAXIMUM
             pooled /= (float)count;
 #endif
-            write(bound(pooled, LOW, HIGH), y + (line * OUT_W + column) * OUT_CHANNELS + channel, OUT_CHANNELS - channel);
+            const size_t pixel = line * OUT_W + column;
+            write(bound(pooled, LOW, HIGH), y + pixel * OUT_CHANNELS + channel, OUT_CHANNELS - channel);
         }
     }
 }

@@ -11,7 +11,8 @@ typedef struct {
     WEIGHT weight;
 } neighbours;
 
-INLINE numbers blend(numbers top_left, numbers bottom_left, numbers top_right, numbers bottom_right, WEIGHT down, WEIGHT right) {
+INLINE numbers blend(numbers top_left, numbers bottom_left, numbers top_right, numbers bottom_right,
+                     WEIGHT down, WEIGHT right) {
     const WEIGHT whole = FIXED_POINT ? 1024 : 1, up = whole - down, left = whole - right;
 #if QUANTIZED && !FIXED_POINT  // LiteRT's uint8 kernel, whose ties depend on every rounding
     {
@@ -21,7 +22,8 @@ INLINE numbers blend(numbers top_left, numbers bottom_left, numbers top_right, n
         return CONVERT(int, terms[0] + terms[1] + terms[2] + terms[3] + 0.5f);
     }
 #else
-    const numbers sum = top_left * (up * left) + bottom_left * (down * left) + top_right * (up * right) + bottom_right * (down * right);
+    const numbers sum = top_left * (up * left) + bottom_left * (down * left)
+                      + top_right * (up * right) + bottom_right * (down * right);
 #if FIXED_POINT  // ties go away from int8's zero. A true comparison of vectors is -1.
     return (sum + (1 << 19) + (sum < (128 << 20))) >> 20;
 #else
@@ -30,7 +32,8 @@ INLINE numbers blend(numbers top_left, numbers bottom_left, numbers top_right, n
 #endif
 }
 
-kernel void resize(IN(size_table) table, IN(element) x, IN(neighbours) rows, IN(neighbours) columns, global element *restrict y) {
+kernel void resize(IN(size_table) table, IN(element) x, IN(neighbours) rows, IN(neighbours) columns,
+                   global element *restrict y) {
     SIZES = *table;
     const uint first_column = get_global_id(1) * ROWS, line = get_global_id(2), image = line / (uint)OUT_H;
     if (line >= LINES) return;

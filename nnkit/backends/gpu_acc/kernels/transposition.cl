@@ -7,6 +7,9 @@ kernel void transposition(IN(size_table) table, IN(element) x, global element *r
     x += get_global_id(1) * FEW * many;
     y += get_global_id(1) * FEW * many;
     for (size_t i = first; i < end; i++) {
-        UNROLL for (int j = 0; j < FEW; j++) y[FEW_FIRST ? i * FEW + j : j * many + i] = x[FEW_FIRST ? j * many + i : i * FEW + j];
+        UNROLL for (int j = 0; j < FEW; j++) {
+            const size_t interleaved = i * FEW + j, planar = j * many + i;
+            y[FEW_FIRST ? interleaved : planar] = x[FEW_FIRST ? planar : interleaved];
+        }
     }
 }

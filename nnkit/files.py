@@ -13,7 +13,10 @@ from nnkit.errors import InputError
 
 def real_path(path: str | os.PathLike[str]) -> Path:
     """Absolute, with `~` expanded and links followed."""
-    return Path(os.path.realpath(os.path.expanduser(path)))  # noqa: PTH111 (pathlib raises for an unknown user)
+    try:
+        return Path(os.path.realpath(os.path.expanduser(path)))  # noqa: PTH111 (pathlib raises for an unknown user)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{path!r} is not a path: {error}") from None
 
 
 @contextmanager

@@ -40,7 +40,8 @@ def load(
     """
     if not isinstance(source, str | os.PathLike | bytes | bytearray | memoryview):
         raise InputError(f"A model is loaded from a path or from bytes, not from a {type(source).__name__}")
-    path = Path(source).expanduser() if isinstance(source, str | os.PathLike) else None
+    # Links stay: external data lies beside the name that was given. pathlib would raise for an unknown user.
+    path = Path(os.path.expanduser(source)) if isinstance(source, str | os.PathLike) else None  # noqa: PTH111
     content = _read(path) if path else bytes(source)  # type: ignore[arg-type]
     limits.check("file_bytes", len(content), "The model's size in bytes")
     arguments = (content, path.stem if path else "network", _checked(shapes or {}), operators or {})
@@ -69,6 +70,8 @@ def _read(path: Path) -> bytes:
         return path.read_bytes()
     except OSError as error:
         raise ModelError(f"Cannot read {path}: {error.strerror}") from None
+    except ValueError as error:
+        raise InputError(f"{str(path)!r} is not a path: {error}") from None
 
 
 def _checked(shapes: Mapping[str, Sequence[int]]) -> dict[str, Shape]:

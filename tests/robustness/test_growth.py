@@ -1,0 +1,25 @@
+"""Work grows linearly with the layers. Calls are counted, since a clock would make the test flaky."""
+
+import cProfile
+import runpy
+from pathlib import Path
+
+import pytest
+from everyday import BACKENDS
+
+SCALING = runpy.run_path(Path(__file__).parents[2] / "benchmarks" / "scaling.py")
+
+
+def calls(job):
+    with cProfile.Profile() as profile:
+        job()
+    return sum(entry.callcount for entry in profile.getstats())
+
+
+@pytest.mark.slow
+def test_ten_times_the_layers_take_ten_times_the_calls(runtime):
+    few, many = (dict(SCALING["by_layers"](runtime, BACKENDS, layers)) for layers in (30, 300))
+    for job in few.values():
+        job()  # imports and caches
+    growth = {work: calls(many[work]) / calls(few[work]) for work in few}
+    assert {work: ratio for work, ratio in growth.items() if ratio > 11.5} == {}

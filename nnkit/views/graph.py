@@ -57,7 +57,8 @@ class Drawing:
         return Markup(
             '<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {0:.0f} {1:.0f}" width="{0:.0f}" height="{1:.0f}" '
             'font-family="system-ui,sans-serif" font-size="12">'
-            '<path d="{2}" fill="none" stroke="currentColor" stroke-opacity=".5" stroke-width="1.3"/>{3}</svg>'
+            '<path d="{2}" fill="none" stroke="currentColor" stroke-opacity=".5" stroke-width="1.3" '
+            'vector-effect="non-scaling-stroke"/>{3}</svg>'
         ).format(width, height, "".join(self._path(*link) for link in self._links), html.join(self._boxes(paints)))
 
     def _edges(self) -> dict[tuple[int, int], Tensor]:

@@ -83,10 +83,11 @@ def placement_html(network: Network, placement: "pd.DataFrame") -> Markup:
     ]
     return html.card(
         html.name(network.name),
+        html.paragraph(backend_counts(placement)),
         strip(network, by_backend(placement)),
         html.table(["layers", "op", "run on", "because"], reasons, limit=20) if reasons else "",
         html.details("Layers", html.frame(placement, limit=MOST_ROWS)),
-        subtitle=backend_counts(placement),
+        subtitle="where each layer runs",
     )
 
 

@@ -2,12 +2,13 @@
 
 import base64
 import io
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from markupsafe import Markup
 from PIL import Image
 
+from nnkit import ops
 from nnkit.formats.arrays import Arrays
 from nnkit.graph.network import Network
 from nnkit.tensor import Tensor
@@ -21,7 +22,11 @@ _SMALLEST_PICTURE, _PICTURE_HEIGHT = 8, 140
 def run_html(network: Network, inputs: Arrays, outputs: Arrays, labels: Mapping[int, str]) -> Markup:
     """Real values throughout. An output that is one vector is ranked, and one that is an image is shown."""
     blocks = [_block("Input", t, _picture(t.dequantize(inputs[t.name]))) for t in network.input_tensors]
-    for tensor in network.output_tensors:
+    remaining = {tensor.name: tensor for tensor in network.output_tensors}
+    for layer in network.layers:
+        if isinstance(layer.attributes, ops.DetectionPostProcess) and all(t.name in remaining for t in layer.outputs):
+            blocks.append(_detections([outputs[remaining.pop(tensor.name).name] for tensor in layer.outputs], labels))
+    for tensor in remaining.values():
         real = tensor.dequantize(outputs[tensor.name])
         is_vector = real.size > 1 and real.size == max(real.shape)
         blocks.append(_block("Output", tensor, _ranking(real.ravel(), labels) if is_vector else _picture(real)))
@@ -52,6 +57,16 @@ def _ranking(scores: np.ndarray, labels: Mapping[int, str]) -> Markup:
     ]
     misfit = html.muted(f"The {classes:,} labels do not fit its {scores.size:,} values.") if labels and not fits else ""
     return html.table(["index", "class" if fits else "", "value", ""], rows) + misfit + _range(scores)
+
+
+def _detections(arrays: Sequence[np.ndarray], labels: Mapping[int, str]) -> Markup:
+    boxes, classes, scores, found = (array[0] for array in arrays)
+    rows = [
+        (html.name(labels.get(int(index), str(int(index)))), float(score), html.bar(score, _BAR_COLOUR), *box.tolist())
+        for box, index, score in zip(boxes[: int(found)], classes, scores, strict=False)
+    ]
+    header = ["class", "score", "", "top", "left", "bottom", "right"]
+    return html.element("div", "", html.heading("Detections"), html.table(header, rows, limit=2 * TOP))
 
 
 def _picture(real: np.ndarray) -> Markup:

@@ -54,17 +54,15 @@ def time_of(layers: "pd.DataFrame", layer: str) -> Markup:
 def errors_of(layers: "pd.DataFrame", layer: str) -> Markup:
     """A line for each candidate."""
     rows: list[Any] = list(layers[layers.layer == layer].itertuples())
-    return html.join(
-        html.element(
-            "div",
-            "margin-bottom:2px",
-            html.verdict_badge(row.verdict),
-            f" {row.candidate}: {_error(row.isolated, row.unit)} of its own, ",
-            f"{text.figure(row.cumulative)} cumulative. ",
-            html.muted(f"Cause: {row.cause}." if row.cause else ""),
-        )
-        for row in rows
-    )
+    lines = (html.verdict_badge(row.verdict) + f" {row.candidate}: {_finding(row)}" for row in rows)
+    return html.join(html.element("div", "margin-bottom:2px", line) for line in lines)
+
+
+def _finding(row: Any) -> str:
+    if row.verdict not in _SEVERITY:
+        return "did not run it"
+    cause = f" ({row.cause})" if row.cause else ""
+    return f"{_error(row.isolated, row.unit)} of its own{cause}, {text.figure(row.cumulative)} cumulative"
 
 
 def _error(value: float, unit: str) -> str:

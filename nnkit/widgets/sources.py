@@ -95,7 +95,7 @@ class Sources(widgets.VBox):
         self.labels_field = FileField("Labels", labels, ".txt", self._read_labels)
         self.shapes = widgets.Text(repr(dict(shapes)) if shapes else "", description="Shapes", continuous_update=False)
         self.shapes.placeholder = 'the file\'s own, or like {"x": (1, 3, 48, 192)}'
-        self.scaling = widgets.Dropdown(options=[("pixels as they are", None), *zip(SCALINGS, SCALINGS, strict=True)])
+        self.scaling = widgets.Dropdown(options=[("pixels as they are", ""), *zip(SCALINGS, SCALINGS, strict=True)])
         self.scaling.description, self.scaling.tooltip = "Scaling", "The real values that the model wants for a photo"
         self.labels_field.text.placeholder = (
             "none; or type the path of class names" if labels is None else "those passed in"
@@ -165,7 +165,7 @@ class Sources(widgets.VBox):
         chosen, network, is_random = self.input_field, self._model.network, False
         if chosen.path:
             content = chosen.read()
-            inputs = decode_inputs(network, content, chosen.path, self.scaling.value)
+            inputs = decode_inputs(network, content, chosen.path, self.scaling.value or None)
             line = f"x = {_input_code(chosen.path, content, self.scaling.value)}{chosen.remark}"
         elif chosen.given is not None and self._suits_given_input(network):
             inputs, line = bind_inputs(network, chosen.given), code.of_object("x", chosen.given, "the input")
@@ -198,12 +198,15 @@ class Sources(widgets.VBox):
 
 def _parse_shapes(text: str) -> dict[str, Sequence[int]]:
     try:
-        return {name: tuple(shape) for name, shape in dict(ast.literal_eval(text.strip().removeprefix("shapes=") or "{}")).items()}
+        return {
+            name: tuple(shape)
+            for name, shape in dict(ast.literal_eval(text.strip().removeprefix("shapes=") or "{}")).items()
+        }
     except (ValueError, TypeError, SyntaxError):
         raise InputError(f'Write the shapes like {{"x": (1, 3, 48, 192)}}, not like {text}') from None
 
 
-def _input_code(path: str, content: bytes, scaling: str | None) -> str:
+def _input_code(path: str, content: bytes, scaling: str) -> str:
     if PurePath(path).suffix.lower() not in (".npy", ".npz"):
         return code.call("nk.image_input", repr(path), "net", *([repr(scaling)] if scaling else []))
     location = str(real_path(path)) if path.startswith("~") else path

@@ -77,7 +77,7 @@ class Worker:
             try:
                 progress.report(title, 0, 0)
                 work(progress)
-            except (Exception, SystemExit) as error:
+            except BaseException as error:  # it would end the thread unseen
                 self.error, outcome = error, explain(title, error)
                 traceback.clear_frames(error.__traceback__)
         self.messages.value += outcome + html.join(html.note(text, tone="warning") for text in dict.fromkeys(warnings))

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
+from shared_files import model_path, shared
 from toy_backends import Biased, Endless
 
 import nnkit as nk
@@ -56,6 +57,8 @@ def test_compare_opens_at_the_guilty_layer_and_a_pin_cures_it(shown):
         assert bench.config.pin == {"conv_2": "CpuRef"}
         assert bench.stale == ["Compare"]
         assert "fault" not in set(bench.run("Compare").layers.verdict)
+        page.pin.index = 0
+        assert (bench.config.pin, page.pin.label) == ({}, "no backend")
 
 
 def test_a_click_shows_tensors_and_the_reason_for_a_fallback(bench, shown):
@@ -128,6 +131,13 @@ def test_errors_and_warnings_show_in_the_panel(shown):
         bench.picker._rows["Broken"].chosen.value = False
         with pytest.raises(nk.NnkitError, match="No backend is chosen"):
             bench.run("Run")
+
+
+def test_a_detector_names_what_it_found(shown):
+    photo, labels = shared("inputs/photos/bird.bmp"), shared("inputs/labels/coco_labels.txt")
+    with nk.widgets.RunPanel(model_path("ssd_mobilenet_v1_uint8"), photo, "CpuRef", labels=labels) as panel:
+        panel.run()
+        assert ">bird<" in shown(panel)
 
 
 def test_a_bad_path_can_be_put_right(shown):

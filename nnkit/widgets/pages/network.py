@@ -134,7 +134,7 @@ class NetworkPage(Page):
             return
         picker = self.bench.picker
         self._is_inspecting = True
-        offer(self.pin, [("no backend", None), *((name, name) for name in picker.available)])
+        offer(self.pin, [("no backend", ""), *((name, name) for name in picker.available)])
         pinned = picker._pin.get(layer.name)
         self.pin.index = picker.available.index(pinned) + 1 if pinned in picker.available else 0
         self._is_inspecting = False
@@ -168,4 +168,4 @@ class NetworkPage(Page):
 
     def _pin_selected(self) -> None:
         if self.layer and not self._is_inspecting:
-            self.bench.picker.pin(self.layer.name, self.pin.value)
+            self.bench.picker.pin(self.layer.name, self.pin.value or None)

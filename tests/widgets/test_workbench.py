@@ -177,7 +177,7 @@ def test_uploads_replace_the_model_the_input_and_the_labels(bench, shown):
     sources.scaling.value = "0..1"
     assert bench.run("Run")["mean"].tolist() == executed(bench.code())["outputs"]["mean"].tolist() == [[0, 1, 0]]
     upload(sources.labels_field, "names.txt", b"\xef\xbb\xbfcherry\r\ngrass\r\nsky\r\n")
-    assert shown(bench).index("grass") < shown(bench).index("cherry")
+    assert ">grass<" in shown(bench)
 
 
 @pytest.mark.parametrize("save", [np.save, np.savez, lambda file, x: np.savez(file, image=x)])

@@ -12,7 +12,8 @@ from nnkit.ops.fused import FusedActivation, output_bounds
 from nnkit.tensor import Shape, Tensor, TensorInfo
 
 Sizes = Mapping[str, int | float]
-FAULT = "<fault>"  # the name of an int32 argument that a kernel sets when it meets an index out of range
+# Names an int32 argument that a kernel sets at an index out of range. No file can spell a lone surrogate.
+FAULT = "\ud800fault"
 SLACK = 64  # bytes that may be read after any tensor, by a vector load that starts at its last value
 
 

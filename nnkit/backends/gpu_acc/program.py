@@ -104,10 +104,11 @@ class Program:
         refuse_after_fork()
         with self._lock:
             times = iter(self._open_launcher().trace(self._by_name(arrays) | outputs))
+        results = [tensor for tensor in self._work.outputs if tensor.name not in self._faults]  # flags come last
         return [
             *(Event("upload", tensor.name, *next(times), nbytes=tensor.nbytes) for tensor in self._work.inputs),
             *(Event("kernel", kernel.name, *next(times), task, kernel) for task, kernel in self.kernels.items()),
-            *(Event("download", tensor.name, *next(times), nbytes=tensor.nbytes) for tensor in self._work.outputs),
+            *(Event("download", tensor.name, *next(times), nbytes=tensor.nbytes) for tensor in results),
         ]
 
     def close(self) -> None:

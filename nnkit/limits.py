@@ -6,6 +6,7 @@ from typing import Literal
 from nnkit.errors import ModelError
 
 GIB = 2**30
+Limit = Literal["file_bytes", "layers", "nesting", "memory_bytes", "folding_operations"]
 
 
 @dataclass(slots=True)
@@ -17,7 +18,9 @@ class Limits:
     nesting: int = 32  # graphs within graphs
     memory_bytes: int = 4 * GIB  # the constants that reading makes, or the tensors that a run keeps alive at once
 
-    def check(self, limit: Literal["file_bytes", "layers", "nesting", "memory_bytes"], found: int, what: str) -> None:
+    folding_operations: int = 10**10  # the arithmetic of one layer that is computed at load
+
+    def check(self, limit: Limit, found: int, what: str) -> None:
         if found > (allowed := getattr(self, limit)):
             raise ModelError(f"{what} is {found:,}, past the limit of {allowed:,}. Set nk.limits.{limit} to allow it.")
 

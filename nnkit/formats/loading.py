@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from nnkit.errors import InputError, ModelError
+from nnkit.graph.footprint import check_footprint
 from nnkit.graph.network import Network
 from nnkit.limits import limits
 from nnkit.ops import Operator
@@ -44,12 +45,19 @@ def load(
     path = Path(os.path.expanduser(source)) if isinstance(source, str | os.PathLike) else None  # noqa: PTH111
     content = _read(path) if path else bytes(source)  # type: ignore[arg-type]
     limits.check("file_bytes", len(content), "The model's size in bytes")
-    arguments = (content, path.stem if path else "network", _checked(shapes or {}), operators or {})
+    network = simplify(_parse(content, path, _checked(shapes or {}), operators or {}))
+    check_footprint(network)  # now, since inputs may be made for it before any runtime sees it
+    return network
 
+
+def _parse(
+    content: bytes, path: Path | None, shapes: dict[str, Shape], operators: Mapping[str, Callable[..., Operator]]
+) -> Network:
+    arguments = (content, path.stem if path else "network", shapes, operators)
     if content[4:8] == b"TFL3":
         from nnkit.formats.tflite import read_tflite
 
-        return simplify(read_tflite(*arguments))
+        return read_tflite(*arguments)
     described = f"{path.name} is" if path else "These bytes are"
     for pattern, what in OTHER_FILES.items():
         if re.match(pattern, content[:512]):
@@ -59,7 +67,7 @@ def load(
 
     from nnkit.formats.onnx import read_onnx
 
-    return simplify(read_onnx(*arguments, folder=path.parent if path else None))
+    return read_onnx(*arguments, folder=path.parent if path else None)
 
 
 def _read(path: Path) -> bytes:

@@ -17,6 +17,8 @@ from nnkit.formats.input_files import decode_arrays, read_file
 from nnkit.graph.network import Network
 from nnkit.runtime.config import Config, ConfigLike, as_config
 
+ONLY_BY_NAME = ("LiteRT",)  # its XNNPACK kernels are known to deviate, which would drown what a user is looking for
+
 
 @dataclass(frozen=True)
 class Runnable:
@@ -37,7 +39,8 @@ def name_candidates(
     """The candidates by name, and why each unavailable backend is not among the default ones."""
     left_out = {}
     if given is None:
-        others = {key: info for key, info in runtime.device_spec.backends.items() if key != reference.backends[0]}
+        unwanted = {reference.backends[0], *ONLY_BY_NAME}
+        others = {key: info for key, info in runtime.device_spec.backends.items() if key not in unwanted}
         given = [key for key, info in others.items() if info.available]
         left_out = {key: info.description for key, info in others.items() if not info.available}
     if _is_single(given):

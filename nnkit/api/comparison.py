@@ -33,9 +33,9 @@ def compare(
 ) -> "Comparison":
     """Runs each candidate beside the reference, finds the layers that differ, and says why they do.
 
-    Give one candidate, a list, or a dict that names them; the default is every available backend. A candidate is
-    a backend id, which falls back to CpuRef; a `Config`; another form of the network, such as the quantized one, alone
-    or as `(network, backends)`; or tensors from a device, as a dict or a `.npz` file by tensor name.
+    Give one candidate, a list, or a dict that names them; the default is every available backend but LiteRT.
+    A candidate is a backend id, which falls back to CpuRef; a `Config`; another form of the network, such as the
+    quantized one, alone or as `(network, backends)`; or tensors from a device, as a dict or a `.npz` file by name.
 
     Without inputs, a dump's own are used, or else seeded random data. `tolerance` is the largest error that counts as
     close: a number of steps (default 1), a share of a float tensor's range (default 1e-4), or a pair of both.

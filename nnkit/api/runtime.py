@@ -10,8 +10,8 @@ from typing import Self
 from nnkit.api.builtin import registry
 from nnkit.api.device_spec import DeviceSpec
 from nnkit.api.model import Model
-from nnkit.errors import InputError
 from nnkit.api.tuning import save_tuning
+from nnkit.errors import InputError
 from nnkit.graph.network import Network
 from nnkit.progress import Progress, reporting
 from nnkit.runtime.config import ConfigLike, as_config

@@ -17,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "Exit status: 0 for agreement, 1 for a fault, 2 for bad usage or input, or if nothing could run."
     shared.add_model(parser)
     shared.add_input(parser)
-    shared.add_backends(parser, "the candidates (default: all that are available)")
+    shared.add_backends(parser, "the candidates (default: all that are available, but LiteRT)")
     parser.add_argument("--quantized", metavar="MODEL", help="the model's quantized form, as a candidate")
     parser.add_argument(
         "--dump", action="append", default=[], type=Path, metavar="FILE", help="a .npz of tensors from a device"

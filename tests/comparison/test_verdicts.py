@@ -7,6 +7,7 @@ from planting import backend_with, editing, flipping_bits
 
 import nnkit as nk
 from nnkit.analysis.metrics import measure
+from nnkit.api.candidates import name_candidates
 
 NETWORK, X = nk.examples.network(), nk.examples.sample()
 FLOAT_NETWORK, FLOAT_X = nk.examples.network("float32"), nk.examples.sample("float32")
@@ -199,3 +200,10 @@ def test_a_cancelled_comparison_leaves_the_runtime_usable(runtime):
     with pytest.raises(nk.Cancelled):
         nk.compare(NETWORK, X, "EthosnRef", runtime=runtime, progress=progress)
     nk.compare(NETWORK, X, "EthosnRef", runtime=runtime).assert_close()
+
+
+def test_litert_is_a_candidate_only_by_name():
+    with nk.dynamic_backends(Acme=backend_with({})), nk.Runtime() as runtime:
+        named, left_out = name_candidates(None, NETWORK, nk.Config("CpuRef"), runtime)
+        assert "LiteRT" in runtime.device_spec.supported_backends
+    assert {*named, *left_out} == {"GpuAcc", "EthosnRef", "TosaRef", "Acme"}

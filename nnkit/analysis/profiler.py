@@ -37,7 +37,7 @@ TIMELINE_COLUMNS = ["kind", "name", "backend", "start_ms", "end_ms"]
 def profile_network(
     loaded: LoadedNetwork, inputs: Arrays, runs: int, random_input: bool, progress: Progress
 ) -> Profile:
-    sources = inputs | loaded.zero_state()
+    sources = inputs | loaded.network.zero_state()
     loaded.run(sources)  # the first run, if there has been none, and otherwise a warm-up
     steady, detailed = _record(loaded, sources, runs, progress)
     spans = {step: [recording.spans[step] for recording in detailed] for step in loaded.steps}

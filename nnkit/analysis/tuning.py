@@ -104,7 +104,7 @@ def _trial_rows(kernel: Record) -> Iterator[tuple]:
 
 
 def _time_both(loaded: LoadedNetwork, progress: Progress) -> list[Sequence[float]]:
-    sources = random_inputs(loaded.network) | loaded.zero_state()
+    sources = random_inputs(loaded.network) | loaded.network.zero_state()
     with ExitStack() as stack:
 
         def untuned(step: Step) -> Step:

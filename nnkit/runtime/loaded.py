@@ -52,9 +52,6 @@ class LoadedNetwork:
         """What computes for each backend that has layers."""
         return {backend: self.backends[backend].probe() for backend in dict.fromkeys(s.backend for s in self.steps)}
 
-    def zero_state(self) -> Arrays:
-        return self.network.zero_state()
-
     def run(self, sources: Mapping[str, np.ndarray]) -> Arrays:
         """From the inputs and the state to the outputs and the next state."""
         started = time.perf_counter()

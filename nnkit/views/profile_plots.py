@@ -33,7 +33,7 @@ def plot_layers(profile: Profile, ax: Axes | None = None) -> Any:
     time_axis(ax.yaxis, "Median time", layers.ms.max())
     bars = {"yerr": layers.spread_ms / 2, "error_kw": {"elinewidth": 0.7, "ecolor": "#444444"}}
     ax.bar(range(len(layers)), layers.ms, color=list(map(backend_colour, layers.backend)), **bars)  # type: ignore[arg-type]
-    ax.set_ylim(bottom=0)
+    ax.set_ylim(0, 1.25 * layers.ms.max() or None)  # so that one noisy error bar does not flatten the bars
     style.title(ax, f"Time by layer: {style.label(profile.network.name)}, {text.duration(profile.ms / 1e3)} a run")
     style.backend_legend(ax, layers.backend)
     return ax.figure

@@ -17,7 +17,8 @@ from nnkit.errors import BackendError
 
 HOW_TO_GET_A_DRIVER = (
     "Install your GPU's OpenCL driver or, to run on the CPU, `conda install -c conda-forge pocl-cpu`, "
-    "`apt install pocl-opencl-icd` or nnkit's `opencl-cpu` extra."
+    "`apt install pocl-opencl-icd` or nnkit's `opencl-cpu` extra. "
+    "If PoCL is installed, it needs room in a cache folder that it can write: set POCL_CACHE_DIR."
 )
 # The instruction sets that have code of their own, best first, with the lanes of their vectors.
 X86_LANES = {"avx512_vnni": 16, "avx512bw": 16, "avx2": 8}

@@ -10,16 +10,18 @@ from nnkit.backends.gpu_acc.builder import Library
 from nnkit.backends.gpu_acc.device import Device, cl
 from nnkit.backends.gpu_acc.kernel import SLACK, Kernel, copy_flipping_sign, flip_sign
 from nnkit.backends.gpu_acc.launching import Times, Work
-from nnkit.tensor import Tensor
+from nnkit.tensor import Shape, Tensor
 
 
 class QueuedLauncher:
     def __init__(self, work: Work, library: Library, device: Device) -> None:
         self._work, self._device = work, device
+        self._launches: list[tuple[Any, Shape, Shape | None]] = []
+        self._buffers: dict[str, Any] = {}
+        self._owned: list[Any] = []  # the arena and the constants, which kernels do not keep alive
         self._queue = cl.CommandQueue(device.context)
         self._timed_queue = cl.CommandQueue(device.context, properties=cl.command_queue_properties.PROFILING_ENABLE)
         self._buffers = self._allocate_variables()
-        self._constants: list[Any] = []  # a kernel does not keep its arguments alive
         self._launches = [
             (self._bind(kernel, library), kernel.global_size, kernel.local_size) for kernel in work.kernels
         ]
@@ -29,6 +31,12 @@ class QueuedLauncher:
 
     def trace(self, arrays: Mapping[str, np.ndarray]) -> list[Times]:
         return [(e.profile.queued, e.profile.start, e.profile.end) for e in self._run(self._timed_queue, arrays)]
+
+    def __del__(self) -> None:
+        """Releases whatever refers to a buffer before the buffer itself."""
+        self._launches.clear()
+        self._buffers.clear()
+        self._owned.clear()
 
     def _run(self, queue: Any, arrays: Mapping[str, np.ndarray]) -> list[Any]:
         events = []
@@ -58,8 +66,9 @@ class QueuedLauncher:
         if not 0 < arena.size <= handle.max_mem_alloc_size:
             self.arena_bytes = sum(sizes.values())
             return {name: cl.Buffer(context, cl.mem_flags.READ_WRITE, size) for name, size in sizes.items()}
-        self.arena_bytes, self._arena = arena.size, cl.Buffer(context, cl.mem_flags.READ_WRITE, arena.size)
-        return {name: self._arena.get_sub_region(arena.offsets[name], size) for name, size in sizes.items()}
+        self.arena_bytes, block = arena.size, cl.Buffer(context, cl.mem_flags.READ_WRITE, arena.size)
+        self._owned.append(block)
+        return {name: block.get_sub_region(arena.offsets[name], size) for name, size in sizes.items()}
 
     def _bind(self, kernel: Kernel, library: Library) -> Any:
         handle = cl.Kernel(library.program, f"{kernel.name}_{library.numbers[kernel.source]}")
@@ -74,8 +83,8 @@ class QueuedLauncher:
         if isinstance(argument, Tensor):
             return self._buffers[argument.name] if argument.value is None else self._buffer(flip_sign(argument.value))
         flags = cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR
-        self._constants.append(cl.Buffer(self._device.context, flags, hostbuf=argument.tobytes() + bytes(SLACK)))
-        return self._constants[-1]
+        self._owned.append(cl.Buffer(self._device.context, flags, hostbuf=argument.tobytes() + bytes(SLACK)))
+        return self._owned[-1]
 
 
 class GroupTooLarge(Exception):

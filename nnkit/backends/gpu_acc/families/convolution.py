@@ -45,7 +45,7 @@ def _window(fused: Fused) -> Window:
 
 
 def _kernel(fused: Fused, product: Product, device: Device, schedule: Schedule) -> Kernel:
-    window, members = _window(fused), schedule.work_group[0]
+    window, (members, tiles, parts) = _window(fused), schedule.work_group
     block = schedule.vectors * members * schedule.lanes
     blocks = ceil_div(product.channels, block)
     weights, zero_point = _stored_weights(fused, product.pack)
@@ -60,7 +60,8 @@ def _kernel(fused: Fused, product: Product, device: Device, schedule: Schedule) 
         "POINTWISE": window == POINTWISE,
         "SUMS_INPUTS": zero_point != 0,
         "ALIGNED_INPUT": product.depth % 4 == 0 and not device.is_cpu,
-        "GROUP_H": schedule.work_group[1] if members > 1 else 1,
+        "GROUP_H": tiles if members > 1 else 1,
+        "PARTS": parts,
         "STAGE_ROW": stage_row(product, schedule) if schedule.staged else 0,
     }
     sizes = {"DEPTH": ceil_div(weights.shape[-1], product.pack), "BLOCKS": blocks, "WEIGHT_ZERO_POINT": zero_point}
@@ -76,7 +77,7 @@ def _kernel(fused: Fused, product: Product, device: Device, schedule: Schedule) 
         schedule,
         defines=defines,
         sizes={**sizes, **epilogue.sizes},
-        items=(members, ceil_div(product.pixels, schedule.rows), ceil_div(blocks, schedule.sweep)),
+        items=(members, ceil_div(product.pixels, schedule.rows), ceil_div(blocks, schedule.sweep) * parts),
         arguments=(fused.x, blank, _packed(weights, block, product.pack), ones, *epilogue.arguments),
     )
 

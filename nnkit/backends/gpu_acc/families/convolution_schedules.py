@@ -2,11 +2,12 @@
 
 import functools
 import itertools
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from nnkit.backends.gpu_acc.device import PORTABLE_LANES, Device
-from nnkit.backends.gpu_acc.families.shapes import gpu_group, lane_choices, lanes_for
+from nnkit.backends.gpu_acc.families.shapes import GPU_GROUP, gpu_group, lane_choices, lanes_for
 from nnkit.backends.gpu_acc.kernel import Schedule, ceil_div, round_up
 
 # (rows, vectors) whose sums fit 16 and 32 vector registers. The lists are short so that layers share builds.
@@ -21,6 +22,9 @@ MORE_TILES = {
 CACHED_WEIGHTS = 2**17  # bytes that one item sweeps at most, so that the next finds them in its core's cache
 PRIVATE_STAGE = 2**17  # bytes
 SHORTEST_STAGE_ROW = 2048  # a common length, so that layers share builds
+GPU_TILES = ((1, 1), (2, 1), (4, 1), (4, 2))
+SPLIT_GROUP = 128  # items in a group that splits its sums
+SHORTEST_PART = 4  # steps
 BUSY_GPU = 256  # work items for each compute unit, below which smaller tiles pay
 
 
@@ -61,6 +65,9 @@ def _fits(product: Product, device: Device, schedule: Schedule) -> bool:
     nbytes = schedule.staged * schedule.rows * stage_row(product, schedule) * 4 // product.pack
     if device.is_cpu:
         return nbytes <= PRIVATE_STAGE
+    limits = zip(schedule.work_group, device.handle.max_work_item_sizes, strict=False)
+    if math.prod(schedule.work_group) > device.handle.max_work_group_size or any(n > most for n, most in limits):
+        return False
     is_shared = schedule.work_group[0] > 1
     return not nbytes or (is_shared and nbytes * schedule.work_group[1] <= device.handle.local_mem_size // 2)
 
@@ -125,22 +132,34 @@ def _gpu_schedule(product: Product, device: Device, rows: int, vectors: int, gro
     return Schedule(PORTABLE_LANES, rows, vectors, steps=8, work_group=work_group, specialized=True)
 
 
+def _in_parts(product: Product, device: Device, rows: int, parts: int) -> Schedule:
+    """A group whose items each make a part of the same sums."""
+    width = min(gpu_group(device, ceil_div(product.channels, PORTABLE_LANES))[0], max(SPLIT_GROUP // parts, 1))
+    return Schedule(PORTABLE_LANES, rows, steps=8, work_group=(width, 1, parts), specialized=True)
+
+
 def _gpu_ranked(product: Product, device: Device) -> list[Schedule]:
     """The largest tile that still leaves the device enough items, then its neighbours."""
     spare = product.pixels * product.channels / (PORTABLE_LANES * BUSY_GPU * device.handle.max_compute_units)
-    tiles = sorted(
-        ((1, 1), (2, 1), (4, 1), (4, 2)), key=lambda t: (t[0] * t[1] > max(spare, 1), abs(t[0] * t[1] - spare))
-    )
-    return [_gpu_schedule(product, device, *tile, 64) for tile in tiles]
+
+    def misfit(tile: tuple[int, int]) -> tuple[bool, float]:
+        return math.prod(tile) > max(spare, 1), abs(math.prod(tile) - spare)
+
+    ranked = [_gpu_schedule(product, device, *tile, GPU_GROUP) for tile in sorted(GPU_TILES, key=misfit)]
+    most_parts = min(2 / spare, ceil_div(product.depth, product.pack) / SHORTEST_PART)
+    splits = [_in_parts(product, device, 1, parts) for parts in (16, 8, 4) if parts <= most_parts]
+    return [schedule for schedule in splits if _fits(product, device, schedule)][:1] + ranked
 
 
 def _gpu_alternatives(product: Product, device: Device, level: int) -> Iterator[Schedule]:
-    default, *others = _gpu_ranked(product, device)
+    ranked = _gpu_ranked(product, device)
+    whole = [schedule for schedule in ranked if schedule.work_group[2] == 1]
+    parts = ranked[0].work_group[2]
     if level == 1:
-        yield from (others[0], replace(default, staged=True), replace(default, steps=32))
+        yield from (ranked[1], replace(whole[0], staged=True), _in_parts(product, device, 2, max(parts, 4)))
         return
-    groups = (32, 128) if level == 2 else (32, 64, 128, 256)
-    for tile, group in itertools.product([default, *others[: 2 * level - 3]], groups):
+    for tile, group in itertools.product(whole[: 2 * level - 2], (32, 128) if level == 2 else (64, 256)):
         schedule = _gpu_schedule(product, device, tile.rows, tile.vectors, group)
         yield from (schedule, replace(schedule, staged=True))
-    yield replace(default, lanes=8)
+    yield from (_in_parts(product, device, 1 if level == 2 else 4, count) for count in (4, 8, 16))
+    yield replace(whole[0], steps=32) if level == 2 else replace(whole[0], lanes=8)

@@ -1,6 +1,7 @@
 // Convolution as a matrix product. A work item keeps ROWS pixels by VECTORS vectors of channels in registers, and
 // sweeps SWEEP such blocks of channels. The GROUP_W items that share pixels take every GROUP_W-th vector, so that
 // they read adjacent weights. Weights are packed in the order of reading: TAPS taps of DEPTH lanes of PACK values.
+// On a GPU, where a deep sum would leave a few items waiting on memory, PARTS items each take a part of it.
 
 #if STAGED
 #define TAPS_H 1
@@ -40,7 +41,7 @@ typedef int loose_int __attribute__((aligned(1)));
 
 #if SUMS_INPUTS
 // The sum of a row's bytes. `ones` has a 1 for each of them, and then zeros.
-INLINE int sum_of(SIZES, row_pointer row, IN(int) ones) {
+INLINE int sum_of(SIZES, row_pointer row, IN(int) ones, int part) {
 #if AVX512_VNNI
     typedef int16 loose_int16 __attribute__((aligned(1)));
     int16 sums = 0;
@@ -51,7 +52,7 @@ INLINE int sum_of(SIZES, row_pointer row, IN(int) ones) {
     return __builtin_reduce_add(sums);
 #else
     int sum = 0;
-    for (int k = 0; k < DEPTH; k++) sum = add_dot_product(sum, READ_LANE(row + k * PACK), ones[k]);
+    for (int k = part; k < DEPTH; k += PARTS) sum = add_dot_product(sum, READ_LANE(row + k * PACK), ones[k]);
     return sum;
 #endif
 }
@@ -60,7 +61,11 @@ INLINE int sum_of(SIZES, row_pointer row, IN(int) ones) {
 kernel void convolution(IN(size_table) table, IN(element) x, IN(element) blank, IN(numbers) weights, IN(int) ones,
                         EPILOGUE_PARAMETERS) {
     SIZES = *table;
-    const uint member = GROUP_W > 1 ? get_global_id(0) : 0, first_pixel = get_global_id(1) * ROWS;
+    const uint member = GROUP_W > 1 ? get_global_id(0) : 0, part = PARTS > 1 ? get_global_id(2) % PARTS : 0;
+    const uint first_pixel = get_global_id(1) * ROWS;
+#if PARTS > 1
+    local numbers partial_sums[PARTS][ROWS][VECTORS][GROUP_W];
+#endif
 #if STAGED && GROUP_W > 1
     patch shared[GROUP_H][ROWS] __attribute__((aligned(16)));
     patch *patches = shared[get_local_id(1)];
@@ -79,27 +84,41 @@ kernel void convolution(IN(size_table) table, IN(element) x, IN(element) blank, 
 
     number offsets[ROWS] = {0};  // what the weights' zero point adds to each pixel's sums
 #if SUMS_INPUTS
-    FOR_EACH_TAP FOR_EACH_ROW offsets[r] += WEIGHT_ZERO_POINT * sum_of(sizes, ROW(r, ky, kx), ones);
+    FOR_EACH_TAP FOR_EACH_ROW offsets[r] += WEIGHT_ZERO_POINT * sum_of(sizes, ROW(r, ky, kx), ones, part);
 #endif
 
-    const int first_block = get_global_id(2) * SWEEP, end = AT_MOST(first_block + SWEEP, BLOCKS);
+    const int first_block = get_global_id(2) / PARTS * SWEEP, end = AT_MOST(first_block + SWEEP, BLOCKS);
     weights += (size_t)first_block * TAPS_H * TAPS_W * DEPTH * VECTORS * GROUP_W + member;
     UNROLL_BY(1) for (int block = first_block; block < end; block++) {
         const int first_vector = block * VECTORS * GROUP_W + member;
         numbers sums[ROWS][VECTORS];
-        FOR_EACH_ROW FOR_EACH_COLUMN sums[r][v] = constants[first_vector + v * GROUP_W].bias - offsets[r];
+        FOR_EACH_COLUMN {
+            const numbers bias = part ? 0 : constants[first_vector + v * GROUP_W].bias;
+            FOR_EACH_ROW sums[r][v] = bias - offsets[r];
+        }
 
         FOR_EACH_TAP {
             row_pointer rows[ROWS];
             FOR_EACH_ROW rows[r] = ROW(r, ky, kx);
             ASSUME(DEPTH > 0);
-            UNROLL_BY(STEPS) for (size_t k = 0; k < DEPTH; k++, weights += VECTORS * GROUP_W) {
+            global const numbers *next = weights + part * VECTORS * GROUP_W;
+            UNROLL_BY(STEPS) for (size_t k = part; k < DEPTH; k += PARTS, next += PARTS * VECTORS * GROUP_W) {
                 FOR_EACH_ROW {
                     const number inputs = READ_LANE(rows[r] + k * PACK);
-                    FOR_EACH_COLUMN sums[r][v] = multiply_add(sums[r][v], inputs, weights[v * GROUP_W]);
+                    FOR_EACH_COLUMN sums[r][v] = multiply_add(sums[r][v], inputs, next[v * GROUP_W]);
                 }
             }
+            weights += DEPTH * VECTORS * GROUP_W;
         }
+
+#if PARTS > 1  // the group then has one tile of pixels, and sweeps one block
+        FOR_EACH_ROW FOR_EACH_COLUMN partial_sums[part][r][v][member] = sums[r][v];
+        barrier(CLK_LOCAL_MEM_FENCE);
+        if (part) return;
+        for (int other = 1; other < PARTS; other++) {
+            FOR_EACH_ROW FOR_EACH_COLUMN sums[r][v] += partial_sums[other][r][v][member];
+        }
+#endif
 
         FOR_EACH_COLUMN {
             const int vector = first_vector + v * GROUP_W;

@@ -1,17 +1,21 @@
 """Names and quantities, made short enough to read."""
 
 import math
+import re
 
 
 def shorten(name: str, width: int = 32) -> str:
-    """Keeps mostly the end, since converters' long names share their start."""
+    """Keeps what tells a converter's long names apart: the part from the last numbered scope on, or else the end."""
     name = "".join(character if character.isprintable() else " " for character in name)
     if len(name) <= width:
         return name
-    if first := name.partition(";")[0].strip() if ";" in name else "":
-        return f"{shorten(first, width - 1)}…"  # TFLite's converter appends the names of all that it fused or shared
-    head = (width - 1) // 4 if width > 32 else 0
-    return f"{name[:head]}…{name[head + 1 - width :]}"
+    # TFLite's converter appends the names of all that it fused or shared.
+    name = name.partition(";")[0] or name
+    scopes = name.split("/")
+    numbered = [index for index, scope in enumerate(scopes[:-1]) if re.search(r"[_.]\d", scope)]
+    if numbered and len(rest := "/".join(scopes[numbered[-1] :])) >= width:
+        return f"{rest[: width - 1]}…"
+    return name if len(name) <= width else f"…{name[1 - width :]}"
 
 
 def count(number: int, noun: str) -> str:

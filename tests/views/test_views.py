@@ -5,9 +5,10 @@ import matplotlib as mpl
 import numpy as np
 import pytest
 from matplotlib.figure import Figure
+from shared_files import model_path
 
 import nnkit as nk
-from nnkit.views import graph, network, outputs, style
+from nnkit.views import graph, network, outputs, style, text
 
 HOSTILE = '<img src=x onerror="alert(1)">$\\nope{$&'
 
@@ -56,7 +57,14 @@ def test_a_label_keeps_a_leading_underscore_in_the_legend():
     ax = style.axes()
     ax.plot([0], label=style.label("_private"))
     style.legend(ax)
-    assert [text.get_text().strip() for text in ax.get_legend().get_texts()] == ["_private"]
+    assert [entry.get_text().strip() for entry in ax.get_legend().get_texts()] == ["_private"]
+
+
+@pytest.mark.parametrize("model", ["mobilenet_v2_224_int8", "mobilenet_v2_224_uint8", "deeplabv3_257_f32"])
+def test_shortened_names_stay_apart(model):
+    names = [text.shorten(layer.name, 32) for layer in nk.load(model_path(model)).layers]
+    assert max(map(len, names)) <= 32
+    assert len(set(names)) == len(names)
 
 
 def test_500_layers_flow_downwards_and_never_overlap():

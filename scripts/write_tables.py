@@ -11,8 +11,8 @@ import nnkit as nk
 from nnkit.formats.onnx.operators import CONVERTERS
 from nnkit.formats.tflite import read_custom
 from nnkit.formats.tflite.reader import READERS
-from nnkit.testing import elementwise, movement, windowed
 from nnkit.testing.cases import make_case
+from nnkit.testing.catalogue import all_templates
 
 DOCS = Path(__file__).parents[1] / "docs"
 BLOCK = re.compile(r"(<!-- generated: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
@@ -31,7 +31,7 @@ def names(items: Iterable[str]) -> str:
 def operators(runtime: nk.Runtime) -> str:
     """Asks each backend about every layer that `check_backend` generates."""
     layers = defaultdict(list)
-    for template in (template for family in (windowed, elementwise, movement) for template in family.templates()):
+    for template in all_templates():
         for dtype in template.dtypes:
             layers[template.op, dtype].append(make_case(template, dtype, seed=0).layer)
 
@@ -66,7 +66,9 @@ def main() -> int:
             "onnx": names(CONVERTERS),
         }
     pages = {page: page.read_text() for page in DOCS.glob("*.md")}
-    current = {page: BLOCK.sub(lambda match: match[1] + blocks[match[2]] + match[3], old) for page, old in pages.items()}
+    current = {
+        page: BLOCK.sub(lambda match: match[1] + blocks[match[2]] + match[3], old) for page, old in pages.items()
+    }
     if "--check" in sys.argv:
         return int(current != pages)
     for page, text in current.items():

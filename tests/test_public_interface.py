@@ -1,0 +1,108 @@
+"""Whatever is public stays for good, so it may only grow here, on purpose."""
+
+import importlib
+
+import pytest
+
+import nnkit as nk
+from nnkit.cli import build_parser
+
+EXPORTS = {
+    "nnkit": """
+        Backend BackendContext BackendOptions Builder Cancelled Config Layer Model Network NnkitError
+        NnkitWarning OptimizationViews Option Progress Quantization Runtime Subgraph Support Tensor TensorInfo
+        Workbench Workload available_backends compare dynamic_backends estimate evaluate examples image_input
+        limits load ops optimize quantize random_inputs registry testing widgets
+    """,
+    "nnkit.examples": """
+        network sample samples
+    """,
+    "nnkit.ops": """
+        Activation AddN Addition ArgMinMax BatchMatMul BatchToSpaceNd BroadcastTo Cast Comparison Concat
+        Convolution2d Convolution3d CumSum DepthToSpace DepthwiseConvolution2d Dequantize DetectionPostProcess
+        Division ElementwiseBinary ElementwiseUnary EmbeddingLookup FullyConnected Gather GatherNd Gru
+        L2Normalization LogSoftmax LogicalBinary Lstm Maximum Mean Minimum Multiplication Normalization OneHot
+        Operands Operator Pad Pooling2d Pooling3d Prelu Quantize Reduce Reshape Resize ReverseV2 Rfft2d Rnn
+        ScatterUpdate Select Softmax SpaceToBatchNd SpaceToDepth Splitter Stack StridedSlice Subtraction Tile
+        TopK Transpose TransposeConvolution2d UnidirectionalSequenceLstm Unstack
+    """,
+    "nnkit.testing": """
+        BackendReport check_backend
+    """,
+    "nnkit.widgets": """
+        BackendPicker ComparePanel NetworkPanel ProfilePanel RunPanel TunePanel Workbench
+    """,
+}
+MEMBERS = {
+    "Backend": """
+        context create_context create_workload is_layer_supported optimize_subgraph options probe progress
+        settings uses_host_memory
+    """,
+    "BackendContext": """
+        after_load after_unload before_load before_unload close
+    """,
+    "BackendOptions": """
+        add
+    """,
+    "Builder": """
+        add apply build constant conv2d dense depthwise_conv2d input mean pool2d reshape softmax
+    """,
+    "Config": """
+        options pin replace
+    """,
+    "Model": """
+        algorithms devices export_tosa kernel_sources memory_plan placement profile reset_state run tensors
+        tosa_operators transfers tuning unload
+    """,
+    "OptimizationViews": """
+        fail leave substitute
+    """,
+    "Progress": """
+        cancel report track
+    """,
+    "Runtime": """
+        close device_spec load save_tuning unload
+    """,
+}
+FLAGS = {
+    "backends": """
+        --include-dir --option --plugins
+    """,
+    "compare": """
+        --backends --dump --input --option --output --plugins --quantized --reference --scaling --shape
+        --tolerance -o
+    """,
+    "estimate": """
+        --block-configs --option --output --shape --sram-kib --variant --winograd -o
+    """,
+    "export": """
+        --option --output --partial --plugins --shape -o
+    """,
+    "lab": """
+        --copy-only --dir --no-browser --port
+    """,
+    "profile": """
+        --backends --input --option --plugins --runs --scaling --shape --top --trace --tuning-file
+    """,
+    "tune": """
+        --file --level --option --plugins --shape --tuning-file
+    """,
+}
+
+
+@pytest.mark.parametrize("name", EXPORTS)
+def test_exported_names(name):
+    module = importlib.import_module(name)
+    assert sorted(module.__all__) == EXPORTS[name].split()
+    assert all(hasattr(module, exported) for exported in module.__all__)
+
+
+@pytest.mark.parametrize("name", MEMBERS)
+def test_members_of_the_main_classes(name):
+    assert [member for member in dir(getattr(nk, name)) if not member.startswith("_")] == MEMBERS[name].split()
+
+
+def test_commands_and_their_flags():
+    commands = build_parser()._subparsers._group_actions[0].choices
+    flags = {name: sorted(set(parser._option_string_actions) - {"-h", "--help"}) for name, parser in commands.items()}
+    assert flags == {name: listed.split() for name, listed in FLAGS.items()}

@@ -6,7 +6,6 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from nnkit.backends.tosa_ref.graph import PROPAGATE_NAN, Operand, Value, aligned, alike, apply, binary, constant, unary
-from nnkit.backends.tosa_ref.specification import need
 
 
 def where(condition: Value, a: Operand, b: Operand) -> Value:
@@ -52,9 +51,10 @@ def reduce(name: str, x: Value, axes: int | Iterable[int]) -> Value:
 
 
 def mean(x: Value, axes: int | Iterable[int]) -> Value:
-    need(x.is_float, f"no mean of plain {x.dtype}")
+    """Integers round towards zero."""
     total = reduce("SUM", x, axes)
-    return total / (x.size // total.size)
+    count = x.size // total.size
+    return total / count if x.is_float else binary("INTDIV", total, count)
 
 
 def argmax(x: Value, axis: int) -> Value:

@@ -13,4 +13,6 @@ def fold(layer: Layer) -> tuple[Tensor, ...] | None:
         return None
     size = sum(tensor.nbytes for tensor in layer.outputs)
     limits.check("memory_bytes", size, f"The size in bytes of the constant that layer {layer.name!r} makes")
+    work = layer.attributes.count_operations(layer.operands)
+    limits.check("folding_operations", work, f"The number of operations in the constant layer {layer.name!r}")
     return tuple(replace(tensor, value=value) for tensor, value in zip(layer.outputs, layer.reference(), strict=True))

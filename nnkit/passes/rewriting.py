@@ -12,7 +12,7 @@ from nnkit.tensor import Tensor
 def names_in(network: Network) -> Names:
     """Hands out names that no layer or tensor of the network has."""
     constants = (tensor for layer in network.layers for tensor in layer.inputs if tensor.is_constant)
-    return Names(item.name for item in (*network.layers, *network.activations, *constants))
+    return Names([*(layer.name for layer in network.layers), *(t.name for t in (*network.activations, *constants))])
 
 
 def rewire(layer: Layer, substitutes: Mapping[str, Tensor]) -> Layer:

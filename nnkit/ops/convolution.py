@@ -1,5 +1,6 @@
 """Convolutions, on NHWC data."""
 
+import functools
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -9,6 +10,8 @@ from nnkit.ops.base import require
 from nnkit.ops.weighted import WeightedSum
 from nnkit.ops.windows import NO_PADDING, Padding, Window
 from nnkit.tensor import Shape, TensorInfo
+
+MOST_PATCH_VALUES = 2**26  # gathered at once, since all of them take the input's size times the kernel's
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,9 +71,16 @@ class Convolution3d(GroupedSum):
 
 
 def _correlate(window: Window, x: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    patches = _joined([view for _, view in window.taps(x)])
-    sums = patches.reshape(-1, patches.shape[-1]) @ weights.reshape(len(weights), -1).T
-    return sums.reshape(*patches.shape[:-1], len(weights))
+    views = [view for _, view in window.taps(x)]
+    by_tap = weights.reshape(len(weights), len(views), x.shape[-1])
+    step = max(MOST_PATCH_VALUES // max(views[0].size, 1), 1)
+
+    def partial_sums(first: int) -> np.ndarray:
+        patches = _joined(views[first : first + step])
+        return patches.reshape(-1, patches.shape[-1]) @ by_tap[:, first : first + step].reshape(len(weights), -1).T
+
+    sums = functools.reduce(np.add, map(partial_sums, range(0, len(views), step)))
+    return sums.reshape(*views[0].shape[:-1], len(weights))
 
 
 def _joined(parts: list[np.ndarray]) -> np.ndarray:

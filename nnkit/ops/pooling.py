@@ -13,6 +13,8 @@ from nnkit.ops.real import on_reals
 from nnkit.ops.windows import NO_PADDING, Padding, Window
 from nnkit.tensor import Shape, Tensor, TensorInfo
 
+FEW_TAPS = 2**14
+
 
 @dataclass(frozen=True, kw_only=True)
 class Pooling(Operator):
@@ -44,6 +46,8 @@ class Pooling(Operator):
         sizes = self.window.output_sizes(x.shape)
         covered = all(max(pad) < span for pad, span in zip(self.padding, self.window.extent, strict=True))
         require(covered or self.counted_padding, f"with the padding {self.padding}, a window would hold no data")
+        most_taps = max(math.prod(x.shape[1:-1]) * 2 ** len(sizes), FEW_TAPS)  # each takes time, even over padding
+        require(math.prod(self.kernel) <= most_taps, f"the window {self.kernel} is far larger than the input {x.shape}")
         return x.with_shape((x.shape[0], *sizes, x.shape[-1]))
 
     def compute(self, operands: Operands, x: np.ndarray) -> np.ndarray:

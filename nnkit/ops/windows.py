@@ -1,16 +1,19 @@
 """The geometry of a window that slides over the spatial axes of an NHWC tensor."""
 
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from nnkit.limits import limits
 from nnkit.ops.base import require
 from nnkit.tensor import Shape
 
 Padding = tuple[tuple[int, int], ...]  # (before, after) for each spatial axis
 NO_PADDING: Padding = ((0, 0), (0, 0))
+WIDEST_ITEM = 8  # bytes: integers are widened before they are padded
 
 
 def same_padding(
@@ -45,7 +48,10 @@ class Window:
     def output_sizes(self, shape: Shape) -> Shape:
         """The spatial sizes of the output, for an input of this whole shape."""
         require(len(shape) == len(self.kernel) + 2, f"the input must have rank {len(self.kernel) + 2}, not {shape}")
-        room = [size + sum(pad) - span for size, pad, span in zip(shape[1:-1], self.padding, self.extent, strict=True)]
+        padded = [size + sum(pad) for size, pad in zip(shape[1:-1], self.padding, strict=True)]
+        added = math.prod((shape[0], *padded, shape[-1])) - math.prod(shape)
+        limits.check("memory_bytes", added * WIDEST_ITEM, "the size in bytes of its padding")
+        room = [size - span for size, span in zip(padded, self.extent, strict=True)]
         require(min(room) >= 0, f"a window of {self.extent} does not fit the input {shape}")
         return tuple(spare // step + 1 for spare, step in zip(room, self.stride, strict=True))
 

@@ -1,6 +1,5 @@
 """What each of TFLite's operators that do arithmetic is, as one of nnkit's."""
 
-import math
 from dataclasses import replace
 from typing import Any
 
@@ -12,7 +11,6 @@ from nnkit.errors import ModelError, UnsupportedError
 from nnkit.formats.tflite import vocabulary
 from nnkit.formats.tflite.node import Node, Read, Reading
 from nnkit.graph.network import State
-from nnkit.limits import limits
 from nnkit.ops.windows import same_padding
 from nnkit.tensor import Quantization, Shape, Tensor
 
@@ -24,8 +22,6 @@ def _window(node: Node, kernel: Shape, dilation: Shape) -> dict[str, Any]:
         raise ModelError(f"{node} cannot slide a kernel of {kernel} over {node[0].shape} with the stride {stride}")
     is_same = options.padding == schema.Padding.SAME
     padding = same_padding(sizes, kernel, stride, dilation) if is_same else ((0, 0),) * len(stride)
-    padded = math.prod(size + sum(pad) for size, pad in zip(sizes, padding, strict=True))
-    limits.check("memory_bytes", padded, f"The number of pixels, with padding, that {node} reads")
     return {"stride": stride, "padding": padding, "activation": node.activation}
 
 

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 
 from nnkit.errors import BackendError, InputError, NnkitError, suggest, warn
+from nnkit.graph.footprint import check_footprint
 from nnkit.graph.network import Network
-from nnkit.limits import limits
 from nnkit.progress import Progress
 from nnkit.runtime.backend import Backend, BackendContext
 from nnkit.runtime.blame import NOT_THE_BACKENDS, blaming, describe
@@ -83,8 +83,7 @@ class Host:
         self._warn_of_stray(config.options)
         started = time.perf_counter()
         network = apply_passes(network, config)
-        for tensor in network.activations:  # before any backend allocates one
-            limits.check("memory_bytes", tensor.nbytes, f"The size in bytes of tensor {tensor.name!r}")
+        check_footprint(network)
         backends, unavailable = self._start_all(config)
         placer = Placer(network, config, backends, unavailable)
         with ExitStack() as unless_loaded:

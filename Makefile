@@ -1,8 +1,9 @@
 BIN := .venv/bin
 READY := .venv/.ready
+BENCH := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python
 CONDA ?= $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool))))
 
-.PHONY: setup demo lab test test-full lint bench
+.PHONY: setup demo lab test test-full lint bench bench-all
 
 setup: $(READY)
 
@@ -25,7 +26,13 @@ lint: $(READY)
 	$(BIN)/lint-imports
 
 bench: $(READY)
-	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python benchmarks/speed.py
+	$(BENCH) benchmarks/speed.py
+
+# A missed target fails the whole, but only after every script has run.
+bench-all: $(READY)
+	status=0; for name in speed reference_backends comparison scaling; do \
+		$(BENCH) benchmarks/$$name.py || status=1; \
+	done; exit $$status
 
 # A new environment only when environment.yml changes; pip brings an existing one up to date.
 .venv/.created: environment.yml

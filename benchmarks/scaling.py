@@ -47,7 +47,7 @@ def by_layers(runtime: nk.Runtime, backends: list[str], layers: int) -> Jobs:
     yield "estimate", partial(nk.estimate, network)
     yield "profile", partial(runtime.load(network).profile, runs=2)
     for backend in backends:
-        yield f"load on {backend}", partial(runtime.load, network, backend)
+        yield f"load on {backend}", partial(runtime.load, network, [backend, "CpuRef"])
     yield from _runs(runtime, backends, network)
 
 

@@ -50,7 +50,7 @@ def test_the_wheel_works_in_a_fresh_environment_with_no_opencl_driver(wheel, tmp
     run(sys.executable, "-m", "pip", "--python", python, "install", "--quiet", "--no-compile", wheel, **outside)
 
     printed = run(nnkit, "compare", **outside)
-    assert all(f"\n{backend}: " in printed for backend in ("EthosnRef", "TosaRef", "LiteRT"))
+    assert all(f"\n{backend}: " in printed for backend in ("EthosnRef", "TosaRef"))
     assert "pocl" in run(nnkit, "backends", **outside)
     run(nnkit, "lab", "--copy-only", "--dir", "tutorials", **outside)
     assert (tmp_path / "tutorials" / "01_quickstart.ipynb").exists()

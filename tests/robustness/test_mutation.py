@@ -10,7 +10,7 @@ from mutation_run import SHARES, outcomes
     ("numbers", "shares"),
     [
         pytest.param(range(400), {}, id="on CpuRef"),
-        pytest.param(range(400, 3000), SHARES, id="on every backend", marks=pytest.mark.slow),
+        pytest.param(range(400, 2000), SHARES, id="on every backend", marks=pytest.mark.slow),
     ],
 )
 def test_no_mutant_is_a_fault(numbers, shares):

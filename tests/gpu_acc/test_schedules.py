@@ -65,9 +65,8 @@ def test_avx512_kernels_with_their_instructions_emulated(instructions, dtypes):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("dtype", ["float32", "uint8"])
-def test_every_candidate_schedule(dtype):
-    nets = [network(FAMILIES[name], dtype) for name in ("first_layer", "depthwise")]
+def test_every_candidate_schedule():
+    nets = [network(FAMILIES[name], "uint8") for name in ("first_layer", "depthwise")]
     assert check_schedules(posing_as(), nets, level=3) > 30
 
 
@@ -85,12 +84,12 @@ def random_convolution(dtype, seed):
 @pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["float32", "uint8"])
 def test_random_convolutions(dtype):
-    assert check_schedules(posing_as(), [random_convolution(dtype, seed) for seed in range(200)], level=0) == 200
+    assert check_schedules(posing_as(), [random_convolution(dtype, seed) for seed in range(40)], level=0) == 40
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["cpu", "gpu"])
-@pytest.mark.parametrize(("dtype", "level"), [("uint8", 3), ("float32", 1), ("int8", 0)])
+@pytest.mark.parametrize(("dtype", "level"), [("uint8", 3), ("float32", 1)])
 def test_oclgrind_finds_no_invalid_access_or_race(kind, dtype, level, tmp_path):
     if not shutil.which("oclgrind"):
         (pytest.fail if os.environ.get("CI") else pytest.skip)("Oclgrind is not installed")

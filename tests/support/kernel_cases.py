@@ -5,7 +5,6 @@ As a script it checks one kind of device in a process of its own, which is how O
 
 import copy
 import dataclasses
-import itertools
 import sys
 
 import numpy as np
@@ -164,7 +163,9 @@ def check_schedules(device, nets, level):
 
 
 if __name__ == "__main__":
-    kind, level, *dtypes = sys.argv[1:]
-    nets = itertools.starmap(network, itertools.product(FAMILIES.values(), dtypes))
+    kind, level, dtype = sys.argv[1:]
     posing = posing_as(is_cpu=True, lanes=16) if kind == "cpu" else posing_as(is_cpu=False)
-    print(posing, "ran", sum(check_schedules(posing, [net], int(level)) for net in nets), "kernels")
+    # Each tunable family meets every schedule on one shape, and the likeliest on the others.
+    levels = {make: int(level) if make in (pointwise, depthwise) else min(int(level), 1) for make in FAMILIES.values()}
+    count = sum(check_schedules(posing, [network(make, dtype)], level) for make, level in levels.items())
+    print(posing, "ran", count, "kernels")

@@ -66,3 +66,10 @@ def test_a_layer_that_litert_rejects_falls_back_alone(runtime):
     placement = runtime.load(builder.build(spread), on("Reference", "CpuRef")).placement
     assert list(placement.backend) == ["LiteRT", "CpuRef"]
     assert placement.reason[1].startswith("LiteRT: ")
+
+
+def test_a_stride_that_tflite_cannot_hold_falls_back():
+    builder = nk.Builder("stride")
+    network = builder.build(builder.conv2d(builder.input("x", (1, 2, 2, 1)), np.ones((1, 1, 1, 1)), stride=2**40))
+    with nk.Runtime() as runtime:
+        assert list(runtime.load(network, ["LiteRT", "CpuRef"]).placement.backend) == ["CpuRef"]

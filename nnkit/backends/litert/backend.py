@@ -4,7 +4,7 @@ import importlib.metadata
 from functools import cache
 
 from nnkit.backends.litert.session import Interpreters, Session
-from nnkit.errors import BackendError, UnsupportedError
+from nnkit.errors import BackendError, NnkitError, UnsupportedError
 from nnkit.formats.tflite import write_tflite
 from nnkit.graph.layer import Layer
 from nnkit.graph.network import Network
@@ -41,9 +41,11 @@ class LiteRT(Backend):
     def is_layer_supported(self, layer: Layer) -> Support:
         if layer.op == "UnidirectionalSequenceLstm":
             return Support(False, "LiteRT keeps an LSTM's state to itself")
+        if not all(tensor.size for tensor in layer.outputs):
+            return Support(False, "LiteRT gives empty tensors other shapes")
         try:
             write_tflite(_alone(layer))
-        except UnsupportedError as error:
+        except (NnkitError, TypeError) as error:  # flatbuffers raises TypeError for a number too large for its field
             return Support(False, str(error))
         return Support(True)
 

@@ -7,10 +7,11 @@ import numpy as np
 
 from nnkit.analysis.recording import Span, duration, of_kind, offers_trace, seconds_of, total_duration
 from nnkit.errors import BackendError
+from nnkit.formats.arrays import Arrays
 from nnkit.graph.layer import Layer
 from nnkit.graph.network import Network
 from nnkit.progress import Progress
-from nnkit.runtime.execution import Arrays, run_step
+from nnkit.runtime.execution import run_step
 from nnkit.runtime.loaded import LoadedNetwork
 from nnkit.runtime.step import Step
 

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -11,6 +11,10 @@ import pandas as pd
 from nnkit.analysis.chrome_trace import save_chrome_trace
 from nnkit.analysis.peaks import Peaks
 from nnkit.graph.network import Network
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -42,25 +46,27 @@ class Profile:
         """Writes the timeline as a Chrome trace, which ui.perfetto.dev opens."""
         save_chrome_trace(self, path)
 
-    def plot(self, ax: Any = None) -> Any:
+    def plot(self, ax: "Axes | None" = None) -> "Figure":
         """Time by layer, coloured by backend."""
         from nnkit.views.profile_plots import plot_layers
 
         return plot_layers(self, ax)
 
-    def plot_timeline(self, ax: Any = None) -> Any:
+    def plot_timeline(self, ax: "Axes | None" = None) -> "Figure":
         """One typical run: each backend's work and, with kernel profiling, when each kernel was queued and ran."""
         from nnkit.views.profile_plots import plot_timeline
 
         return plot_timeline(self, ax)
 
-    def plot_roofline(self, ax: Any = None) -> Any:
+    def plot_roofline(self, ax: "Axes | None" = None) -> "Figure":
         """Each layer's speed against its operations per byte, under the measured peaks of its device."""
         from nnkit.views.roofline import plot_roofline
 
         return plot_roofline(self, ax)
 
-    def plot_beside(self, other: "Profile", ax: Any = None, labels: tuple[str, str] | None = None) -> Any:
+    def plot_beside(
+        self, other: "Profile", ax: "Axes | None" = None, labels: tuple[str, str] | None = None
+    ) -> "Figure":
         """Time by layer for this profile and another. The labels default to their backends."""
         from nnkit.views.profile_plots import plot_side_by_side
 

@@ -20,8 +20,8 @@ from nnkit.analysis.recording import (
     seconds_of,
     total_duration,
 )
+from nnkit.formats.arrays import Arrays
 from nnkit.progress import Progress
-from nnkit.runtime.execution import Arrays
 from nnkit.runtime.loaded import LoadedNetwork
 from nnkit.runtime.step import Step
 

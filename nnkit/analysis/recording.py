@@ -13,8 +13,9 @@ from typing import Any
 
 import numpy as np
 
+from nnkit.formats.arrays import Arrays
 from nnkit.runtime.backend import Workload
-from nnkit.runtime.execution import Arrays, Schedule
+from nnkit.runtime.execution import Schedule
 from nnkit.runtime.loaded import LoadedNetwork
 from nnkit.runtime.step import Step
 
@@ -92,7 +93,7 @@ def total_duration(kind: str, span: Span) -> float:
     return sum(map(duration, of_kind(kind, span)))
 
 
-def median_and_spread(seconds: Any) -> tuple[float, float]:
+def median_and_spread(seconds: Sequence[float] | np.ndarray) -> tuple[float, float]:
     """In milliseconds. The spread is the interquartile range."""
     low, median, high = np.percentile(seconds, [25, 50, 75]) * 1e3
     return float(median), float(high - low)

@@ -11,7 +11,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
@@ -22,6 +22,10 @@ from nnkit.progress import Progress
 from nnkit.runtime.execution import Schedule
 from nnkit.runtime.loaded import LoadedNetwork
 from nnkit.runtime.step import Step
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 KERNEL_COLUMNS = ["kernel", "layer", "shape", "uses", "default_ms", "tuned_ms", "gain", "schedule", "level", "origin"]
 TRIAL_COLUMNS = ["kernel", "layer", "schedule", "ms", "spread_ms", "timings", "status", "detail"]
@@ -36,12 +40,14 @@ class Tuning:
     one, and `trials` a row for each schedule that this load tried. Their column `kernel` joins them.
 
     `runs` has whole runs of the model on seeded random input, with the default schedules and the tuned ones in turn.
+    `file` is the `TuningFile` that was given, if any.
     """
 
     network: Network
     kernels: pd.DataFrame
     trials: pd.DataFrame
     runs: pd.DataFrame
+    file: str
 
     @property
     def before_ms(self) -> float:
@@ -56,9 +62,9 @@ class Tuning:
     def speedup(self) -> float:
         return self.before_ms / self.after_ms
 
-    def plot(self, ax: Any = None) -> Any:
+    def plot(self, ax: "Axes | None" = None) -> "Figure":
         """Each kernel's time before and after, with every trial."""
-        from nnkit.views.tuning import plot_tuning
+        from nnkit.views.tuning_plot import plot_tuning
 
         return plot_tuning(self, ax)
 
@@ -73,7 +79,9 @@ class Tuning:
         return tuning_html(self)
 
 
-def summarize_tuning(loaded: LoadedNetwork, records: Sequence[Record], can_run: bool, progress: Progress) -> Tuning:
+def summarize_tuning(
+    loaded: LoadedNetwork, records: Sequence[Record], file: str, can_run: bool, progress: Progress
+) -> Tuning:
     uses = Counter(record["key"] for record in records)
     first = {record["key"]: record for record in reversed(records)}
     kernels = [first[key] | {"kernel": number, "uses": uses[key]} for number, key in enumerate(uses)]
@@ -85,6 +93,7 @@ def summarize_tuning(loaded: LoadedNetwork, records: Sequence[Record], can_run: 
         runs=pd.DataFrame(
             _time_both(loaded, progress) if records and can_run else [], columns=["before_ms", "after_ms"], dtype=float
         ),
+        file=file,
     )
 
 

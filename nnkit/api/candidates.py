@@ -56,18 +56,17 @@ def name_candidates(
     return named, left_out
 
 
-def _is_single(given: Any) -> bool:
+def _is_single(given: object) -> bool:
     if isinstance(given, Mapping):
         return any(isinstance(value, np.ndarray) for value in given.values())
     return isinstance(given, str) or _is_placed_network(given) or not isinstance(given, Iterable)
 
 
-def _is_placed_network(spec: Any) -> bool:
-    is_pair = isinstance(spec, tuple) and len(spec) == 2
-    return is_pair and isinstance(spec[0], Network) and not isinstance(spec[1], Network)
+def _is_placed_network(spec: object) -> bool:
+    return isinstance(spec, tuple) and [isinstance(item, Network) for item in spec] == [True, False]
 
 
-def _is_file(spec: Any) -> bool:
+def _is_file(spec: object) -> bool:
     return isinstance(spec, os.PathLike) or (isinstance(spec, str) and spec.lower().endswith(".npz"))
 
 

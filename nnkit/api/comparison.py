@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
 from nnkit.analysis.comparison.findings import Findings
-from nnkit.analysis.comparison.table import layer_rows, named_metrics
+from nnkit.analysis.comparison.table import MetricsLike, layer_rows, named_metrics
 from nnkit.analysis.metrics import Tolerance, ToleranceLike
 from nnkit.api.candidates import Candidate, Runnable, name_candidates, with_fallback
 from nnkit.api.lineup import Lineup
@@ -28,7 +28,7 @@ def compare(
     reference: ConfigLike = "CpuRef",
     runtime: Runtime | None = None,
     tolerance: ToleranceLike = None,
-    metrics: Any = None,
+    metrics: MetricsLike = None,
     progress: Progress | None = None,
 ) -> "Comparison":
     """Runs each candidate beside the reference, finds the layers that differ, and says why they do.

@@ -24,6 +24,7 @@ from nnkit.views.comparison.summary import comparison_story, layer_story
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 
 class Comparison:
@@ -57,15 +58,15 @@ class Comparison:
         if not self.agrees:
             raise AssertionError(repr(self))
 
-    def plot(self, ax: "Axes | None" = None) -> Any:
+    def plot(self, ax: "Axes | None" = None) -> "Figure":
         """Isolated and cumulative error along the network."""
         from nnkit.views.comparison.plots import plot_errors
 
         return plot_errors(self._findings, ax)
 
-    def plot_heatmap(self, ax: "Axes | None" = None) -> Any:
+    def plot_heatmap(self, ax: "Axes | None" = None) -> "Figure":
         """Each layer's verdict, for each candidate."""
-        from nnkit.views.comparison.plots import plot_heatmap
+        from nnkit.views.comparison.heatmap import plot_heatmap
 
         return plot_heatmap(self._findings, ax)
 
@@ -119,7 +120,7 @@ class LayerDetail:
         self.candidate, self.layer = candidate.name, finding.layer
         self.inputs, self.expected, self.actual = finding.inputs, finding.expected, finding.actual
 
-    def plot(self, ax: "Sequence[Axes] | Axes | None" = None) -> Any:
+    def plot(self, ax: "Sequence[Axes] | Axes | None" = None) -> "Figure":
         """A histogram of the differences, and maps of them by position and by channel. `ax` takes up to three axes."""
         from nnkit.views.comparison.layer_plots import plot_layer
 

@@ -14,7 +14,7 @@ from nnkit.runtime.plugins.loading import PluginSet
 Source = Path | tuple[str, Any]
 
 
-def dynamic_backends(*sources: Any, **named: Any) -> "DynamicBackends":
+def dynamic_backends(*sources: object, **named: object) -> "DynamicBackends":
     """Registers backends for the length of a `with` block.
 
     A source is a directory, a plug-in file, a `Backend` subclass or instance (its id is the class's name), a dict from
@@ -67,7 +67,7 @@ class DynamicBackends:
         return "\n".join([f"{state}: {', '.join(self.ids) or 'none'}", *skipped])
 
 
-def _flattened(source: Any) -> Iterator[Source]:
+def _flattened(source: object) -> Iterator[Source]:
     if isinstance(source, str | os.PathLike):
         yield from search_paths(source)
     elif isinstance(source, Backend):

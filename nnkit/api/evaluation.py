@@ -10,9 +10,10 @@ from nnkit.analysis.comparison.evaluation import Answer, Evaluation
 from nnkit.analysis.metrics import Tolerance, ToleranceLike
 from nnkit.api.candidates import Runnable, name_candidates, with_fallback
 from nnkit.api.comparison import check_network, recipe_for
-from nnkit.api.evaluation_workers import Dispatcher, Evaluator, Job, plain_value
+from nnkit.api.evaluation_workers import Dispatcher
+from nnkit.api.evaluator import Evaluator, Job, plain_value
 from nnkit.api.runtime import Runtime
-from nnkit.errors import Cancelled, InputError
+from nnkit.errors import Cancelled, InputError, warn
 from nnkit.formats.arrays import Arrays, bind_inputs
 from nnkit.graph.network import Network
 from nnkit.progress import Progress, reporting
@@ -45,12 +46,14 @@ def evaluate(
     with ExitStack() as stack:
         reporter = stack.enter_context(reporting(progress))
         runtime = runtime or stack.enter_context(Runtime())
-        named, _ = name_candidates(candidates, network, baseline.config, runtime)
+        named, left_out = name_candidates(candidates, network, baseline.config, runtime)
+        for backend_id, reason in left_out.items():
+            warn(f"{backend_id} is not evaluated, since it is unavailable: {reason}")
         runnable = {name: candidate for name, candidate in named.items() if isinstance(candidate, Runnable)}
         if len(runnable) < len(named):
             raise InputError("A dump holds one sample, so it can be compared but not evaluated")
         job = Job(baseline, runnable, Tolerance().changed_by(tolerance), answer)
-        evaluation = Evaluation(network.name, baseline.config.backends[0], list(named), labels is not None)
+        evaluation = Evaluation(network, baseline.config.backends[0], list(named), labels is not None)
 
         def report() -> None:
             reporter.report("Evaluating", evaluation.count, len(samples) if isinstance(samples, Sized) else 0)

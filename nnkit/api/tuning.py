@@ -15,12 +15,14 @@ if TYPE_CHECKING:
 def summarizer(host: Host, loaded: LoadedNetwork) -> Callable[[], "Tuning"]:
     """Takes the records now, since unloading drops the workloads that have them."""
     records = [record for step in loaded.steps for record in step.workload.artifacts.get("tuning", ())]
+    is_on_gpu = any(step.backend == "GpuAcc" for step in loaded.steps)
+    file = loaded.backends["GpuAcc"].settings.get("TuningFile", "") if is_on_gpu else ""
 
     def summarize() -> "Tuning":
         from nnkit.analysis.tuning import summarize_tuning
 
         with reporting(None) as progress:
-            return summarize_tuning(loaded, records, host.is_loaded(loaded), progress)
+            return summarize_tuning(loaded, records, file, host.is_loaded(loaded), progress)
 
     return summarize
 

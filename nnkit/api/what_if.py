@@ -3,13 +3,13 @@
 import functools
 import math
 import statistics
-import time
 
 from nnkit.analysis.comparison.baseline import Baseline, OutputFinding
 from nnkit.analysis.comparison.findings import CandidateFindings, Findings
 from nnkit.analysis.comparison.pairing import pair_by_name
 from nnkit.analysis.comparison.pinning import WhatIf, few_enough, suspects
 from nnkit.analysis.metrics import Difference, Tolerance, unit_of
+from nnkit.analysis.recording import seconds_of
 from nnkit.api.runtime import Recipe, Runtime
 from nnkit.errors import BackendError, InputError
 from nnkit.progress import Progress
@@ -73,13 +73,10 @@ class _Trials:
 
     def seconds(self, pinned: frozenset[str]) -> float:
         """The median of a few runs after the first; NaN if it does not run."""
-        times = []
         try:
             with self._runtime.load(self._network, self.config(pinned), progress=self._progress) as model:
-                for _ in self._progress.track("Timing", range(1 + TIMED_RUNS)):
-                    started = time.perf_counter()
-                    model.run(self._inputs)
-                    times.append(time.perf_counter() - started)
+                runs = self._progress.track("Timing", range(1 + TIMED_RUNS))
+                times = [seconds_of(model.run, self._inputs) for _ in runs]
         except BackendError:
             return math.nan
         return statistics.median(times[1:])

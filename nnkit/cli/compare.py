@@ -3,11 +3,11 @@
 import argparse
 import sys
 from pathlib import Path
-from typing import Any
 
 from nnkit.api.comparison import compare
 from nnkit.cli import arguments as shared
 from nnkit.formats.loading import load
+from nnkit.graph.network import Network
 from nnkit.views.comparison.report import writer_for
 
 HELP = "Find the layers where backends differ from a reference, and why"
@@ -41,7 +41,7 @@ def run(arguments: argparse.Namespace) -> int:
         writer_for(path)  # a bad name is refused before the work
     network = shared.network_of(arguments)
     inputs = None if arguments.dump and not arguments.input else shared.inputs_of(arguments, network)
-    candidates: list[Any] = [*(arguments.backends or ()), *arguments.dump]
+    candidates: list[str | Path | Network] = [*(arguments.backends or ()), *arguments.dump]
     if arguments.quantized:
         candidates.append(load(arguments.quantized, shapes=dict(arguments.shape)))
     with shared.runtime_of(arguments) as runtime:

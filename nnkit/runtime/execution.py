@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from nnkit.errors import InputError
+from nnkit.formats.arrays import Arrays
 from nnkit.limits import limits
 from nnkit.runtime.memory import ALIGNMENT, find_lifetimes, plan_memory
 from nnkit.runtime.step import Step
 from nnkit.tensor import Tensor
 
-Arrays = dict[str, np.ndarray]
 Allocator = Callable[[int], Any]  # from a number of bytes to a writable buffer
 
 

@@ -8,6 +8,7 @@ from contextlib import ExitStack
 import numpy as np
 
 from nnkit.errors import BackendError, NnkitError
+from nnkit.formats.arrays import Arrays
 from nnkit.graph.layer import Layer
 from nnkit.graph.network import Network
 from nnkit.graph.subgraph import Subgraph
@@ -15,7 +16,7 @@ from nnkit.progress import Progress
 from nnkit.runtime.backend import Backend
 from nnkit.runtime.compilation import compile_subgraph
 from nnkit.runtime.config import Config
-from nnkit.runtime.execution import Allocator, Arrays, Schedule
+from nnkit.runtime.execution import Allocator, Schedule
 from nnkit.runtime.placement import Placement
 from nnkit.runtime.step import Step
 

@@ -72,7 +72,7 @@ class _Process:
 class Worker(BackendContext):
     """Starts on first use, and again after a crash or an interrupt.
 
-    A subclass names a `script` that defines `answer(request)` and imports nothing of nnkit, so that it starts quickly.
+    A subclass names a `script` that defines `answer(request)`. The less that it imports, the sooner it starts.
     """
 
     title: ClassVar[str]

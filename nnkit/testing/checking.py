@@ -62,7 +62,7 @@ def check_backend(
     return BackendReport(backend, outcomes)
 
 
-def _choose(operators: Any, dtypes: Any, shuffle_seed: int | None) -> list[tuple[Template, str]]:
+def _choose(operators: object, dtypes: object, shuffle_seed: int | None) -> list[tuple[Template, str]]:
     templates = all_templates()
     pairs = [(template, dtype) for template in templates for dtype in template.dtypes]
     if shuffle_seed is not None:  # so that a few cases of an operator are varied ones
@@ -75,7 +75,7 @@ def _choose(operators: Any, dtypes: Any, shuffle_seed: int | None) -> list[tuple
     return sorted(chosen, key=lambda pair: pair[0].op)
 
 
-def _among(given: Any, known: Collection[str], kind: str) -> Collection[str]:
+def _among(given: object, known: Collection[str], kind: str) -> Collection[str]:
     if given is None:
         return known
     listed = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
@@ -86,11 +86,11 @@ def _among(given: Any, known: Collection[str], kind: str) -> Collection[str]:
     return names
 
 
-def _is_id(backend: Any) -> bool:
+def _is_id(backend: object) -> bool:
     return isinstance(backend, str) and not (backend.endswith(".py") or LIBRARY_NAME.fullmatch(backend))
 
 
-def _adopt(backend: Any, runtime: Runtime, stack: ExitStack) -> tuple[str, Runtime]:
+def _adopt(backend: object, runtime: Runtime, stack: ExitStack) -> tuple[str, Runtime]:
     """The id of a backend that need not be registered, and a runtime like the given one that has it."""
     recipe = Recipe.of(runtime)
     plugins = PluginSet({"CpuRef": recipe.registrations["CpuRef"]}, strict=True)

@@ -1,50 +1,41 @@
 """A profile's time by layer and its timeline, as plots."""
 
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
-from matplotlib.axis import Axis
+from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from nnkit.analysis.profile import Profile
 from nnkit.views import style, text
+from nnkit.views.axes import figure_of, layer_axes, time_axis
 from nnkit.views.colours import NEUTRAL, backend_colour
-from nnkit.views.profile import time_unit
 
 INK = "#333333"
 SIDES = (("left", -0.2, 1), ("right", 0.2, 0.45))  # with each bar's offset and opacity
-FEWEST_SLOTS = 6  # so that a few bars do not fill the width
 
 
-def time_axis(axis: Axis, what: str, longest_ms: float) -> None:
-    """Labels an axis of milliseconds in the unit that reads best."""
-    unit, scale = time_unit(longest_ms)
-    axis.set_major_formatter(lambda ms, _: f"{ms * scale:g}")
-    axis.set_minor_formatter("")
-    axis.set_label_text(f"{what} ({unit})")
-
-
-def plot_layers(profile: Profile, ax: Axes | None = None) -> Any:
+def plot_layers(profile: Profile, ax: Axes | None = None) -> Figure:
     layers = profile.layers
-    ax = _layer_axes(ax, list(layers.layer))
+    ax = layer_axes(ax, list(layers.layer))
     time_axis(ax.yaxis, "Median time", layers.ms.max())
     bars = {"yerr": layers.spread_ms / 2, "error_kw": {"elinewidth": 0.7, "ecolor": "#444444"}}
     ax.bar(range(len(layers)), layers.ms, color=list(map(backend_colour, layers.backend)), **bars)  # type: ignore[arg-type]
-    ax.set_ylim(0, 1.25 * layers.ms.max() or None)  # so that one noisy error bar does not flatten the bars
+    ax.set_ylim(0, 1.25 * max(layers.ms, default=0) or None)  # so that one noisy error bar does not flatten the bars
     style.title(ax, f"Time by layer: {style.label(profile.network.name)}, {text.duration(profile.ms / 1e3)} a run")
     style.backend_legend(ax, layers.backend)
-    return ax.figure
+    return figure_of(ax)
 
 
 def plot_side_by_side(
     first: Profile, second: Profile, ax: Axes | None = None, labels: tuple[str, str] | None = None
-) -> Any:
+) -> Figure:
     """Layers are matched by name. One that a profile lacks has no bar on that side."""
     names = pd.Index(dict.fromkeys([*first.layers.layer, *second.layers.layer]))
-    ax, handles = _layer_axes(ax, list(names)), []
+    ax, handles = layer_axes(ax, list(names)), []
     backends = [" + ".join(profile.devices) for profile in (first, second)]
     labels = labels or (("this", "other") if backends[0] == backends[1] else (backends[0], backends[1]))
     for profile, name, (side, offset, alpha) in zip((first, second), labels, SIDES, strict=True):
@@ -58,21 +49,14 @@ def plot_side_by_side(
     time_axis(ax.yaxis, "Median time", max(first.layers.ms.max(), second.layers.ms.max()))
     style.title(ax, "Time by layer, side by side")
     style.legend(ax, handles=[*handles, *_backend_patches([*first.devices, *second.devices])])
-    return ax.figure
+    return figure_of(ax)
 
 
-def _backend_patches(backends: Iterable[str]) -> list[Any]:
+def _backend_patches(backends: Iterable[str]) -> list[Artist]:
     return [Patch(color=backend_colour(name), label=style.label(name)) for name in dict.fromkeys(backends)]
 
 
-def _layer_axes(ax: Axes | None, names: list[str]) -> Axes:
-    ax = style.axes(ax, height=style.HEIGHT + (len(names) <= style.MOST_NAMED_TICKS))
-    ax.set_xlim(-0.8, max(len(names), FEWEST_SLOTS) - 0.2)
-    style.layer_axis(ax.xaxis, names)
-    return ax
-
-
-def plot_timeline(profile: Profile, ax: Axes | None = None) -> Any:
+def plot_timeline(profile: Profile, ax: Axes | None = None) -> Figure:
     """A row for each span. A subgraph whose kernels are known gives way to them."""
     spans = profile.timeline
     replaced = spans.kind.isin(["layer", "subgraph"]) & spans.backend.isin(profile.kernels.backend)
@@ -96,4 +80,4 @@ def plot_timeline(profile: Profile, ax: Axes | None = None) -> Any:
     ax.set(xlim=(0, profile.timeline.end_ms.max()), ylim=(len(spans), -1))
     style.title(ax, f"One typical run of {style.label(profile.network.name)}")
     style.legend(ax, handles=handles)
-    return ax.figure
+    return figure_of(ax)

@@ -1,22 +1,23 @@
 """Each layer's speed under its device's measured peaks."""
 
 import itertools
-from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 
 from nnkit.analysis.peaks import Peaks
 from nnkit.analysis.profile import Profile
 from nnkit.views import style, text
+from nnkit.views.axes import figure_of
 from nnkit.views.colours import NEUTRAL, backend_colour
 
 MARKERS = "osD^v"
 OTHER = "other"
 
 
-def plot_roofline(profile: Profile, ax: Axes | None = None) -> Any:
+def plot_roofline(profile: Profile, ax: Axes | None = None) -> Figure:
     ax, points = style.axes(ax, height=4.2, grid="both"), _points(profile.layers)
     ax.set(xscale="log", yscale="log", xlabel="Operations per byte", ylabel="Billion operations per second")
     main_ops = points.groupby("op").ms.sum().nlargest(len(MARKERS) - 1).index
@@ -35,7 +36,7 @@ def plot_roofline(profile: Profile, ax: Axes | None = None) -> Any:
     style.title(ax, f"Roofline of {style.label(profile.network.name)}")
     if profile.peaks:
         style.legend(ax, title="A marker's area shows its time", title_fontsize=9, alignment="left")
-    return ax.figure
+    return figure_of(ax)
 
 
 def _points(layers: pd.DataFrame) -> pd.DataFrame:

@@ -204,3 +204,18 @@ def test_a_dask_cluster_may_lose_a_worker(experiment):
     with LocalCluster(n_workers=2, threads_per_worker=1, **local) as cluster, Client(cluster) as client:
         assert_same(experiment.run(client, kill=True), experiment.serial)
     assert len(experiment.loads) == len(set(experiment.loads) - {os.getpid()})
+
+
+def test_an_unavailable_default_candidate_is_not_left_out_silently():
+    class Unplugged(nk.Backend):
+        def probe(self):
+            raise OSError("no board")
+
+        def is_layer_supported(self, layer):
+            return nk.Support(True)
+
+    builder = nk.Builder("tiny")
+    x = builder.dense(builder.input("x", (1, 4)), np.eye(4), np.zeros(4))
+    with nk.dynamic_backends(Unplugged), pytest.warns(nk.NnkitWarning, match="Unplugged is not evaluated.*no board"):
+        evaluation = nk.evaluate(builder.build(x), [np.ones((1, 4), np.float32)])
+    assert "Unplugged" not in evaluation.candidates

@@ -108,6 +108,17 @@ def test_level_0_runs_no_trial_and_writes_nothing(runtime, tmp_path, monkeypatch
     assert not list(tmp_path.iterdir())
 
 
+def test_a_file_from_another_driver_is_said_to_be_of_no_use(rigged, tmp_path):
+    network, path = convolutions(8, 16), tmp_path / "tuning.json"
+    with nk.Runtime() as runtime:
+        runtime.load(network, gpu(TuningLevel=1, TuningFile=path))
+    path.write_text(path.read_text().replace(entries_in(path)[0]["driver"], "Another driver 1.0"))
+    with nk.Runtime() as runtime:
+        tuning = runtime.load(network, gpu(TuningFile=path)).tuning
+    assert tuning.kernels.empty
+    assert f"{path} had no usable entry" in repr(tuning)
+
+
 def test_an_unknown_level_warns_and_means_0(runtime):
     with pytest.warns(nk.NnkitWarning, match="TuningLevel"):
         assert runtime.load(ONE, gpu(TuningLevel=4)).tuning.trials.empty

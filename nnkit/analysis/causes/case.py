@@ -95,7 +95,7 @@ class Case:
         """Output steps per accumulator step."""
         return self.operator.output_scale(self.layer.operands)
 
-    def rescale(self, sums: np.ndarray, scale: Any = None) -> np.ndarray:
+    def rescale(self, sums: np.ndarray, scale: np.ndarray | None = None) -> np.ndarray:
         """From accumulators to steps, as the operator's definition does it."""
         return rescale(sums, self.scale if scale is None else scale, self.operator.litert_rounding(self.layer.operands))
 

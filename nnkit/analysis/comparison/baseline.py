@@ -7,10 +7,10 @@ import numpy as np
 
 from nnkit.analysis.comparison.pairing import Pairing
 from nnkit.analysis.metrics import Difference, Tolerance, centre_of, measure, stored_alike
+from nnkit.formats.arrays import Arrays
 from nnkit.graph.layer import Layer
 from nnkit.graph.network import Network
 from nnkit.progress import Progress
-from nnkit.runtime.execution import Arrays
 from nnkit.runtime.loaded import LoadedNetwork
 from nnkit.tensor import Tensor, TensorInfo
 

@@ -16,11 +16,12 @@ from nnkit.analysis.comparison.explanation import explain, verdict_of
 from nnkit.analysis.comparison.findings import CLOSE, FAULT, MISSING, CandidateFindings, LayerFinding
 from nnkit.analysis.metrics import Difference, centre_of, identical, measure, saturation, unit_of
 from nnkit.errors import InputError, suggest, warn
+from nnkit.formats.arrays import Arrays
 from nnkit.graph.layer import Layer
 from nnkit.graph.network import Network
 from nnkit.graph.subgraph import Subgraph
 from nnkit.progress import Progress
-from nnkit.runtime.execution import Arrays, run_step
+from nnkit.runtime.execution import run_step
 from nnkit.runtime.loaded import LoadedNetwork
 from nnkit.tensor import Tensor
 

@@ -9,11 +9,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from nnkit.analysis.comparison.findings import CLOSE, EXACT, FALLBACK, FAULT, CandidateFindings
-from nnkit.runtime.execution import Arrays
+from nnkit.formats.arrays import Arrays
+from nnkit.graph.network import Network
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 Answer = Callable[[Arrays], Hashable]
 
@@ -95,7 +97,7 @@ class _LayerTotals:
 class Evaluation:
     """Shows as a summary in words. If `interrupted`, it holds the `count` samples that were finished by then."""
 
-    def __init__(self, network: str, reference: str, candidates: Sequence[str], has_labels: bool) -> None:
+    def __init__(self, network: Network, reference: str, candidates: Sequence[str], has_labels: bool) -> None:
         self.network, self.reference, self.candidates = network, reference, list(candidates)
         self.count = 0
         self.interrupted = False
@@ -159,7 +161,7 @@ class Evaluation:
             "problem": problem,
         }
 
-    def plot(self, ax: "Axes | None" = None) -> Any:
+    def plot(self, ax: "Axes | None" = None) -> "Figure":
         """Each layer's largest isolated error over the samples, and its mean cumulative error."""
         from nnkit.views.comparison.evaluation import plot_evaluation
 

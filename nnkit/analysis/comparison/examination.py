@@ -13,9 +13,10 @@ from nnkit.analysis.comparison.findings import FALLBACK, FAULT, CandidateFinding
 from nnkit.analysis.comparison.fusion import blame_fusion
 from nnkit.analysis.metrics import OF_RANGE, Difference, centre_of, identical, measure, saturation, unit_of
 from nnkit.errors import BackendError, InputError
+from nnkit.formats.arrays import Arrays
 from nnkit.graph.layer import Layer
 from nnkit.progress import Progress
-from nnkit.runtime.execution import Arrays, Schedule, run_step
+from nnkit.runtime.execution import Schedule, run_step
 from nnkit.runtime.loaded import LoadedNetwork
 from nnkit.tensor import Tensor
 

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from nnkit.analysis.causes.case import Cause
 from nnkit.analysis.comparison.baseline import OutputFinding, ReferenceRun
 from nnkit.analysis.metrics import Difference, Tolerance
+from nnkit.formats.arrays import Arrays
 from nnkit.graph.layer import Layer
 from nnkit.graph.network import Network
 from nnkit.runtime.config import Config
-from nnkit.runtime.execution import Arrays
 
 EXACT, CLOSE, FAULT, FALLBACK, MISSING = "exact", "close", "fault", "fallback", "missing"
 JUDGED = (EXACT, CLOSE, FAULT)

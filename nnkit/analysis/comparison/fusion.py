@@ -11,11 +11,12 @@ from nnkit.analysis.comparison.explanation import verdict_of
 from nnkit.analysis.comparison.findings import FAULT, CandidateFindings, LayerFinding
 from nnkit.analysis.metrics import STEPS, Difference, Tolerance, centre_of, identical, measure, unit_of
 from nnkit.errors import BackendError, InputError
+from nnkit.formats.arrays import Arrays
 from nnkit.graph.layer import Layer
 from nnkit.graph.subgraph import Subgraph
 from nnkit.progress import Progress
 from nnkit.runtime.compilation import compile_subgraph
-from nnkit.runtime.execution import Arrays, Schedule
+from nnkit.runtime.execution import Schedule
 from nnkit.runtime.loaded import LoadedNetwork
 from nnkit.runtime.step import Step
 from nnkit.tensor import Tensor

@@ -28,12 +28,12 @@ class WhatIf:
     seconds_after: float
 
     def __repr__(self) -> str:
-        from nnkit.views.comparison.summary import what_if_story
+        from nnkit.views.comparison.what_if import what_if_story
 
         return what_if_story(self).as_text()
 
     def _repr_html_(self) -> str:
-        from nnkit.views.comparison.summary import what_if_story
+        from nnkit.views.comparison.what_if import what_if_story
 
         return what_if_story(self).as_html()
 

@@ -11,11 +11,11 @@ import numpy as np
 
 from nnkit.analysis.comparison.findings import LayerFinding
 from nnkit.files import real_path, write_file, writing
+from nnkit.formats.arrays import Arrays
 from nnkit.formats.tflite import write_tflite
 from nnkit.graph.layer import Layer
 from nnkit.graph.network import Network
 from nnkit.runtime.config import Config
-from nnkit.runtime.execution import Arrays
 from nnkit.tensor import Tensor
 
 SCRIPT = Template('''"""Shows how a backend differs from the reference on layer.tflite. Written by nnkit; format 1.

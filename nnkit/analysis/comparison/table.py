@@ -1,7 +1,7 @@
 """The findings as rows."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,8 +10,9 @@ from nnkit.analysis.comparison.findings import Findings, LayerFinding
 from nnkit.errors import InputError
 
 Metric = Callable[[np.ndarray, np.ndarray], float]
+MetricsLike = Metric | Sequence[Metric] | Mapping[str, Metric] | None
 
-COLUMNS: dict[str, Callable[[LayerFinding], Any]] = {
+COLUMNS: dict[str, Callable[[LayerFinding], str | float]] = {
     "layer": lambda finding: finding.layer.name,
     "op": lambda finding: finding.layer.op,
     "backend": lambda finding: finding.backend,
@@ -32,10 +33,10 @@ COLUMNS: dict[str, Callable[[LayerFinding], Any]] = {
 }
 
 
-def named_metrics(metrics: Any) -> dict[str, Metric]:
+def named_metrics(metrics: MetricsLike) -> dict[str, Metric]:
     """From a dict of functions by column name, or from functions that go by their own names."""
     if not isinstance(metrics, Mapping):
-        listed = [] if metrics is None else metrics if isinstance(metrics, list | tuple) else [metrics]
+        listed: Sequence[Any] = [] if metrics is None else metrics if isinstance(metrics, list | tuple) else [metrics]
         metrics = {getattr(metric, "__name__", "metric"): metric for metric in listed}
         if len(metrics) < len(listed):
             raise InputError("Two metrics have the same name. Name them in a dict.")

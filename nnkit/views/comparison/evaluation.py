@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from nnkit.analysis.comparison.evaluation import Evaluation
 from nnkit.analysis.comparison.findings import FALLBACK, FAULT
@@ -10,10 +10,14 @@ from nnkit.views.comparison.story import Fact, Section, Story
 from nnkit.views.comparison.wording import distance, listed, short
 from nnkit.views.text import count, shorten
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
 
 def evaluation_story(result: Evaluation) -> Story:
     stopped = ", interrupted after" if result.interrupted else ", over"
-    headline = f"{short(result.network)} against {result.reference}{stopped} {count(result.count, 'sample')}."
+    headline = f"{short(result.network.name)} against {result.reference}{stopped} {count(result.count, 'sample')}."
     scores = result.scores.itertuples() if result.count else ()
     return Story(headline, [_section(result, score) for score in scores])
 
@@ -48,7 +52,7 @@ def _layers(layers: Any, samples: int) -> Iterator[Fact]:
         yield "Noisiest", f"{short(row.layer)}: {distance(row.isolated, row.unit)}, SQNR {row.sqnr:.1f} dB"
 
 
-def plot_evaluation(result: Evaluation, ax: Any = None) -> Any:
+def plot_evaluation(result: Evaluation, ax: "Axes | None" = None) -> "Figure":
     from nnkit.views.comparison.plots import Series, plot_series, tick_names
 
     series: list[Series] = []

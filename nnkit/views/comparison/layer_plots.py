@@ -1,21 +1,22 @@
 """One layer's differences: how large, where in the image, and in which channels."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from nnkit.analysis.comparison.findings import FAULT, LayerFinding
 from nnkit.analysis.metrics import STEPS
 from nnkit.views import style
+from nnkit.views.axes import figure_of
 from nnkit.views.colours import backend_colour, verdict_colour
 
 MOST_BINS = 61
 
 
-def plot_layer(candidate: str, finding: LayerFinding, ax: Sequence[Axes] | Axes | None = None) -> Any:
+def plot_layer(candidate: str, finding: LayerFinding, ax: Sequence[Axes] | Axes | None = None) -> Figure:
     if ax is None:
         figure = style.new_figure(height=3.1)
         title = f"{style.label(finding.layer.name, 48)} on {style.label(candidate)}: {finding.verdict}"
@@ -26,7 +27,7 @@ def plot_layer(candidate: str, finding: LayerFinding, ax: Sequence[Axes] | Axes 
         for panel in panels:
             panel.set_axis_off()
         panels[0].text(0.5, 0.5, "There are no values to compare.", ha="center", transform=panels[0].transAxes)
-        return panels[0].figure
+        return figure_of(panels[0])
 
     differences, unit = _differences(finding), "steps" if finding.isolated.unit == STEPS else "real value"
     colour = verdict_colour(FAULT) if finding.verdict == FAULT else backend_colour(finding.backend)
@@ -34,7 +35,7 @@ def plot_layer(candidate: str, finding: LayerFinding, ax: Sequence[Axes] | Axes 
         draw(style.axes(panel, grid=""), differences, unit, colour)
         panel.xaxis.label.set_size(9)
         panel.yaxis.label.set_size(9)
-    return panels[0].figure
+    return figure_of(panels[0])
 
 
 def _differences(finding: LayerFinding) -> np.ndarray:

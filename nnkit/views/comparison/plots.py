@@ -1,4 +1,4 @@
-"""A whole comparison, drawn."""
+"""Isolated and cumulative error along the network, drawn."""
 
 import math
 from collections import Counter
@@ -8,14 +8,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgb
+from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.patches import Patch
 from matplotlib.ticker import FuncFormatter
 
-from nnkit.analysis.comparison.findings import CLOSE, EXACT, FALLBACK, FAULT, JUDGED, MISSING, Findings, LayerFinding
-from nnkit.analysis.metrics import OF_RANGE, STEPS, Difference
+from nnkit.analysis.comparison.findings import FALLBACK, FAULT, JUDGED, Findings
+from nnkit.analysis.metrics import OF_RANGE, STEPS
 from nnkit.views import style
-from nnkit.views.colours import backend_colour, ink_on, verdict_colour
+from nnkit.views.axes import figure_of
+from nnkit.views.colours import backend_colour, verdict_colour
 from nnkit.views.text import figure
 
 LONGEST_TICK = 22
@@ -65,7 +66,7 @@ def positions_of(findings: Findings) -> tuple[list[str], dict[str, list[int]]]:
     return tick_names([(layer.name, layer.op) for layer in layers]), places
 
 
-def plot_errors(findings: Findings, ax: Axes | None = None) -> Any:
+def plot_errors(findings: Findings, ax: Axes | None = None) -> Figure:
     names, places = positions_of(findings)
     series = []
     for name, candidate in findings.candidates.items():
@@ -78,7 +79,7 @@ def plot_errors(findings: Findings, ax: Axes | None = None) -> Any:
 
 def plot_series(
     series: Sequence[Series], names: Sequence[str], title: str, meanings: tuple[str, str], ax: Axes | None
-) -> Any:
+) -> Figure:
     """Markers for isolated errors, and lines for cumulative ones."""
     ax = style.axes(ax, height=3.4 + (len(names) <= style.MOST_NAMED_TICKS))
     handles = []
@@ -101,7 +102,7 @@ def plot_series(
     style.layer_axis(ax.xaxis, names)
     style.title(ax, style.plain(title))
     style.legend(ax, handles=handles)
-    return ax.figure
+    return figure_of(ax)
 
 
 _RING: dict[str, Any] = {"marker": "o", "ms": 11, "mfc": "none", "mec": verdict_colour(FAULT), "mew": 1.6, "ls": ""}
@@ -132,44 +133,3 @@ def _scale_for_errors(ax: Axes, series: Sequence[Series]) -> None:
     ax.set_ylim(-floor / 6, top)
     ax.yaxis.set_major_formatter(FuncFormatter(lambda value, _: figure(value)))
     ax.set_ylabel(f"Largest error ({' or '.join(UNIT_NAMES[unit] for unit in sorted(units))})", fontsize=9)
-
-
-def plot_heatmap(findings: Findings, ax: Axes | None = None) -> Any:
-    names, places = positions_of(findings)
-    candidates = list(findings.candidates.values())
-    is_named = len(names) <= style.MOST_NAMED_TICKS
-    ax = style.axes(ax, height=max(1.1 + 0.36 * len(candidates), 1.7) + is_named, grid="")
-    cells: dict[tuple[int, int], LayerFinding] = {}
-    for row, candidate in enumerate(candidates):
-        worst_last = sorted(zip(places[candidate.name], candidate.layers, strict=True), key=lambda p: p[1].severity)
-        cells |= {(row, column): finding for column, finding in worst_last}
-    image = np.ones((len(candidates), max(len(names), 1), 3))
-    for (row, column), finding in cells.items():
-        image[row, column] = to_rgb(colour := _cell_colour(finding.verdict))
-        if is_named and finding.differs:
-            text = _cell_text(finding.isolated, roomy=len(names) <= 20)
-            ax.text(column, row, text, ha="center", va="center", fontsize=7, color=ink_on(colour))
-    edges = np.arange(image.shape[1] + 1) - 0.5, np.arange(len(candidates) + 1) - 0.5
-    ax.pcolormesh(*edges, image, edgecolors="white", linewidth=0.8 if len(names) < 150 else 0)
-    ax.set_ylim(len(candidates) - 0.5, -0.5)
-    ax.set_yticks(range(len(candidates)), [style.label(candidate.name) for candidate in candidates])
-    ax.spines[:].set_visible(False)
-    style.layer_axis(ax.xaxis, names)
-    units = " or ".join(UNIT_NAMES[unit] for unit in sorted({finding.isolated.unit for finding in cells.values()}))
-    style.title(ax, f"Verdicts, with each layer's own error ({units})" if is_named else "Verdicts")
-    present = {finding.verdict for finding in cells.values()}
-    verdicts = (verdict for verdict in (EXACT, CLOSE, FAULT, FALLBACK, MISSING) if verdict in present)
-    style.legend(ax, handles=[Patch(color=_cell_colour(verdict), label=verdict) for verdict in verdicts])
-    return ax.figure
-
-
-def _cell_colour(verdict: str) -> str:
-    return "#E8E8E8" if verdict == MISSING else verdict_colour(verdict)
-
-
-def _cell_text(difference: Difference, roomy: bool) -> str:
-    if difference.error == math.inf:
-        return "∞"
-    if difference.unit == STEPS:
-        return f"{difference.error:.0f}" if roomy or difference.error < 1000 else ""
-    return f"{difference.error:.0e}".replace("e-0", "e-") if roomy else ""

@@ -27,8 +27,9 @@ def writer_for(path: str | os.PathLike[str]) -> Callable[[Findings, Rows], str]:
 def as_html(findings: Findings, rows: Rows) -> str:
     import pandas as pd
 
+    from nnkit.views.comparison.heatmap import plot_heatmap
     from nnkit.views.comparison.layer_plots import plot_layer
-    from nnkit.views.comparison.plots import plot_errors, plot_heatmap
+    from nnkit.views.comparison.plots import plot_errors
 
     parts: list[Any] = [
         comparison_story(findings).as_html(),

@@ -15,11 +15,10 @@ from nnkit.analysis.comparison.findings import (
     Findings,
     LayerFinding,
 )
-from nnkit.analysis.comparison.pinning import WhatIf
 from nnkit.analysis.metrics import OF_RANGE, STEPS
 from nnkit.views.comparison.story import Fact, Section, Story
 from nnkit.views.comparison.wording import amount, distance, listed, percent, short
-from nnkit.views.text import count, duration, figure, shorten
+from nnkit.views.text import count, figure, shorten
 
 MOST_FAULTS, MOST_CAUSES, MOST_OUTPUTS = 3, 4, 4
 TONES = {EXACT: "good", CLOSE: "good", FAULT: "error"}
@@ -220,25 +219,3 @@ def layer_story(candidate: CandidateFindings, finding: LayerFinding) -> Story:
         ]
     title = f"{short(candidate.name)}: {finding.verdict}"
     return Story(_place(candidate, finding), [Section(title, facts, TONES.get(finding.verdict, "info"))])
-
-
-def what_if_story(result: WhatIf) -> Story:
-    name, limit = short(result.candidate), amount(result.tolerance, result.unit)
-    layers = count(len(result.pinned), "layer")
-    if not result.reached:
-        headline = f"Even with {layers} pinned to {result.reference}, {name}'s outputs are not within {limit}."
-    elif result.pinned:
-        headline = f"Pinning {layers} to {result.reference} brings {name}'s outputs within {limit}."
-    else:
-        headline = f"{name}'s outputs are within {limit} already."
-
-    def outcome(error: float, seconds: float) -> str:
-        return "does not run" if math.isnan(seconds) else f"{distance(error, result.unit)}, {duration(seconds)} a run"
-
-    caveat = "This holds for the compared input. nk.evaluate tries the returned config on others."
-    facts = [
-        ("Pin", listed(map(short, result.pinned), 8) or "nothing"),
-        ("Before", outcome(result.error_before, result.seconds_before)),
-        ("After", outcome(result.error_after, result.seconds_after)),
-    ]
-    return Story(headline, [Section("", facts, "good" if result.reached else "warning")], [caveat])

@@ -41,8 +41,8 @@ class LiteRT(Backend):
     def is_layer_supported(self, layer: Layer) -> Support:
         if layer.op == "UnidirectionalSequenceLstm":
             return Support(False, "LiteRT keeps an LSTM's state to itself")
-        if not all(tensor.size for tensor in layer.outputs):
-            return Support(False, "LiteRT gives empty tensors other shapes")
+        if not all(tensor.size for tensor in (*layer.inputs, *layer.outputs)):
+            return Support(False, "LiteRT mishandles empty tensors")
         try:
             write_tflite(_alone(layer))
         except (NnkitError, TypeError) as error:  # flatbuffers raises TypeError for a number too large for its field

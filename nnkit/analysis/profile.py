@@ -10,6 +10,7 @@ import pandas as pd
 
 from nnkit.analysis.chrome_trace import save_chrome_trace
 from nnkit.analysis.peaks import Peaks
+from nnkit.errors import InputError
 from nnkit.graph.network import Network
 
 if TYPE_CHECKING:
@@ -70,6 +71,8 @@ class Profile:
         """Time by layer for this profile and another. The labels default to their backends."""
         from nnkit.views.profile_plots import plot_side_by_side
 
+        if not isinstance(other, Profile):
+            raise InputError(f"This needs a Profile, such as model.profile() returns, not {type(other).__name__}")
         return plot_side_by_side(self, other, ax, labels)
 
     def __repr__(self) -> str:

@@ -9,7 +9,7 @@ from nnkit.analysis.comparison.table import MetricsLike, layer_rows, named_metri
 from nnkit.analysis.metrics import Tolerance, ToleranceLike
 from nnkit.api.candidates import Candidate, Runnable, name_candidates, with_fallback
 from nnkit.api.lineup import Lineup
-from nnkit.api.runtime import Recipe, Runtime
+from nnkit.api.runtime import Recipe, Runtime, given_or_new
 from nnkit.errors import InputError
 from nnkit.formats.arrays import Arrays, bind_inputs, random_inputs
 from nnkit.graph.network import Network
@@ -48,7 +48,7 @@ def compare(
     baseline = Runnable(network, with_fallback(reference))
     with ExitStack() as stack:
         progress = stack.enter_context(reporting(progress))
-        runtime = runtime or stack.enter_context(Runtime())
+        runtime = given_or_new(runtime, stack)
         named, left_out = name_candidates(candidates, network, baseline.config, runtime)
         inputs = _dumped_inputs(network, named) if inputs is None else inputs
         arrays = random_inputs(network) if inputs is None else bind_inputs(network, inputs)

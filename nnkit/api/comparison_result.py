@@ -16,6 +16,7 @@ from nnkit.api.what_if import what_if
 from nnkit.errors import InputError, suggest
 from nnkit.files import write_file
 from nnkit.formats.arrays import Arrays
+from nnkit.graph.layer import Layer
 from nnkit.progress import Progress, reporting
 from nnkit.runtime.config import Config
 from nnkit.views.comparison.report import writer_for
@@ -70,8 +71,9 @@ class Comparison:
 
         return plot_heatmap(self._findings, ax)
 
-    def detail(self, layer: str | int | None = None, candidate: str | None = None) -> "LayerDetail":
-        """One layer, by name or number, of one candidate. What is left out is chosen to show the worst."""
+    def detail(self, layer: Layer | str | int | None = None, candidate: str | None = None) -> "LayerDetail":
+        """One layer, or its name or number, of one candidate. What is left out is chosen to show the worst."""
+        layer = layer.name if isinstance(layer, Layer) else layer
         among = self._findings.candidates.values() if candidate is None else [self._candidate(candidate)]
         pairs = [
             (found, finding)

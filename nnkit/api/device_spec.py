@@ -25,10 +25,6 @@ class DeviceSpec:
     backends: dict[str, BackendInfo]
     skipped: dict[str, str]
 
-    @classmethod
-    def of(cls, host: Host) -> "DeviceSpec":
-        return cls({backend_id: _examine(host, backend_id) for backend_id in host.registrations}, host.skipped)
-
     @property
     def supported_backends(self) -> list[str]:
         return [backend_id for backend_id, info in self.backends.items() if info.available]
@@ -49,6 +45,10 @@ class DeviceSpec:
             for backend_id, info in self.backends.items()
         ]
         return "\n".join([*lines, *(f"Skipped {path}: {reason}" for path, reason in self.skipped.items())])
+
+
+def survey(host: Host) -> DeviceSpec:
+    return DeviceSpec({backend_id: _examine(host, backend_id) for backend_id in host.registrations}, host.skipped)
 
 
 def _examine(host: Host, backend_id: str) -> BackendInfo:

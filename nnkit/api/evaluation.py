@@ -3,8 +3,10 @@
 from collections import deque
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sized
 from concurrent.futures import Executor
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from typing import Any
+
+import numpy as np
 
 from nnkit.analysis.comparison.evaluation import Answer, Evaluation
 from nnkit.analysis.metrics import Tolerance, ToleranceLike
@@ -12,7 +14,7 @@ from nnkit.api.candidates import Runnable, name_candidates, with_fallback
 from nnkit.api.comparison import check_network, recipe_for
 from nnkit.api.evaluation_workers import Dispatcher
 from nnkit.api.evaluator import Evaluator, Job, plain_value
-from nnkit.api.runtime import Runtime
+from nnkit.api.runtime import Runtime, given_or_new
 from nnkit.errors import Cancelled, InputError, warn
 from nnkit.formats.arrays import Arrays, bind_inputs
 from nnkit.graph.network import Network
@@ -37,7 +39,8 @@ def evaluate(
 ) -> Evaluation:
     """Streams samples through the candidates, as given to `compare`, for accuracy, agreement and layer statistics.
 
-    A model's answer is the top index of its first output, unless `answer` makes another from the dict of outputs.
+    A model's answer is the top index of its first output, and a label is an index or a one-hot row. `answer` makes
+    another kind of answer from the dict of outputs, which labels must then equal.
     `executor` is any `concurrent.futures.Executor`, or a Dask client. An interrupt returns the results so far.
     """
     check_network(network)
@@ -45,7 +48,7 @@ def evaluate(
     baseline = Runnable(network, with_fallback(reference))
     with ExitStack() as stack:
         reporter = stack.enter_context(reporting(progress))
-        runtime = runtime or stack.enter_context(Runtime())
+        runtime = given_or_new(runtime, stack)
         named, left_out = name_candidates(candidates, network, baseline.config, runtime)
         for backend_id, reason in left_out.items():
             warn(f"{backend_id} is not evaluated, since it is unavailable: {reason}")
@@ -59,6 +62,8 @@ def evaluate(
             reporter.report("Evaluating", evaluation.count, len(samples) if isinstance(samples, Sized) else 0)
 
         waiting_labels: deque[Hashable] = deque()
+        if labels is not None and answer is None:
+            labels = (_class_index(label, network.output_tensors[0].size) for label in labels)
         stream = _bound(network, samples, labels, waiting_labels)
         try:
             if executor is None:
@@ -81,6 +86,10 @@ def evaluate(
 def _check_data(network: Network, samples: object, labels: object, answer: Answer | None) -> None:
     if isinstance(samples, Mapping | str) or not isinstance(samples, Iterable):
         raise InputError(f"Samples come as a list, an array or a generator of inputs, not {type(samples).__name__}")
+    if labels is not None and (isinstance(labels, Mapping | str) or not isinstance(labels, Iterable)):
+        raise InputError(f"Labels come as a list, an array or a generator, not {type(labels).__name__}")
+    if not (answer is None or callable(answer)):
+        raise InputError(f"answer is a function of the dict of outputs, not {answer!r}")
     if isinstance(samples, Sized) and isinstance(labels, Sized) and len(samples) != len(labels):
         raise InputError(f"There are {len(samples)} samples but {len(labels)} labels")
     first = network.output_tensors[0]
@@ -88,7 +97,20 @@ def _check_data(network: Network, samples: object, labels: object, answer: Answe
         raise InputError(f"The output {first.name!r} is no row of scores, so pass answer= to match it with labels")
 
 
-def _bound(network: Network, samples: Iterable[Any], labels: Any, waiting_labels: deque[Hashable]) -> Iterator[Arrays]:
+def _class_index(label: Any, classes: int) -> int:
+    """From an index, as a number or as text, or from a one-hot row. Any other label would only ever count as wrong."""
+    with suppress(TypeError, ValueError):
+        values = np.asarray(label, np.float64).ravel()
+        if values.size == classes:
+            return int(values.argmax())
+        if values.size == 1 and values.item().is_integer():
+            return int(values.item())
+    raise InputError(f"A label is a class's index or a row of {classes} scores, not {label!r}. Others need answer=.")
+
+
+def _bound(
+    network: Network, samples: Iterable[Any], labels: Iterable[Any] | None, waiting_labels: deque[Hashable]
+) -> Iterator[Arrays]:
     """Copies, since a generator may fill one buffer again and again while workers have yet to read it."""
     unread = iter(() if labels is None else labels)
     for index, sample in enumerate(samples):

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from nnkit.api.builtin import registry
-from nnkit.api.device_spec import DeviceSpec
+from nnkit.api.device_spec import DeviceSpec, survey
 from nnkit.api.model import Model
 from nnkit.api.tuning import save_tuning
 from nnkit.errors import InputError
@@ -59,7 +59,7 @@ class Runtime:
     def device_spec(self) -> DeviceSpec:
         """Which backends this runtime offers. The first use starts them all."""
         self._host.check_open()
-        self._device_spec = self._device_spec or DeviceSpec.of(self._host)
+        self._device_spec = self._device_spec or survey(self._host)
         return self._device_spec
 
     def load(self, network: Network, backends: ConfigLike = "CpuRef", *, progress: Progress | None = None) -> Model:
@@ -70,6 +70,8 @@ class Runtime:
             return Model(self, self._host, self._host.load(network, as_config(backends), reporter))
 
     def unload(self, model: Model) -> None:
+        if not isinstance(model, Model):
+            raise InputError(f"A runtime unloads a Model, such as its load returns, not {type(model).__name__}")
         model.unload()
 
     def save_tuning(self, path: str | os.PathLike[str]) -> None:
@@ -115,6 +117,13 @@ class Recipe:
         runtime = Runtime.__new__(Runtime)  # owing nothing to this process's registry and environment
         runtime._own(Host(self.registrations, self.options, self.overrides), ExitStack())
         return runtime
+
+
+def given_or_new(runtime: Runtime | None, stack: ExitStack) -> Runtime:
+    """`stack` closes a new one."""
+    if not isinstance(runtime, Runtime | None):
+        raise InputError(f"runtime must be an nk.Runtime, not {type(runtime).__name__}")
+    return runtime or stack.enter_context(Runtime())
 
 
 def available_backends() -> list[str]:

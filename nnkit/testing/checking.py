@@ -5,10 +5,11 @@ import random
 from collections import Counter
 from collections.abc import Collection, Iterable
 from contextlib import ExitStack
+from numbers import Integral, Real
 from pathlib import Path
 from typing import Any
 
-from nnkit.api.runtime import Recipe, Runtime
+from nnkit.api.runtime import Recipe, Runtime, given_or_new
 from nnkit.errors import BackendError, InputError, suggest
 from nnkit.progress import Progress, reporting
 from nnkit.runtime.backend import Backend
@@ -41,11 +42,13 @@ def check_backend(
     what is generated, and `cases` is the most to run for each operator. A quantized output may be off by `steps`, and
     a float by `of_range` of its range, or by what its workload declares.
     """
-    if cases is not None and cases < 1:
-        raise InputError(f"cases must be at least 1, but is {cases}")
+    if cases is not None and not (isinstance(cases, Integral) and cases >= 1):
+        raise InputError(f"cases must be at least 1, but is {cases!r}")
+    if not all(isinstance(limit, Real) and limit >= 0 for limit in (steps, of_range)):
+        raise InputError(f"steps and of_range must be numbers, 0 or more, but are {steps!r} and {of_range!r}")
     chosen = _choose(operators, dtypes, seed if cases else None)
     with ExitStack() as stack:
-        runtime = runtime or stack.enter_context(Runtime())
+        runtime = given_or_new(runtime, stack)
         if not _is_id(backend):
             backend, runtime = _adopt(backend, runtime, stack)
         config = Config(dict.fromkeys([backend, "CpuRef"]), options)

@@ -219,3 +219,26 @@ def test_an_unavailable_default_candidate_is_not_left_out_silently():
     with nk.dynamic_backends(Unplugged), pytest.warns(nk.NnkitWarning, match="Unplugged is not evaluated.*no board"):
         evaluation = nk.evaluate(builder.build(x), [np.ones((1, 4), np.float32)])
     assert "Unplugged" not in evaluation.candidates
+
+
+@pytest.mark.parametrize("written", [lambda y: np.eye(10)[y], lambda y: [f" {n}\r\n" for n in y], lambda y: y * 1.0])
+def test_labels_may_be_one_hot_or_text(written):
+    images, labels = (values[:200:50] for values in nk.examples.samples())
+    evaluation = nk.evaluate(nk.examples.network(), images, "CpuRef", labels=written(labels))
+    assert list(evaluation.samples.label) == list(labels)
+    assert evaluation.scores.accuracy[0] > 0.5
+
+
+@pytest.mark.parametrize(
+    ("wrong", "message"),
+    [
+        ({"labels": ["seven"]}, "class's index"),
+        ({"labels": [None]}, "class's index"),
+        ({"labels": 7}, "Labels come as"),
+        ({"answer": 7}, "answer is a function"),
+        ({"runtime": "CpuRef"}, "must be an nk.Runtime"),
+    ],
+)
+def test_a_wrong_kind_of_argument_is_named(wrong, message):
+    with pytest.raises(nk.NnkitError, match=message):
+        nk.evaluate(nk.examples.network(), [nk.examples.sample()], "CpuRef", **wrong)

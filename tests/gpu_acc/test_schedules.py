@@ -25,7 +25,6 @@ static int word_products(int a, int b) { return as_short2(a).x * as_short2(b).x 
 #define vpdpwssd word_products
 #define vpmaddwd word_products
 #define EMULATE(products, sums, a, b) for (int i = 0; i < sizeof(sums) / 4; i++) sums[i] += products((a)[i], (b)[i]);
-#define __builtin_ia32_psrav16si(values, shift) ((values) >> (shift))
 """
 ASSEMBLY = re.compile(r'__asm__\("(vp\w+) [^"]*"\s*: "\+v"\((\w+)\)[^:]*: "v"\((.*?)\), "v"\((.*)\)\);')
 

@@ -28,13 +28,7 @@ INLINE ints round_twice(ints values, IN(scale) by, bool rectified) {
     }
     ints high = WIDE(as_int)(halves[1]);
     high.even = WIDE(as_int)(halves[0]).odd;
-#if X86 && LANES == 16  // these spare the masking of the shift
-    return __builtin_ia32_psrav16si(high, by->right);
-#elif X86 && LANES == 8
-    return __builtin_ia32_psrav8si(high, by->right);
-#else
     return high >> by->right;
-#endif
 }
 
 #if FLOAT64_ROUNDING

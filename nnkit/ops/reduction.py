@@ -61,7 +61,9 @@ class Mean(Reduction):
 def _extreme(dtype: np.dtype, *, highest: bool) -> float:
     if dtype.kind in "iu":
         return np.iinfo(dtype).max if highest else np.iinfo(dtype).min
-    return highest if dtype.kind == "b" else math.inf if highest else -math.inf
+    if dtype.kind == "b":
+        return highest
+    return math.inf if highest else -math.inf
 
 
 REDUCERS: dict[str, Callable[[np.ndarray, tuple[int, ...]], np.ndarray]] = {

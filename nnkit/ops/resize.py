@@ -112,9 +112,8 @@ class Resize(Operator):
 
     def _interpolate_fixed(self, x: np.ndarray) -> np.ndarray:
         rows = _blend(x, 1, *self.fixed_neighbours(x.shape, 0), whole=1024)
-        return shift_right_half_away(_blend(rows, 2, *self.fixed_neighbours(x.shape, 1), whole=1024), 20).astype(
-            x.dtype
-        )
+        pixels = _blend(rows, 2, *self.fixed_neighbours(x.shape, 1), whole=1024)
+        return shift_right_half_away(pixels, 20).astype(x.dtype)
 
     def _interpolate_bytes(self, x: np.ndarray) -> np.ndarray:
         """LiteRT's uint8 kernel is in float32, and which way a tie goes depends on the order of its four terms."""

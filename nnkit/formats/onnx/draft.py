@@ -23,6 +23,7 @@ class Draft:
 
     def __init__(self, store: Store, inputs: Mapping[str, TensorInfo]) -> None:
         self.store = store
+        self.nodes_read = 0  # with loops unrolled and functions expanded
         self._names = Names(inputs)
         self._layers: list[Layer] = []
         self._births: dict[str, int] = {}  # the index of the layer that writes each tensor
@@ -36,6 +37,10 @@ class Draft:
 
     def __len__(self) -> int:
         return len(self._layers)
+
+    def count_nodes(self, count: int) -> None:
+        self.nodes_read += count
+        limits.check("layers", self.nodes_read, "The number of layers")
 
     def constant(self, name: str, value: ArrayLike) -> Tensor:
         return Tensor.constant(self._names.claim(name), value)

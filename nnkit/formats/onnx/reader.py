@@ -3,8 +3,9 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+import numpy as np
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
-from onnx import ModelProto, ValueInfoProto
+from onnx import ModelProto, ValueInfoProto, defs
 
 from nnkit.errors import ModelError, UnsupportedError
 from nnkit.formats.onnx.draft import Draft
@@ -29,7 +30,8 @@ def read_onnx(
     """`folder` is where external data may lie. It is None for a model that came as bytes."""
     model = _parse(content)
     try:
-        network, draft = _translate(model, name, shapes, Vocabulary(model, operators), Store(folder, len(content)))
+        with np.errstate(all="ignore"):  # a constant may be infinite or NaN, as any result may
+            network, draft = _translate(model, name, shapes, Vocabulary(model, operators), Store(folder, len(content)))
     except NONSENSE as error:
         raise ModelError(f"The ONNX model is damaged: {error}") from error
     network = absorb_conversions(rebuild(network, network.layers), draft.quantized_constants)
@@ -66,6 +68,11 @@ def _parse(content: bytes) -> ModelProto:
         raise UnsupportedError(
             f"The model has ONNX opset {opset}, and nnkit reads {OLDEST_OPSET} and later. "
             "onnx.version_converter.convert_version can update it."
+        )
+    if opset > defs.onnx_opset_version():  # a new opset may give an operator another meaning
+        raise UnsupportedError(
+            f"The model has ONNX opset {opset}, and the installed onnx package knows up to "
+            f"{defs.onnx_opset_version()}. Upgrade it, or export the model with an older opset."
         )
     return model
 

@@ -16,7 +16,7 @@ from nnkit.tensor import Tensor
 def schema_of(node: NodeProto, opsets: Opsets) -> defs.OpSchema | None:
     domain = domain_of(node.domain)
     try:
-        return defs.get_schema(node.op_type, min(opsets.get(domain, 1), defs.onnx_opset_version()), domain)
+        return defs.get_schema(node.op_type, opsets.get(domain, 1), domain)
     except defs.SchemaError:
         return None
 
@@ -39,6 +39,8 @@ def has_body(schema: Any) -> bool:
 
 def body_of(schema: Any, node: NodeProto, inputs: Sequence[Tensor | None]) -> FunctionProto:
     """The newest body of this version of the operator, with its attributes' defaults."""
+    unknown = [attribute.name for attribute in node.attribute if attribute.name not in schema.attributes]
+    require(not unknown, f"it has no attributes {unknown} in this opset")
     if versions := schema.context_dependent_function_opset_versions:
         types = [_type_of(tensor).SerializeToString() for tensor in inputs]
         content = schema.get_context_dependent_function_with_opset_version(

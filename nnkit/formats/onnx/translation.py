@@ -5,7 +5,7 @@ import inspect
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto
@@ -14,7 +14,7 @@ from nnkit.errors import InputError, ModelError, NnkitError
 from nnkit.formats.onnx import functions, standard
 from nnkit.formats.onnx.draft import Draft
 from nnkit.formats.onnx.inputs import Rebatch
-from nnkit.formats.onnx.node import Node, Value
+from nnkit.formats.onnx.node import Node, Value, refuse
 from nnkit.formats.onnx.operators import CONVERTERS, KEEP_QUANTIZATION
 from nnkit.formats.onnx.structure import Opsets, domain_of, in_execution_order, label, opsets_of, qualified_type
 from nnkit.formats.onnx.vocabulary import Vocabulary
@@ -25,6 +25,8 @@ from nnkit.tensor import Tensor
 
 # What numpy, protobuf and Python raise at values that make no sense.
 NONSENSE = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+
+_signature = cache(inspect.signature)
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,6 @@ class Translation:
         self._draft = draft
         self._vocabulary = vocabulary
         self._rebatch = rebatch
-        self._nodes_read = 0
 
     def graph(self, graph: GraphProto, scope: Scope) -> list[Value]:
         """The graph's outputs."""
@@ -68,8 +69,7 @@ class Translation:
 
     def _nodes(self, nodes: Sequence[NodeProto], scope: Scope) -> None:
         limits.check("nesting", scope.depth, "The depth of graphs and functions within one another")
-        self._nodes_read += len(nodes) + bool(scope.depth)
-        limits.check("layers", self._nodes_read, "The number of layers")
+        self._draft.count_nodes(len(nodes) + bool(scope.depth))
         ordered = in_execution_order(nodes)
         self._vocabulary.check(nodes, scope.opsets)
         for proto in ordered:
@@ -101,6 +101,7 @@ class Translation:
         if kind not in KEEP_QUANTIZATION:
             inputs = [node.quantized_as(x, None) if isinstance(x, Tensor) else x for x in inputs]
         if factory := self._vocabulary.custom(proto):
+            refuse(None in _without_trailing_gaps(inputs), "leaving out an input of your own operator before its last")
             results = node.apply(_custom_operator(factory, attributes), *inputs)
         elif kind in CONVERTERS:
             results = _call_converter(CONVERTERS[kind], node, inputs, attributes)
@@ -132,18 +133,25 @@ def _blaming(proto: NodeProto) -> Iterator[None]:
             raise
         # An index that folding finds out of range is the model's fault.
         raise (ModelError if isinstance(error, InputError) else type(error))(f"{where}: {error}") from None
+    except MemoryError as error:
+        raise ModelError(f"{where} needs more memory than there is: {error}") from None
     except NONSENSE as error:
         raise ModelError(f"{where} has inputs or attributes that do not fit it: {error}") from error
+
+
+def _without_trailing_gaps(inputs: Sequence[Any]) -> list[Any]:
+    given = list(inputs)
+    while given and given[-1] is None:
+        given.pop()
+    return given
 
 
 def _call_converter(
     converter: Callable[..., Any], node: Node, inputs: Sequence[Any], attributes: Mapping[str, Any]
 ) -> Any:
-    given = list(inputs)
-    while given and given[-1] is None:
-        given.pop()
+    given = _without_trailing_gaps(inputs)
     try:
-        inspect.signature(converter).bind(node, *given, **attributes)
+        _signature(converter).bind(node, *given, **attributes)
     except TypeError as error:
         raise ModelError(f"it cannot take {len(given)} inputs and the attributes {list(attributes)}: {error}") from None
     return converter(node, *given, **attributes)

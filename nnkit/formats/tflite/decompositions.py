@@ -62,11 +62,9 @@ def _add_n(layer: Layer, _: Any, *terms: Any) -> Any:
 
 def _prelu(layer: Layer, prelu: Any, x: Term, slope: Term) -> Any:
     output = layer.outputs[0]
-    return (
-        None
-        if x.shape == output.shape
-        else x.apply(ops.BroadcastTo(shape=output.shape)).apply(prelu, slope, like=output)
-    )
+    if x.shape == output.shape:
+        return None
+    return x.apply(ops.BroadcastTo(shape=output.shape)).apply(prelu, slope, like=output)
 
 
 def _quantize(layer: Layer, quantize: Any, x: Any) -> Any:
@@ -131,11 +129,8 @@ def _pooling(layer: Layer, pool: Any, x: Term) -> Any:
 def _along_last_axis(layer: Layer, operator: Any, x: Term) -> Any:
     if operator.axis in (-1, x.ndim - 1):
         return None
-    return (
-        x.swapaxes(operator.axis, -1)
-        .apply(replace(operator, axis=-1), like=layer.outputs[0])
-        .swapaxes(operator.axis, -1)
-    )
+    swapped = x.swapaxes(operator.axis, -1).apply(replace(operator, axis=-1), like=layer.outputs[0])
+    return swapped.swapaxes(operator.axis, -1)
 
 
 def _l2_normalization(layer: Layer, norm: Any, x: Term) -> Any:
@@ -170,9 +165,8 @@ def _top_k(layer: Layer, top: Any, x: Any) -> Any:
         return None
     keys = x.swapaxes(top.axis, -1)
     values, indices = (keys if top.largest else -keys).apply_all(ops.TopK(k=top.k))
-    return [
-        part.swapaxes(top.axis, -1) for part in (values if top.largest else -values, indices.astype(top.index_dtype))
-    ]
+    values = values if top.largest else -values
+    return [values.swapaxes(top.axis, -1), indices.astype(top.index_dtype).swapaxes(top.axis, -1)]
 
 
 def _pad(layer: Layer, pad: Any, x: Term) -> Any:
@@ -199,11 +193,9 @@ def _from_start(indices: Any, sizes: Any) -> Any:
 
 
 def _gather(layer: Layer, gather: Any, x: Term, indices: Term) -> Any:
-    return (
-        x.apply(replace(gather, from_end=False), _from_start(indices, x.shape[gather.axis]))
-        if gather.from_end
-        else None
-    )
+    if not gather.from_end:
+        return None
+    return x.apply(replace(gather, from_end=False), _from_start(indices, x.shape[gather.axis]))
 
 
 def _gather_nd(layer: Layer, gather: Any, x: Term, indices: Term) -> Any:

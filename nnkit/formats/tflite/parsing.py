@@ -10,7 +10,7 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from nnkit.errors import ModelError
-from nnkit.formats.tflite.vocabulary import OPERATOR_NAMES
+from nnkit.formats.tflite.vocabulary import OPERATOR_NAMES, SCHEMA_VERSION
 from nnkit.limits import limits
 
 MAX_RANK = 32
@@ -69,6 +69,8 @@ class _Parser:
     def __init__(self, content: bytes) -> None:
         self._content = content
         self._model = schema.Model.GetRootAs(content)
+        if (version := self._model.Version()) != SCHEMA_VERSION:
+            raise ModelError(f"The TFLite file has the schema version {version}, and nnkit reads {SCHEMA_VERSION}")
         self._room = len(content)
         self._codes = [schema.OperatorCodeT.InitFromObj(code) for code in self._tables(self._model, "OperatorCodes")]
         self._buffers = [self._buffer(buffer) for buffer in self._tables(self._model, "Buffers")]
@@ -126,13 +128,18 @@ class _Parser:
         operator = OPERATOR_NAMES.get(number, f"builtin operator {number}")
         options = entry.builtinOptions or entry.builtinOptions2
         if is_custom := number == schema.BuiltinOperator.CUSTOM:
-            operator, options = (
-                text(code.customCode),
-                b"" if entry.customOptions is None else bytes(entry.customOptions),
-            )
+            operator, options = text(code.customCode), self._custom_options(entry)
         inputs = self._indices(entry.inputs, tensor_count, operator, lowest=-1)
         outputs, inner = (self._indices(part, tensor_count, operator) for part in (entry.outputs, entry.intermediates))
         return Operation(operator, is_custom, options, inputs, outputs, inner)
+
+    def _custom_options(self, entry: Any) -> bytes:
+        if entry.largeCustomOptionsOffset > 1:  # after the flatbuffer, as large weights are
+            self._spend(entry.largeCustomOptionsSize // 8, "words of options")
+            return bytes(
+                np.frombuffer(self._content, np.uint8, entry.largeCustomOptionsSize, entry.largeCustomOptionsOffset)
+            )
+        return b"" if entry.customOptions is None else bytes(entry.customOptions)
 
     def _indices(self, vector: Any, count: int, user: str, lowest: int = 0) -> tuple[int, ...]:
         indices = integers(vector)

@@ -86,7 +86,8 @@ def _call_once(node: Node) -> Reading:
 
 def _var_handle(node: Node) -> Reading:
     options = node.required_options
-    node.scope.resources[node.operation.outputs[0]] = text(options.container) + text(options.sharedName)
+    container, name = text(options.container), text(options.sharedName)
+    node.scope.resources[node.operation.outputs[0]] = f"{container}/{name}" if container else name
     return None
 
 

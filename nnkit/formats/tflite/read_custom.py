@@ -1,6 +1,7 @@
 """Custom operators: the two that published models commonly have, and the user's own."""
 
 import dataclasses
+import itertools
 import struct
 from collections.abc import Callable
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 from flatbuffers import flexbuffers
 
 from nnkit import ops
-from nnkit.errors import InputError, ModelError
+from nnkit.errors import InputError, ModelError, UnsupportedError
 from nnkit.formats.tflite.node import Node, Read, Reading
 from nnkit.formats.tflite.parsing import blaming
 from nnkit.formats.tflite.read_operators import transposed_convolution
@@ -23,6 +24,8 @@ def _options(node: Node) -> dict[str, Any]:
 
 
 def from_options(make: Callable[..., ops.Operator], node: Node) -> Reading:
+    if any(before < 0 <= after for before, after in itertools.pairwise(node.operation.inputs)):
+        raise UnsupportedError(f"{node} leaves out an input before its last, which would shift the others")
     options = _options(node)
     try:
         operator = make(**options)

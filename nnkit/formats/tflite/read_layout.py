@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from nnkit import ops
-from nnkit.errors import ModelError
+from nnkit.errors import ModelError, UnsupportedError
 from nnkit.formats.tflite.node import Node, Read, Reading, identity
 from nnkit.formats.tflite.parsing import integers
 from nnkit.formats.tflite.read_operators import signed
@@ -25,9 +25,8 @@ def _reshape(node: Node) -> Reading:
     else:
         target = node.outputs[0].shape
     is_literal = listed is None or len(node.scope.graph.data[node.operation.inputs[1]]) > 0
-    if (original := node.shape_at_file_batch(0)) != x.shape and (
-        is_literal or math.prod(target) == math.prod(original)
-    ):
+    original = node.shape_at_file_batch(0)
+    if original != x.shape and (is_literal or math.prod(target) == math.prod(original)):
         target = _with_batch(node, target, original)
     return ops.Reshape(shape=target), [x]
 
@@ -76,7 +75,8 @@ def _slice(node: Node) -> Reading:
     begin, sizes, shape = node.integers(1), node.integers(2), node[0].shape
     slices = [slice(start, None if size == -1 else start + size, 1) for start, size in zip(begin, sizes, strict=True)]
     limits = map(max, shape, node.shape_at_file_batch(0))
-    if not all(0 <= taken.start <= (taken.stop or size) <= size for taken, size in zip(slices, limits, strict=True)):
+    axes = zip(begin, sizes, limits, strict=True)
+    if not all(start >= 0 and size >= -1 and start + max(size, 0) <= limit for start, size, limit in axes):
         raise ModelError(f"{node} cannot take {sizes} values at {begin} from {shape}")
     return _sliced(node, slices, [], [])
 
@@ -140,6 +140,8 @@ def _unpack(node: Node) -> Reading:
 def _concatenation(node: Node) -> Reading:
     operator = ops.Concat(axis=node.options.axis)
     if node.activation:
+        if node[0].quantization:
+            raise UnsupportedError(f"{node} is quantized and has a fused activation, which LiteRT does not run either")
         return ops.Activation(function=node.activation), [node.apply("joined", operator, *node.inputs)]
     return operator, node.inputs
 
@@ -155,10 +157,8 @@ def _gather(node: Node) -> Reading:
 
 def _embedding_lookup(node: Node) -> Reading:
     is_hybrid = node[1].dtype != node.outputs[0].dtype
-    return ops.EmbeddingLookup() if is_hybrid else ops.Gather(from_end=False), [
-        signed(node.outputs[0], node[1]),
-        node[0],
-    ]
+    operator = ops.EmbeddingLookup() if is_hybrid else ops.Gather(from_end=False)
+    return operator, [signed(node.outputs[0], node[1]), node[0]]
 
 
 def _broadcast_to(node: Node) -> Reading:
@@ -180,9 +180,8 @@ def _range(node: Node) -> Reading:
 
 
 def _zeros(node: Node, shape: Shape, like: Tensor) -> tuple[ops.Operator, list[Tensor]]:
-    return ops.BroadcastTo(shape=shape), [
-        Tensor.constant(f"{node.name}/zero", np.zeros((), like.dtype), like.quantization)
-    ]
+    zero = Tensor.constant(f"{node.name}/zero", np.zeros((), like.dtype), like.quantization)
+    return ops.BroadcastTo(shape=shape), [zero]
 
 
 def _scatter_nd(node: Node) -> Reading:

@@ -135,6 +135,12 @@ def _local_response_normalization(node: Node) -> Reading:
     return operator, node.inputs
 
 
+def _l2_normalization(node: Node) -> Reading:
+    if node.activation:
+        raise UnsupportedError(f"{node} has a fused activation, which LiteRT does not run either")
+    return ops.L2Normalization(), node.inputs
+
+
 def _select(node: Node) -> Reading:
     condition, a, b = node[0], node[1], node[2]
     if node.operation.operator == "SELECT" and condition.rank == 1 and a.rank > 1:  # it chooses whole rows
@@ -207,6 +213,7 @@ READERS: dict[str, Read] = {
     "DEPTHWISE_CONV_2D": _depthwise_convolution,
     "FULLY_CONNECTED": _fully_connected,
     "GELU": lambda node: (ops.Activation(function="gelu_tanh" if node.options.approximate else "gelu"), node.inputs),
+    "L2_NORMALIZATION": _l2_normalization,
     "LEAKY_RELU": lambda node: (ops.Activation(function="leaky_relu", alpha=node.options.alpha), node.inputs),
     "LOCAL_RESPONSE_NORMALIZATION": _local_response_normalization,
     "RESIZE_BILINEAR": _resize_bilinear,

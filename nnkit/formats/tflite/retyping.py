@@ -67,7 +67,6 @@ def _is_8_bit_product(layer: Layer) -> bool:
 
 def _has_kernel(layer: Layer, operator: Any) -> bool:
     operands, data, output = layer.operands, layer.inputs[0], layer.outputs[0]
-    function, is_same_scale = getattr(operator, "function", None), data.quantization == output.quantization
     match operator:
         case Movement() | ops.ArgMinMax() | ops.TopK() | ops.Resize(method="nearest") | ops.Comparison():
             return True
@@ -76,11 +75,8 @@ def _has_kernel(layer: Layer, operator: Any) -> bool:
         case ops.Softmax() | ops.LogSoftmax():
             return operator.is_fixed_point(operands)
         case ops.BatchMatMul() if not operands.is_one_quantized_type:
-            return (
-                layer.inputs[1].dtype == np.int8
-                and (data.dtype != np.int8 or output.dtype == np.int32)
-                and data.dtype != np.uint8
-            )
+            data_fits = output.dtype == np.int32 if data.dtype == np.int8 else data.dtype != np.uint8
+            return data_fits and layer.inputs[1].dtype == np.int8
         case ops.Prelu() if data.dtype == np.int16:
             return layer.inputs[1].dtype == np.int8 and operands.all_quantized
     if not operands.is_one_quantized_type:
@@ -97,24 +93,20 @@ def _has_kernel(layer: Layer, operator: Any) -> bool:
         case ops.Activation(function="hard_swish") if data.scale >= 128 * output.scale:
             return False
         case ops.Reduce(function="max" | "min"):
-            return is_same_scale
+            return data.quantization == output.quantization
         case ops.Pooling2d() if len(operator.kernel) == 2 and operator.is_plain(operands):
             return operator.kind == "max" or padding_code(data, operator.window) is not None
         case ops.Resize():
             return operator.is_litert_integer(operands) and resize_flags(operator) is not None
         case ops.L2Normalization():
-            return (
-                data.dtype.name in EIGHT_BIT
-                and output.scale == 2**-7
-                and output.zero_point == np.iinfo(data.dtype).min + 128
-            )
+            is_centred = output.zero_point == np.iinfo(data.dtype).min + 128
+            return data.dtype.name in EIGHT_BIT and output.scale == 2**-7 and is_centred
         case ops.BatchMatMul():
             return data.dtype.name in SIGNED
         case ops.Addition() | ops.Subtraction():  # LiteRT stops the process unless the sum is scaled down
             return ops.arithmetic.AdditionScales.of(operands).output < 1
-    return isinstance(operator, (*ARITHMETIC, ops.Mean, ops.Prelu)) or data.dtype.name in FUNCTION_TYPES.get(
-        function or "", ()
-    )
+    types = FUNCTION_TYPES.get(getattr(operator, "function", ""), ())
+    return isinstance(operator, (*ARITHMETIC, ops.Mean, ops.Prelu)) or data.dtype.name in types
 
 
 def _weighted(layer: Layer, operator: WeightedSum, terms: Sequence[Term]) -> list[Term] | None:

@@ -13,6 +13,7 @@ def names_of(enumeration: Any) -> dict[int, str]:
     return {code: name for name, code in vars(enumeration).items() if not name.startswith("_")}
 
 
+SCHEMA_VERSION = 3
 OPERATOR_NAMES = names_of(schema.BuiltinOperator)
 TYPE_NAMES = names_of(schema.TensorType)
 

@@ -188,15 +188,17 @@ def _resize(layer: Layer, resize: ops.Resize) -> Written:
 
 def _strided_slice(layer: Layer, taken: ops.StridedSlice) -> Written:
     x = layer.inputs[0]
-    # An end of -1 would count from the end. One more than the size below zero is before the first value.
-    ranges = [
-        (part.start, part.stop if part.stop >= 0 else -size - 1, part.step) if part else (0, 0, 1)
-        for part, size in zip(taken.ranges(x.shape), x.shape, strict=True)
-    ]
-    ranges = [(begin, end, max(-x.size - 1, min(step, x.size + 1))) for begin, end, step in ranges]
-    columns = zip(("begin", "end", "stride"), zip(*ranges, strict=True), strict=True)
-    shrink = sum(1 << axis % x.rank for axis in taken.drop_axes)
-    return Written("STRIDED_SLICE", (x, *(integers(layer, *column) for column in columns)), {"shrinkAxisMask": shrink})
+    begin, end, stride = zip(*map(_bounds, taken.ranges(x.shape), x.shape), strict=True)
+    inputs = x, integers(layer, "begin", begin), integers(layer, "end", end), integers(layer, "stride", stride)
+    return Written("STRIDED_SLICE", inputs, {"shrinkAxisMask": sum(1 << axis % x.rank for axis in taken.drop_axes)})
+
+
+def _bounds(part: range, size: int) -> tuple[int, int, int]:
+    """The begin, end and stride, within int32, that take these positions of an axis."""
+    if not part:
+        return 0, 0, 1
+    end = part.stop if part.stop >= 0 else -size - 1  # -1 would be the last position, not the one before the first
+    return part.start, end, max(-size, min(part.step, size))
 
 
 def _pad(layer: Layer, pad: ops.Pad) -> Written:
@@ -213,6 +215,11 @@ def _one_hot(layer: Layer, hot: ops.OneHot) -> Written:
     indices, on, off = layer.inputs
     axis = hot.axis % (indices.rank + 1)
     return Written("ONE_HOT", (indices, integers(layer, "depth", hot.depth), on, off), {"axis": axis})
+
+
+def _cast(layer: Layer, _: ops.Cast) -> Written:
+    source, target = (vocabulary.TYPE_CODES[tensor.dtype] for tensor in (*layer.inputs, *layer.outputs))
+    return _taking("CAST", layer, inDataType=source, outDataType=target)
 
 
 def _arg_min_max(layer: Layer, arg: ops.ArgMinMax) -> Written:
@@ -258,7 +265,7 @@ WRITERS: dict[type, Callable[[Layer, Any], Written]] = {
     ),
     ops.BatchToSpaceNd: lambda layer, _: _taking("BATCH_TO_SPACE_ND", layer, "block", "crops"),
     ops.BroadcastTo: lambda layer, _: _resized("BROADCAST_TO", layer),
-    ops.Cast: lambda layer, _: _taking("CAST", layer),
+    ops.Cast: _cast,
     ops.Concat: lambda layer, op: _taking("CONCATENATION", layer, axis=op.axis),
     ops.CumSum: lambda layer, op: _taking("CUMSUM", layer, "axis", exclusive=op.exclusive, reverse=op.reverse),
     ops.DepthToSpace: lambda layer, op: _taking("DEPTH_TO_SPACE", layer, blockSize=op.block),

@@ -11,14 +11,14 @@ from ai_edge_litert import schema_py_generated as schema
 from nnkit.errors import UnsupportedError
 from nnkit.files import write_file
 from nnkit.formats.tflite.lowering import Lowering
-from nnkit.formats.tflite.vocabulary import TYPE_CODES, options_table
+from nnkit.formats.tflite.versions import version_of
+from nnkit.formats.tflite.vocabulary import SCHEMA_VERSION, TYPE_CODES, options_table
 from nnkit.formats.tflite.write_operators import Handle, Written
 from nnkit.graph.names import Names
 from nnkit.graph.network import Network, State
 from nnkit.tensor import Tensor
 
 INITIALIZER = 1  # the index of the graph that gives variables their first value
-FIRST_VERSIONS = {schema.BuiltinOperator.BROADCAST_TO: 2}  # where LiteRT no longer has version 1
 
 
 def save_tflite(network: Network, path: str | os.PathLike[str]) -> None:
@@ -35,15 +35,12 @@ def write_tflite(network: Network) -> bytes:
     if variables:
         graphs.append(_Graph(file, lowering).table("initializer", initializer))
     codes = [
-        schema.OperatorCodeT(
-            builtinCode=code,
-            deprecatedBuiltinCode=min(code, 127),
-            customCode=custom_name,
-            version=FIRST_VERSIONS.get(code, 1),
-        )
-        for code, custom_name in file.operator_codes
+        schema.OperatorCodeT(builtinCode=code, deprecatedBuiltinCode=min(code, 127), customCode=name, version=version)
+        for code, name, version in file.operator_codes
     ]
-    model = schema.ModelT(version=3, description="nnkit", operatorCodes=codes, subgraphs=graphs, buffers=file.buffers)
+    model = schema.ModelT(
+        version=SCHEMA_VERSION, description="nnkit", operatorCodes=codes, subgraphs=graphs, buffers=file.buffers
+    )
     builder = flatbuffers.Builder()
     try:
         builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
@@ -80,7 +77,7 @@ class _File:
 
     def __init__(self) -> None:
         self.buffers: list[Any] = [schema.BufferT()]
-        self.operator_codes: dict[tuple[int, str | None], int] = {}
+        self.operator_codes: dict[tuple[int, str | None, int], int] = {}
 
     def buffer(self, value: np.ndarray) -> int:
         self.buffers.append(_AlignedBuffer(data=np.frombuffer(value.tobytes(), np.uint8)))
@@ -88,7 +85,7 @@ class _File:
 
     def operator_code(self, written: Written) -> int:
         builtin, custom = (written.operator, None) if written.custom_options is None else ("CUSTOM", written.operator)
-        key = getattr(schema.BuiltinOperator, builtin), custom
+        key = getattr(schema.BuiltinOperator, builtin), custom, version_of(written)
         return self.operator_codes.setdefault(key, len(self.operator_codes))
 
 

@@ -16,6 +16,9 @@ from nnkit.tensor import Tensor
 
 Body = Callable[..., list[Any]]  # adds a graph's layers, given its inputs, and returns its outputs
 
+# A loop that only its condition ends may never end. Its nodes count several times over, so that it is refused soon.
+OPEN_LOOP_WEIGHT = 5
+
 
 @converts("If")
 def branch(node: Node, condition: Tensor, *, then_branch: Body, else_branch: Body) -> list[Any]:
@@ -31,12 +34,16 @@ def branch(node: Node, condition: Tensor, *, then_branch: Body, else_branch: Bod
 def loop(node: Node, count: Tensor | None = None, condition: Tensor | None = None, *carried: Any, body: Body) -> Any:
     trips = node.number(count, "trip count") if count else np.iinfo(np.int64).max
     going, scanned = condition or node.constant(True), []
+    start = node.draft.nodes_read
     for index in range(trips):
         if condition and not node.number(going, "condition"):
             break
         going, *results = body(node.constant(np.int64(index)), going, *carried)
         if not condition or going is condition:  # so nothing will end it early
             limits.check("layers", trips, "Its trip count")
+        elif trips > limits.layers:
+            what = f"It has not ended after {index + 1:,} rounds. {OPEN_LOOP_WEIGHT} times its number of nodes"
+            limits.check("layers", OPEN_LOOP_WEIGHT * (node.draft.nodes_read - start), what)
         carried = tuple(results[: len(carried)])
         scanned.append(results[len(carried) :])
     refuse(not scanned and len(node.outputs) > len(carried), "scan outputs from a loop that never runs")

@@ -44,6 +44,7 @@ def gemm(
         return x if factor == 1 else node.multiply(x, factor)
 
     require(a.rank == b.rank == 2, f"the inputs must be matrices, but have the shapes {a.shape} and {b.shape}")
+    refuse(a.dtype.kind != "f" and (alpha % 1 or beta % 1), "a Gemm of integers with a fractional alpha or beta")
     multiplication = ops.BatchMatMul(transpose_a=bool(transA), transpose_b=bool(transB))
     _, units = multiplication.infer(a, b).shape
     addend = times(c, beta) if c and beta else None
@@ -90,9 +91,8 @@ def einsum(node: Node, *inputs: Tensor, equation: str) -> Tensor:
     require(all(term.tensor.rank == len(term.letters) for term in terms), f"{equation!r} does not fit the inputs")
     refuse(any(len(set(term.letters)) < len(term.letters) for term in terms), "diagonals in Einsum")
     if not arrow:
-        result = "..." + "".join(
-            sorted(letter for letter, count in Counter(left).items() if count == 1 and letter != ",")
-        )
+        unrepeated = (letter for letter, count in Counter(left).items() if count == 1 and letter.isalpha())
+        result = "..." + "".join(sorted(unrepeated))
     result = result.replace("...", ellipsis)
     product = terms[0]
     for index, term in enumerate(terms[1:], 2):
@@ -103,7 +103,10 @@ def einsum(node: Node, *inputs: Tensor, equation: str) -> Tensor:
 def _contract(node: Node, a: _Term, b: _Term, needed: str) -> _Term:
     """One batched matrix product, which sums away every letter that is not needed later."""
     batch = "".join(letter for letter in a.letters if letter in b.letters and letter in needed)
-    depth = "".join(letter for letter in a.letters if letter in b.letters and letter not in needed)
+    summed = [letter for letter in a.letters if letter in b.letters and letter not in needed]
+    # Where one side broadcasts, each side is summed by itself.
+    depth = "".join(letter for letter in summed if [1] not in (a.sizes(letter), b.sizes(letter)))
+    require(a.sizes(depth) == b.sizes(depth), f"the sizes to sum over differ: {a.sizes(depth)} and {b.sizes(depth)}")
     rows = "".join(letter for letter in a.letters if letter not in b.letters and letter in needed)
     columns = "".join(letter for letter in b.letters if letter not in a.letters and letter in needed)
 
@@ -112,6 +115,5 @@ def _contract(node: Node, a: _Term, b: _Term, needed: str) -> _Term:
         return node.reshape(term.arranged(node, batch + first + second), shape)
 
     product = matmul(node, matrices(a, rows, depth), matrices(b, depth, columns))
-    return _Term(
-        node.reshape(product, (*product.shape[:-2], *a.sizes(rows), *b.sizes(columns))), batch + rows + columns
-    )
+    shape = (*product.shape[:-2], *a.sizes(rows), *b.sizes(columns))
+    return _Term(node.reshape(product, shape), batch + rows + columns)

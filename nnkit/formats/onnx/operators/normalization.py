@@ -83,7 +83,7 @@ def lp_normalization(node: Node, x: Tensor, *, axis: int = -1, p: int = 2) -> Te
     if p == 2:
         return node.apply(ops.L2Normalization(axis=axis, epsilon=tiny), x)
     norm = node.apply(ops.Reduce(function="l1", axes=(axis,), keep_dims=True), x)
-    return node.divide(x, node.apply(ops.Maximum(), norm, tiny))
+    return node.divide(x, node.apply(ops.Maximum(), norm, max(tiny, float(np.finfo(x.dtype).smallest_subnormal))))
 
 
 @converts("LRN")

@@ -57,6 +57,10 @@ def recurrent(
     usual = kind(clip=clip, **raised)
     functions = tuple(_activations(activations, iter(activation_alpha), iter(activation_beta)))
     count = len(usual.activations)
+    needed = count * len(reversals)
+    require(not functions or len(functions) >= needed, f"it needs {needed} activations, but has {len(functions)}")
+    fits = inputs.weights.shape[0] == inputs.recurrent_weights.shape[0] == len(reversals)
+    require(fits, f"the weights {inputs.weights.shape} do not fit the direction {direction!r}")
     runs = []
     for index, reverse in enumerate(reversals):
         chosen = functions[index * count :][:count] or usual.activations

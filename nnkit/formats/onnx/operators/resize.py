@@ -22,17 +22,10 @@ ASPECT_POLICIES = {"not_larger": min, "not_smaller": max}
 @converts("Upsample")
 def upsample(node: Node, x: Tensor, scales: Tensor | tuple[float, ...], *, mode: str = "nearest") -> Tensor:
     factors = node.value(scales, "scales") if isinstance(scales, Tensor) else np.array(scales, np.float32)
+    asymmetric = partial(_resize, node, mode=mode, coordinate_transformation_mode="asymmetric")
     # The standard does not say which pixel is nearest. ONNX Runtime rounds down to enlarge, and up to shrink.
     for nearest, part in (("floor", np.maximum(factors, 1)), ("ceil", np.minimum(factors, 1))):
-        x = _resize(
-            node,
-            x,
-            None,
-            node.constant(part),
-            mode=mode,
-            nearest_mode=nearest,
-            coordinate_transformation_mode="asymmetric",
-        )
+        x = asymmetric(x, scales=node.constant(part), nearest_mode=nearest)
     return x
 
 

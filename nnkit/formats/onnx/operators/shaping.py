@@ -108,17 +108,16 @@ def pad(
     pairs = {axis: (amounts[index], amounts[index + len(padded)]) for index, axis in enumerate(padded)}
     x = cut(node, x, {axis: slice(max(-before, 0), min(after, 0) or None) for axis, (before, after) in pairs.items()})
     padding = tuple((max(before, 0), max(after, 0)) for before, after in (pairs.get(a, (0, 0)) for a in range(x.rank)))
-    is_absent = value is None or (isinstance(value, Tensor) and not value.size)
-    filler = 0 if value is None or is_absent else node.number(value, "value")
+    filler = 0 if value is None or (isinstance(value, Tensor) and not value.size) else node.number(value, "value")
     return node.apply(ops.Pad(padding=padding, mode=mode, value=filler), x) if np.any(padding) else x
 
 
 @converts("Expand", keeps_quantization=True)
 def expand(node: Node, x: Tensor, shape: Tensor) -> Tensor:
     expanded = np.broadcast_shapes(x.shape, node.integers(shape, "shape"))
-    return (
-        node.reshape(x, expanded) if math.prod(expanded) == x.size else node.apply(ops.BroadcastTo(shape=expanded), x)
-    )
+    if math.prod(expanded) == x.size:
+        return node.reshape(x, expanded)
+    return node.apply(ops.BroadcastTo(shape=expanded), x)
 
 
 @converts("Tile", keeps_quantization=True)

@@ -61,10 +61,16 @@ def _placement(window: Window) -> dict[str, Any]:
     return {"stride": window.stride, "padding": window.padding, "dilation": window.dilation}
 
 
+def _kernel_window(x: Tensor, w: Tensor, attributes: dict[str, Any]) -> Window:
+    geometry, kernel = Geometry(**attributes), w.shape[2:]
+    require(geometry.kernel_shape in ((), kernel), f"its kernel_shape is {geometry.kernel_shape}, not {kernel}")
+    return geometry._replace(kernel_shape=kernel).window(x.shape[2:])
+
+
 @converts("Conv")
 def convolution(node: Node, x: Tensor, w: Tensor, bias: Tensor | None = None, *, group: int = 1, **rest: Any) -> Tensor:
     require(x.dtype == w.dtype, f"the data is {x.dtype}, but the weights are {w.dtype}")
-    placement = _placement(Geometry(**rest)._replace(kernel_shape=w.shape[2:]).window(x.shape[2:]))
+    placement = _placement(_kernel_window(x, w, rest))
     weights = _as_image(node, w)
     if x.rank == 5:
         return _slide(node, ops.Convolution3d(**placement, groups=group), x, weights, bias)
@@ -88,7 +94,7 @@ def transposed_convolution(
 ) -> Tensor:
     refuse(x.rank > 4, "transposed convolution in 3 dimensions")
     require_choice("auto_pad", auto_pad, AUTO_PADS)
-    window = Geometry(**rest)._replace(kernel_shape=w.shape[2:]).window(x.shape[2:])
+    window = _kernel_window(x, w, rest)
     sizes = np.array(_raised(x.shape[2:], 1))
     extra = np.array(_raised(output_padding or (0,) * (x.rank - 2), 0))
     padding = np.array(window.padding)
@@ -96,7 +102,8 @@ def transposed_convolution(
         wanted = _raised(output_shape[2 - x.rank :], 1) if output_shape else sizes * window.stride
         surplus = (sizes - 1) * window.stride + window.extent + extra - wanted
         extra, surplus = extra + (np.maximum(-surplus, 0) if output_shape else 0), np.maximum(surplus, 0)
-        padding = np.stack([surplus // 2, surplus - surplus // 2], 1)[:, :: 1 if auto_pad == "SAME_UPPER" else -1]
+        less, more = surplus // 2, surplus - surplus // 2
+        padding = np.stack([less, more] if auto_pad == "SAME_UPPER" else [more, less], 1)
     placement = _placement(replace(window, padding=tuple(map(tuple, padding.tolist()))))
     operator = ops.TransposeConvolution2d(**placement, groups=group, output_padding=tuple(extra.tolist()))
     # From [inputs, outputs / groups, ...] to [outputs, inputs / groups, ...].

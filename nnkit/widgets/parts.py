@@ -7,6 +7,7 @@ from typing import Any
 import ipywidgets as widgets
 import traitlets
 from anywidget import AnyWidget
+from matplotlib.figure import Figure
 
 from nnkit.views.style import NotebookFigure
 
@@ -19,7 +20,8 @@ class Picture(widgets.Image):
     def __init__(self) -> None:
         super().__init__(format="png", _dom_classes=["nnkit-picture"], layout={"display": "none"})
 
-    def show(self, figure: NotebookFigure | None) -> None:
+    def show(self, figure: Figure | None) -> None:
+        assert figure is None or isinstance(figure, NotebookFigure)  # as every plot is that was given no axes
         self.value, self.width = (figure.png(), str(figure.page_width)) if figure else (b"", "")
         reveal(self, figure is not None)
 

@@ -56,6 +56,8 @@ class BatchMatMul(Operator):
         rows, depth = a.shape[-2:][:: -1 if self.transpose_a else 1]
         other_depth, columns = b.shape[-2:][:: -1 if self.transpose_b else 1]
         require(depth == other_depth, f"cannot multiply {a.shape} by {b.shape}")
+        is_plain_integer = a.dtype.kind != "f" and not a.quantization
+        require(not (is_plain_integer and b.quantization), f"cannot multiply plain {a.dtype} by quantized values")
         columns_axis = b.rank - (2 if self.transpose_b else 1)
         require(not b.quantization or b.quantization.axis in (None, columns_axis), "scales must be by output column")
         batch = broadcast_shape(*(TensorInfo(side.shape[:-2], side.dtype) for side in (a, b)))

@@ -31,6 +31,7 @@ class Comparison(Operator):
 
     def infer(self, a: Tensor, b: Tensor) -> TensorInfo:
         require_choice("function", self.function, COMPARISONS)
+        require(np.ndim(a.scale) == np.ndim(b.scale) == 0, "the inputs must be quantized per tensor")
         return TensorInfo(broadcast_info(a, b).shape, np.dtype(bool))
 
     def compute(self, operands: Operands, a: np.ndarray, b: np.ndarray) -> np.ndarray:

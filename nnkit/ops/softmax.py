@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from nnkit.ops import transcendental as fixed
-from nnkit.ops.base import Operands, Operator, normalize_axis
+from nnkit.ops.base import Operands, Operator, normalize_axis, require
 from nnkit.ops.fixed_point import rescale, round_once, shift_right_half_away, split_scale
 from nnkit.ops.fused import finish
 from nnkit.ops.real import on_reals
@@ -44,14 +44,19 @@ def _distances(x: np.ndarray, axis: int) -> np.ndarray:
     return x.max(axis, keepdims=True).astype(np.int64) - x
 
 
+def _checked(x: Tensor, axis: int) -> TensorInfo:
+    require(x.dtype.kind == "f" or x.quantization, f"the input must be float or quantized, not {x.dtype}")
+    normalize_axis(axis, x.rank)
+    return x.info
+
+
 @dataclass(frozen=True, kw_only=True)
 class Softmax(Operator):
     beta: float = 1.0
     axis: int = -1
 
     def infer(self, x: Tensor) -> TensorInfo:
-        normalize_axis(self.axis, x.rank)
-        return x.info
+        return _checked(x, self.axis)
 
     def is_fixed_point(self, operands: Operands) -> bool:
         """Whether the quantization is one that LiteRT has an integer kernel for."""
@@ -106,8 +111,7 @@ class LogSoftmax(Operator):
     axis: int = -1
 
     def infer(self, x: Tensor) -> TensorInfo:
-        normalize_axis(self.axis, x.rank)
-        return x.info
+        return _checked(x, self.axis)
 
     def is_fixed_point(self, operands: Operands) -> bool:
         """Whether the quantization is the one that LiteRT has an integer kernel for: 16ths down from the highest."""

@@ -6,8 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from nnkit.limits import limits
 from nnkit.ops.base import Operands, require
 from nnkit.ops.convolution import GroupedSum
+from nnkit.ops.windows import WIDEST_ITEM
 from nnkit.tensor import Shape
 
 
@@ -24,8 +26,11 @@ class TransposeConvolution2d(GroupedSum):
     def output_sizes(self, x: Shape, weights: Shape) -> Shape:
         require(len(x) == len(weights), f"the input must have rank {len(weights)}, not {x}")
         require(min(self.output_padding) >= 0, f"the output padding {self.output_padding} is negative")
-        axes = zip(x[1:-1], self.stride, self.window(weights).extent, self.padding, self.output_padding, strict=True)
-        return tuple((size - 1) * step + span - sum(pad) + extra for size, step, span, pad, extra in axes)
+        axes = zip(x[1:-1], self.stride, self.window(weights).extent, self.output_padding, strict=True)
+        uncut = [(size - 1) * step + span + extra for size, step, span, extra in axes]
+        nbytes = math.prod((x[0], *uncut, weights[0])) * WIDEST_ITEM
+        limits.check("memory_bytes", nbytes, "the size in bytes of its sums before the padding is cut")
+        return tuple(size - sum(pad) for size, pad in zip(uncut, self.padding, strict=True))
 
     def accumulate(self, x: np.ndarray, weights: np.ndarray) -> np.ndarray:
         sizes = self.output_sizes(x.shape, weights.shape)

@@ -50,6 +50,12 @@ def test_refusals(nodes, message):
         load(model, operators={"acme.Sum": nk.ops.Addition})
 
 
+def test_a_transposed_convolution_that_is_huge_before_it_is_cut():
+    node = 'y = ConvTranspose <dilations=[30000, 30000], auto_pad="SAME_UPPER"> (x, w)'
+    with pytest.raises(nk.NnkitError, match=r"limits\.memory_bytes"):
+        load(make_model(f"(float[1, 1, 4, 4] x) => (float[] y) {{ {node} }}", w=np.ones((1, 1, 3, 3))))
+
+
 def test_an_opset_from_the_future():
     model = make_model("(float[1] x) => (float[1] y) { y = Relu (x) }", onnx.defs.onnx_opset_version() + 1)
     with pytest.raises(nk.NnkitError, match="installed onnx package"):

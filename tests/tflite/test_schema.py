@@ -65,6 +65,10 @@ def quantized_join(file, _):
     file.add("CONCATENATION", x, x, outputs=[file.tensor((4,), "int8", 0.5)], fusedActivationFunction=RELU)
 
 
+def plain_by_quantized(file, _):
+    file.add("BATCH_MATMUL", file.input((2, 2), "int8"), file.input((2, 2), "int8", 0.5), dtype="int8")
+
+
 def next_schema(file, x):
     file.add("RELU", x)
     file.model.version = 4
@@ -77,6 +81,9 @@ def next_schema(file, x):
         (quantized_join, "fused activation"),
         (lambda file, x: file.add("SLICE", x, [2], [-2]), "cannot take"),
         (lambda file, x: file.add("Sum", x, -1, x, custom=b""), "leaves out an input"),
+        (lambda file, _: file.add("SOFTMAX", file.input((2,), "int8"), dtype="int8", beta=1), "float or quantized"),
+        (lambda file, _: file.add("LESS", *[file.input((2,), "int8", [1, 2])] * 2, dtype="bool"), "per tensor"),
+        (plain_by_quantized, "plain int8 by quantized"),
         (next_schema, "schema version 4"),
     ],
 )

@@ -13,6 +13,7 @@ from nnkit.backends.gpu_acc.builder import Library
 from nnkit.backends.gpu_acc.device import Device, cl
 from nnkit.backends.gpu_acc.kernel import SLACK, Kernel, copy_flipping_sign, flip_sign
 from nnkit.backends.gpu_acc.launching import Times, Work
+from nnkit.runtime.memory import plan_memory
 from nnkit.tensor import Tensor
 
 CACHE_LINE = 64
@@ -28,7 +29,7 @@ class ChainedLauncher:
         self._queue = cl.CommandQueue(device.context, properties=cl.command_queue_properties.PROFILING_ENABLE)
         self._workers = _worker_count(device)
 
-        arena = work.plan_arena(CACHE_LINE, outside={t.name for t in work.outputs if t.nbytes >= WORTH_SHARING})
+        arena = plan_memory(work.lifetimes(outside={t.name for t in work.outputs if t.nbytes >= WORTH_SHARING}))
         self.arena_bytes, self._offsets = arena.size, arena.offsets
         self._arena = _aligned_like(np.empty(arena.size, np.uint8))
         self._arena_address = self._arena.ctypes.data

@@ -7,7 +7,7 @@ from typing import Protocol
 import numpy as np
 
 from nnkit.backends.gpu_acc.kernel import SLACK, Kernel
-from nnkit.runtime.memory import MemoryPlan, find_lifetimes, plan_memory
+from nnkit.runtime.memory import Lifetime, find_lifetimes
 from nnkit.tensor import Tensor
 
 Times = tuple[int, int, int]  # queued, start and end, in nanoseconds
@@ -28,15 +28,15 @@ class Work:
         used = (argument for argument in arguments if isinstance(argument, Tensor) and not argument.is_constant)
         return {tensor.name: tensor for tensor in (*self.inputs, *used)}
 
-    def plan_arena(self, alignment: int, outside: Collection[str] = ()) -> MemoryPlan:
-        """A place for every variable tensor but those kept outside."""
+    def lifetimes(self, outside: Collection[str] = ()) -> list[Lifetime]:
+        """Of every variable tensor, with its slack, but those kept outside."""
         sizes = {name: tensor.nbytes + SLACK for name, tensor in self.variables.items() if name not in outside}
         steps = [
             [*(tensor.name for tensor in self.inputs), *self.cleared],
             *([arg.name for arg in kernel.arguments if isinstance(arg, Tensor)] for kernel in self.kernels),
             [tensor.name for tensor in self.outputs],
         ]
-        return plan_memory(find_lifetimes(steps, sizes), alignment)
+        return find_lifetimes(steps, sizes)
 
 
 class Launcher(Protocol):

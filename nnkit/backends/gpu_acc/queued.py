@@ -1,7 +1,7 @@
 """Launching kernels the usual way: one command each, on buffers that the device owns."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,15 +10,14 @@ from nnkit.backends.gpu_acc.builder import Library
 from nnkit.backends.gpu_acc.device import Device, cl
 from nnkit.backends.gpu_acc.kernel import SLACK, Kernel, copy_flipping_sign, flip_sign
 from nnkit.backends.gpu_acc.launching import Times, Work
-from nnkit.tensor import Shape, Tensor
+from nnkit.runtime.memory import Lifetime
+from nnkit.tensor import Tensor
 
 
 class QueuedLauncher:
     def __init__(self, work: Work, library: Library, device: Device) -> None:
         self._work, self._device = work, device
-        self._launches: list[tuple[Any, Shape, Shape | None]] = []
-        self._buffers: dict[str, Any] = {}
-        self._owned: list[Any] = []  # the arena and the constants, which kernels do not keep alive
+        self._constants: list[Any] = []  # a kernel does not keep its arguments alive
         self._queue = cl.CommandQueue(device.context)
         self._timed_queue = cl.CommandQueue(device.context, properties=cl.command_queue_properties.PROFILING_ENABLE)
         self._buffers = self._allocate_variables()
@@ -31,12 +30,6 @@ class QueuedLauncher:
 
     def trace(self, arrays: Mapping[str, np.ndarray]) -> list[Times]:
         return [(e.profile.queued, e.profile.start, e.profile.end) for e in self._run(self._timed_queue, arrays)]
-
-    def __del__(self) -> None:
-        """Releases whatever refers to a buffer before the buffer itself."""
-        self._launches.clear()
-        self._buffers.clear()
-        self._owned.clear()
 
     def _run(self, queue: Any, arrays: Mapping[str, np.ndarray]) -> list[Any]:
         events = []
@@ -59,16 +52,13 @@ class QueuedLauncher:
         return events
 
     def _allocate_variables(self) -> dict[str, Any]:
-        """Parts of one buffer if the device allows one so large, and otherwise a buffer each."""
-        handle, context = self._device.handle, self._device.context
-        sizes = {name: tensor.nbytes + SLACK for name, tensor in self._work.variables.items()}
-        arena = self._work.plan_arena(handle.mem_base_addr_align // 8)
-        if not 0 < arena.size <= handle.max_mem_alloc_size:
-            self.arena_bytes = sum(sizes.values())
-            return {name: cl.Buffer(context, cl.mem_flags.READ_WRITE, size) for name, size in sizes.items()}
-        self.arena_bytes, block = arena.size, cl.Buffer(context, cl.mem_flags.READ_WRITE, arena.size)
-        self._owned.append(block)
-        return {name: block.get_sub_region(arena.offsets[name], size) for name, size in sizes.items()}
+        """Tensors take turns in whole buffers. Parts of one arena would be tighter, but ask more of drivers."""
+        buffers, self.arena_bytes = {}, 0
+        for tenants in _share_buffers(self._work.lifetimes()):
+            buffer = cl.Buffer(self._device.context, cl.mem_flags.READ_WRITE, tenants[0].nbytes)
+            buffers |= {tenant.name: buffer for tenant in tenants}
+            self.arena_bytes += tenants[0].nbytes
+        return buffers
 
     def _bind(self, kernel: Kernel, library: Library) -> Any:
         handle = cl.Kernel(library.program, f"{kernel.name}_{library.numbers[kernel.source]}")
@@ -83,8 +73,20 @@ class QueuedLauncher:
         if isinstance(argument, Tensor):
             return self._buffers[argument.name] if argument.value is None else self._buffer(flip_sign(argument.value))
         flags = cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR
-        self._owned.append(cl.Buffer(self._device.context, flags, hostbuf=argument.tobytes() + bytes(SLACK)))
-        return self._owned[-1]
+        self._constants.append(cl.Buffer(self._device.context, flags, hostbuf=argument.tobytes() + bytes(SLACK)))
+        return self._constants[-1]
+
+
+def _share_buffers(lifetimes: Iterable[Lifetime]) -> list[list[Lifetime]]:
+    """Groups whose members are never alive together, each with its largest first."""
+    groups: list[tuple[list[Lifetime], set[int]]] = []
+    for life in sorted(lifetimes, key=lambda life: -life.nbytes):
+        steps = range(life.first, life.last + 1)
+        if not (group := next((group for group in groups if group[1].isdisjoint(steps)), None)):
+            groups.append(group := ([], set()))
+        group[0].append(life)
+        group[1].update(steps)
+    return [tenants for tenants, _ in groups]
 
 
 class GroupTooLarge(Exception):

@@ -53,7 +53,8 @@ class QueuedLauncher:
 
     def _allocate_variables(self) -> dict[str, Any]:
         """Tensors take turns in whole buffers. Parts of one arena would be tighter, but ask more of drivers."""
-        buffers, self.arena_bytes = {}, 0
+        buffers: dict[str, Any] = {}
+        self.arena_bytes = 0
         for tenants in _share_buffers(self._work.lifetimes()):
             buffer = cl.Buffer(self._device.context, cl.mem_flags.READ_WRITE, tenants[0].nbytes)
             buffers |= {tenant.name: buffer for tenant in tenants}

@@ -164,6 +164,8 @@ class ElementwiseBinary(Operator):
 
     def infer(self, a: Tensor, b: Tensor) -> TensorInfo:
         require_choice("function", self.function, FUNCTIONS)
+        if self.function.startswith(("bitwise", "shift")):
+            require(a.dtype.kind in "iub" and not a.quantization, f"{self.function} needs plain integers, not {a}")
         return a.with_shape(broadcast_shape(a, b)) if self.function == "power" else broadcast_info(a, b)
 
     def compute(self, operands: Operands, a: np.ndarray, b: np.ndarray) -> np.ndarray:

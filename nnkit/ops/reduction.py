@@ -42,7 +42,8 @@ class Mean(Reduction):
     def compute(self, operands: Operands, x: np.ndarray) -> np.ndarray:
         data, output, axes = operands.inputs[0], operands.output, self.sorted_axes(x.ndim)
         if not data.quantization:
-            return x.mean(axes, np.float64, keepdims=self.keep_dims).astype(output.dtype)
+            # numpy's own mean warns if the axes are empty.
+            return (x.sum(axes, np.float64, keepdims=self.keep_dims) / self.count(x.shape)).astype(output.dtype)
         sums = centred(x, data, np.int64).sum(axes, keepdims=self.keep_dims)
         if operands.rounding:
             steps = rescale(sums, data.scale / output.scale / self.count(x.shape), operands.rounding)

@@ -31,6 +31,12 @@ def test_a_constant_overflows_quietly():
     assert result(model, np.ones(1, np.float16)) == 0
 
 
+@pytest.mark.filterwarnings("error")
+def test_the_mean_of_nothing():
+    model = make_model("(float[1] x) => (float[1] y) { m = ReduceMean (empty) y = Add (x, m) }", empty=np.ones(0))
+    assert np.isnan(result(model, np.ones(1, np.float32))).all()
+
+
 @pytest.mark.parametrize(
     ("nodes", "message"),
     [
@@ -40,6 +46,8 @@ def test_a_constant_overflows_quietly():
         ("y = Gemm <alpha=0.5> (whole, whole)", "fractional alpha"),
         ("y = MeanVarianceNormalization <axis=0> (x)", r"no attributes \['axis'\]"),
         ('y = Einsum <equation="ij,ij->"> (wide, tall)', "sizes to sum over differ"),
+        ("y = BitwiseXor (x, x)", "needs plain integers"),
+        ("y = acme.Greedy (x)", "Greedy.* needs more memory"),
         ('y = acme.Sum (x, "", x)', "leaving out an input"),
     ],
 )
@@ -47,7 +55,7 @@ def test_refusals(nodes, message):
     constants = {"one": ONES, "two": np.ones((2, 1, 1)), "whole": [[3]], "wide": np.ones((2, 3))}
     model = make_model(f"(float[1, 1, 1] x) => (float[] y) {{ {nodes} }}", tall=np.ones((3, 2)), **constants)
     with pytest.raises(nk.NnkitError, match=message):
-        load(model, operators={"acme.Sum": nk.ops.Addition})
+        load(model, operators={"acme.Sum": nk.ops.Addition, "acme.Greedy": lambda: np.empty(2**60, np.uint8)})
 
 
 def test_a_transposed_convolution_that_is_huge_before_it_is_cut():

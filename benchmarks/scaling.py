@@ -93,7 +93,7 @@ def main() -> int:
     backends, worst = parser.parse_args().backends, 0.0
     print("| Ten times the | Work | Time, ms | Growth | Memory, KiB | Growth |\n|---|---|--:|--:|--:|--:|")
     with nk.Runtime() as runtime:
-        for what, jobs, size in (("layers", by_layers, 100), ("batch", by_batch, 2), ("samples", by_samples, 20)):
+        for what, jobs, size in (("layers", by_layers, 50), ("batch", by_batch, 2), ("samples", by_samples, 20)):
             pairs = zip(jobs(runtime, backends, size), jobs(runtime, backends, size * FACTOR), strict=True)
             for (work, small), (_, large) in pairs:
                 (seconds, nbytes), (more_seconds, more_bytes) = cost(small), cost(large)

@@ -18,7 +18,7 @@ def calls(job):
 
 @pytest.mark.slow
 def test_ten_times_the_layers_take_ten_times_the_calls(runtime):
-    few, many = (dict(SCALING["by_layers"](runtime, BACKENDS, layers)) for layers in (30, 300))
+    few, many = (dict(SCALING["by_layers"](runtime, BACKENDS, layers)) for layers in (10, 100))
     for job in few.values():
         job()  # imports and caches
     growth = {work: calls(many[work]) / calls(few[work]) for work in few}

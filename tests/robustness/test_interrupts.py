@@ -25,7 +25,7 @@ PACKAGE = str(Path(nk.__file__).parent)
 pytestmark = pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 
 
-@pytest.fixture(params=[3, pytest.param(15, marks=pytest.mark.slow)])
+@pytest.fixture(params=[3, pytest.param(20, marks=pytest.mark.slow)])
 def count(request):
     return request.param
 

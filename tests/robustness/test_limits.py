@@ -15,6 +15,7 @@ GREEDY = {
     ("1,1,16000,16000", "a = Neg (x) b = Abs (x) c = Exp (x) d = Sin (x) y = Sum (a, b, c, d, x)"): "a run needs",
     ("1,1,4,4", "y = Conv <pads=[99999,99999,0,0], strides=[99999,99999]> (x, w)"): "padding.*memory_bytes",
     ("1,1,4,4", 'y = MaxPool <kernel_shape=[9999,9999], auto_pad="SAME_UPPER"> (x)'): "far larger than the input",
+    ("1,1,4,4", 'y = ConvTranspose <dilations=[99999,99999], auto_pad="SAME_UPPER"> (x, w)'): "memory_bytes",
     ("1", "a = ConstantOfShape (square) b = MatMul (a, a) y = Add (x, b)"): "folding_operations",
 }
 

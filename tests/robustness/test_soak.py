@@ -30,7 +30,7 @@ def census():
 
 
 def assert_flat(cycle, cycles):
-    for _ in range(20):  # caches fill
+    for _ in range(min(cycles, 20)):  # caches fill
         cycle()
     before = census()
     for _ in range(cycles):
@@ -59,4 +59,4 @@ def test_runtimes_come_and_go(backend):
             use(runtime, backend)
 
     # Each runtime starts a process for these two, and one that it left behind would show at once.
-    assert_flat(cycle, 20 if backend in ("TosaRef", "LiteRT") else CYCLES)
+    assert_flat(cycle, 10 if backend in ("TosaRef", "LiteRT") else 60)

@@ -16,6 +16,7 @@ import psutil
 from mutants import mutant
 
 import nnkit as nk
+from nnkit.errors import ModelError
 
 # The limits are lowered with the caps, so that whatever they allow is quick and small.
 LIMITS = {"memory_bytes": 2**22, "layers": 1000}
@@ -46,10 +47,15 @@ def _attempt(content, runtime, backends):
             with runtime.load(network, [backend, "CpuRef"]) as model:
                 model.run(inputs)
     except nk.NnkitError as error:
-        if isinstance(error.__cause__, MemoryError):  # a limit should have come first
+        # A limit or a shape rule should have come first, and named the cause.
+        if isinstance(error.__cause__, MemoryError) or _is_disguised(error):
             raise error.__cause__ from None
         return outcome, str(error)[:300]
     return "ran", ""
+
+
+def _is_disguised(error):
+    return str(error).startswith("CpuRef failed") and not isinstance(error.__cause__, ModelError)
 
 
 def _fault(error):

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import accumulate
 
 ALIGNMENT = 64
+LONG_LIFE = 256  # steps. Longer-lived tensors share no space, since fitting many of them takes quadratic time.
 
 
 @dataclass(frozen=True)
@@ -48,13 +49,21 @@ def find_lifetimes(steps: Iterable[Iterable[str]], sizes: Mapping[str, int]) -> 
 
 def plan_memory(lifetimes: Sequence[Lifetime], alignment: int = ALIGNMENT) -> MemoryPlan:
     """Tensors that are alive in the same step never overlap. Every offset is a multiple of `alignment`."""
+    brief = [life for life in lifetimes if life.last - life.first <= LONG_LIFE]
     orders = (
-        sorted(lifetimes, key=lambda life: -life.nbytes),
-        sorted(lifetimes, key=lambda life: -life.nbytes * (life.last - life.first + 1)),
-        sorted(lifetimes, key=lambda life: life.first),
+        sorted(brief, key=lambda life: -life.nbytes),
+        sorted(brief, key=lambda life: -life.nbytes * (life.last - life.first + 1)),
+        sorted(brief, key=lambda life: life.first),
     )
     size, offsets = min((_place(order, alignment) for order in orders), key=lambda placed: placed[0])
+    for life in lifetimes:
+        if life.name not in offsets:
+            offsets[life.name], size = size, size + _aligned(life.nbytes, alignment)
     return MemoryPlan(tuple(lifetimes), offsets, size)
+
+
+def _aligned(nbytes: int, alignment: int) -> int:
+    return -(-nbytes // alignment) * alignment
 
 
 def _place(lifetimes: Iterable[Lifetime], alignment: int) -> tuple[int, dict[str, int]]:
@@ -64,7 +73,7 @@ def _place(lifetimes: Iterable[Lifetime], alignment: int) -> tuple[int, dict[str
     born_in: dict[int, list[tuple[int, int]]] = defaultdict(list)
     size, offsets = 0, {}
     for life in lifetimes:
-        nbytes, offset = -(-life.nbytes // alignment) * alignment, 0
+        nbytes, offset = _aligned(life.nbytes, alignment), 0
         born_later = (extent for step in range(life.first + 1, life.last + 1) for extent in born_in[step])
         for start, end in sorted([*alive_in[life.first], *born_later]):
             if start - offset >= nbytes:

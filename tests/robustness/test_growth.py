@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 from everyday import BACKENDS
 
+import nnkit as nk
+
 SCALING = runpy.run_path(Path(__file__).parents[2] / "benchmarks" / "scaling.py")
 
 
@@ -23,3 +25,13 @@ def test_ten_times_the_layers_take_ten_times_the_calls(runtime):
         job()  # imports and caches
     growth = {work: calls(many[work]) / calls(few[work]) for work in few}
     assert {work: ratio for work, ratio in growth.items() if ratio > 11.5} == {}
+
+
+def test_many_tensors_alive_at_once_are_planned_in_linear_time(runtime):
+    def calls_to_load(branches):
+        builder = nk.Builder()
+        x = builder.input("x", (1, 8))
+        joined = builder.apply(nk.ops.Concat(axis=1), *(builder.add(x, x) for _ in range(branches)))
+        return calls(lambda: runtime.load(builder.build(joined)))
+
+    assert calls_to_load(1500) < 3 * calls_to_load(500)

@@ -35,6 +35,15 @@ typedef int loose_int __attribute__((aligned(1)));
 #else
 #define ROW(r, ky, kx) tap(sizes, x, blank, at[r], ky, kx)
 #endif
+#if PARTS > 1  // one block, so that no loop or condition surrounds the barrier
+#define PART get_local_id(2)
+#define FIRST_BLOCK get_group_id(2)
+#define FOR_EACH_BLOCK const int block = first_block;
+#else
+#define PART 0
+#define FIRST_BLOCK get_global_id(2) * SWEEP
+#define FOR_EACH_BLOCK UNROLL_BY(1) for (int block = first_block; block < end; block++)
+#endif
 #define FOR_EACH_COLUMN UNROLL for (int v = 0; v < VECTORS; v++)
 #define FOR_EACH_TAP \
     UNROLL_BY(1) for (int ky = 0; ky < TAPS_H; ky++) UNROLL_BY(1) for (int kx = 0; kx < TAPS_W; kx++)
@@ -61,7 +70,7 @@ INLINE int sum_of(SIZES, row_pointer row, IN(int) ones, int part) {
 kernel void convolution(IN(size_table) table, IN(element) x, IN(element) blank, IN(numbers) weights, IN(int) ones,
                         EPILOGUE_PARAMETERS) {
     SIZES = *table;
-    const uint member = GROUP_W > 1 ? get_global_id(0) : 0, part = PARTS > 1 ? get_global_id(2) % PARTS : 0;
+    const uint member = GROUP_W > 1 ? get_global_id(0) : 0, part = PART;
     const uint first_pixel = get_global_id(1) * ROWS;
 #if PARTS > 1
     local numbers partial_sums[PARTS][ROWS][VECTORS][GROUP_W];
@@ -77,7 +86,7 @@ kernel void convolution(IN(size_table) table, IN(element) x, IN(element) blank, 
     patch patches[ROWS] __attribute__((aligned(64)));
     stage(sizes, x, blank, patches, first_pixel, 0);
 #else
-    if (first_pixel >= PIXELS) return;
+    if (PARTS == 1 && first_pixel >= PIXELS) return;
     position at[ROWS] = {position_of(sizes, first_pixel)};
     UNROLL for (int r = 1; r < ROWS; r++) at[r] = first_pixel + r < PIXELS ? following(sizes, at[r - 1]) : at[r - 1];
 #endif
@@ -87,9 +96,9 @@ kernel void convolution(IN(size_table) table, IN(element) x, IN(element) blank, 
     FOR_EACH_TAP FOR_EACH_ROW offsets[r] += WEIGHT_ZERO_POINT * sum_of(sizes, ROW(r, ky, kx), ones, part);
 #endif
 
-    const int first_block = get_global_id(2) / PARTS * SWEEP, end = AT_MOST(first_block + SWEEP, BLOCKS);
+    const int first_block = FIRST_BLOCK, end = AT_MOST(first_block + SWEEP, BLOCKS);
     weights += (size_t)first_block * TAPS_H * TAPS_W * DEPTH * VECTORS * GROUP_W + member;
-    UNROLL_BY(1) for (int block = first_block; block < end; block++) {
+    FOR_EACH_BLOCK {
         const int first_vector = block * VECTORS * GROUP_W + member;
         numbers sums[ROWS][VECTORS];
         FOR_EACH_COLUMN {
@@ -111,18 +120,17 @@ kernel void convolution(IN(size_table) table, IN(element) x, IN(element) blank, 
             weights += DEPTH * VECTORS * GROUP_W;
         }
 
-#if PARTS > 1  // the group then has one tile of pixels, and sweeps one block
+#if PARTS > 1  // the group then has one tile of pixels
         FOR_EACH_ROW FOR_EACH_COLUMN partial_sums[part][r][v][member] = sums[r][v];
         barrier(CLK_LOCAL_MEM_FENCE);
-        if (part) return;
-        for (int other = 1; other < PARTS; other++) {
+        for (int other = 1; other < PARTS && !part; other++) {
             FOR_EACH_ROW FOR_EACH_COLUMN sums[r][v] += partial_sums[other][r][v][member];
         }
 #endif
 
         FOR_EACH_COLUMN {
             const int vector = first_vector + v * GROUP_W;
-            if ((v > 0 || GROUP_W > 1) && vector * LANES >= OUT_CHANNELS) break;
+            if (part || ((v > 0 || GROUP_W > 1) && vector * LANES >= OUT_CHANNELS)) break;
             // Rows past the last pixel repeat it, so they may store over it.
             FOR_EACH_ROW FINISH(sums[r][v], vector, AT_MOST(first_pixel + r, PIXELS - 1u));
         }

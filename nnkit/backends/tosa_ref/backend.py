@@ -15,7 +15,7 @@ from nnkit.runtime.backend import Backend, OptimizationViews, Support, Workload
 from nnkit.runtime.options import Option
 
 ROUNDINGS: dict[str, Rounding | None] = {"LiteRT": None, "Double": "double", "Single": "single"}
-MOST_LAYERS = 256  # in one graph: the reference model takes time with the square of its size
+MOST_LAYERS = 128  # in one graph: the reference model takes time with the square of its size
 
 
 class TosaRef(Backend):

@@ -46,7 +46,8 @@ class Tolerance:
 
     def of(self, tensor: TensorInfo) -> float:
         if unit_of(tensor.dtype) == OF_RANGE:
-            return self.of_range
+            # float16 is coarser than the default, and a sum in another order can round to the next value.
+            return self.of_range and max(self.of_range, resolution(tensor.dtype))
         # An index or a flag that is off by one is simply wrong.
         return self.steps if tensor.quantization or self.steps > 1 else 0
 
@@ -63,6 +64,11 @@ def stored_alike(a: TensorInfo, b: TensorInfo) -> bool:
 
 def unit_of(dtype: np.dtype) -> str:
     return OF_RANGE if dtype.kind in "fc" else STEPS
+
+
+def resolution(dtype: np.dtype) -> float:
+    """The most that two neighbouring floats of this type differ by, as a share of their size."""
+    return float(np.finfo(dtype).eps)
 
 
 def identical(a: np.ndarray, b: np.ndarray) -> bool:

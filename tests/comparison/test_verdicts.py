@@ -207,3 +207,20 @@ def test_litert_is_a_candidate_only_by_name():
         named, left_out = name_candidates(None, NETWORK, nk.Config("CpuRef"), runtime)
         assert "LiteRT" in runtime.device_spec.supported_backends
     assert {*named, *left_out} == {"GpuAcc", "EthosnRef", "TosaRef", "Acme"}
+
+
+def test_float16_that_rounds_to_the_next_value_is_close(register):
+    class NextValue(nk.Backend):
+        def is_layer_supported(self, layer):
+            return nk.Support(True)
+
+        def create_workload(self, layer):
+            return lambda x: (np.nextafter(layer.reference(x)[0], np.float16(np.inf)),)
+
+    register("Next", NextValue)
+    b = nk.Builder()
+    net = b.build(b.apply(nk.ops.ElementwiseUnary(function="exp"), b.input("x", (64,), np.float16)))
+    layers = nk.compare(net, None, ["Next"]).layers
+    assert layers.isolated[0] > 1e-4
+    assert (layers.verdict[0], layers.cause[0]) == ("close", "float rounding")
+    assert not nk.compare(net, None, ["Next"], tolerance=0).agrees

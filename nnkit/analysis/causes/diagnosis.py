@@ -11,7 +11,7 @@ import numpy as np
 from nnkit.analysis.causes import arithmetic, patterns
 from nnkit.analysis.causes.case import CONFIRMED, LIKELY, Case, Cause, Hypothesis
 from nnkit.analysis.causes.mistakes import mistakes
-from nnkit.analysis.metrics import largest_error
+from nnkit.analysis.metrics import largest_error, resolution
 from nnkit.errors import BackendError, InputError
 
 Rerun = Callable[..., Sequence[np.ndarray]]
@@ -27,7 +27,7 @@ def diagnose(case: Case, rerun: Rerun | None = None) -> list[Cause]:
     """The causes that fit equally well. With `rerun`, which runs the backend's layer, more inputs tell them apart."""
     if case.error == np.inf:
         return [patterns.not_finite(case)]
-    if case.expected.dtype.kind in "fc" and case.error <= FLOAT_NOISE:
+    if case.expected.dtype.kind in "fc" and case.error <= max(FLOAT_NOISE, resolution(case.expected.dtype)):
         return [Cause("float rounding", LIKELY, "differs as little as float sums do when taken in another order")]
     with np.errstate(all="ignore"):
         defined = case.layer.reference(*case.inputs)[case.index]

@@ -17,11 +17,6 @@ SUM_BITS = 12  # integer bits of the sum of exponentials
 EXP_RANGE = 10  # the 16-bit table of exp covers [-10, 0]
 
 
-def has_probability_steps(info: TensorInfo) -> bool:
-    """Whether 8-bit values count 256ths up from their lowest, as LiteRT's softmax and sigmoid need."""
-    return info.dtype.itemsize == 1 and _spans_zero_to_one(info)
-
-
 def _spans_zero_to_one(info: TensorInfo) -> bool:
     if not info.quantization:
         return False

@@ -64,7 +64,6 @@ class Device:
         self.handle = handle
         self.context = cl.Context([handle])
         self.is_cpu = bool(handle.type & cl.device_type.CPU) and not handle.type & cl.device_type.GPU
-        self.has_float64 = "cl_khr_fp64" in handle.extensions
         # PoCL's CPU device works in the host's own memory, and has Clang's atomics: all that chain.cl needs.
         self.can_chain = self.is_cpu and handle.platform.name == "Portable Computing Language"
         self.instructions: str | None = next(filter(self.can_use, self.offered_instructions()), None)

@@ -15,6 +15,7 @@ from nnkit.ops.dynamic_range import hybrid_product
 from nnkit.ops.fixed_point import float32_ratio, rescale, round_twice, shift_right_half_away, split_scale
 from nnkit.ops.functions import divide, sigmoid
 from nnkit.ops.real import to_real
+from nnkit.ops.tables import rounded_once
 from nnkit.tensor import TensorInfo
 
 GATES = ("input", "forget", "cell", "output")
@@ -37,13 +38,16 @@ def _clip(values: np.ndarray, bound: float) -> np.ndarray:
 
 
 class FloatCell(Cell):
-    """The weights may be dynamic-range ones."""
+    """The weights may be dynamic-range ones, which turn a last-place error in the state into a whole step."""
 
     def step(self, x: np.ndarray, hidden: np.ndarray, cell: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        forget = sigmoid(self._gate("forget", x, hidden, cell))
-        admit = sigmoid(self._gate("input", x, hidden, cell)) if "input_to_input" in self.parameters else 1 - forget
+        def opening(gate: str, cell: np.ndarray) -> np.ndarray:
+            return rounded_once(sigmoid, self._gate(gate, x, hidden, cell))
+
+        forget = opening("forget", cell)
+        admit = opening("input", cell) if "input_to_input" in self.parameters else 1 - forget
         cell = _clip(forget * cell + admit * self._activate(self._gate("cell", x, hidden, cell)), self.lstm.cell_clip)
-        hidden = sigmoid(self._gate("output", x, hidden, cell)) * self._activate(cell)
+        hidden = opening("output", cell) * self._activate(cell)
         if "projection" in self.parameters:
             hidden = _clip(self._times(hidden, "projection") + self._real("projection_bias"), self.lstm.projection_clip)
         return hidden, cell
@@ -58,7 +62,7 @@ class FloatCell(Cell):
         return sums + self._real(f"{gate}_bias")
 
     def _activate(self, values: np.ndarray) -> np.ndarray:
-        return Activation(function=self.lstm.activation).real(values) if self.lstm.activation else values
+        return rounded_once(Activation(function=self.lstm.activation).real, values) if self.lstm.activation else values
 
     def _real(self, name: str) -> np.ndarray | int:
         return to_real(*self.parameters[name]) if name in self.parameters else 0

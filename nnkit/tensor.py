@@ -12,6 +12,14 @@ from nnkit.errors import InputError, ModelError
 Shape = tuple[int, ...]
 
 
+def ceil_div(count: int, size: int) -> int:
+    return -(-count // size)
+
+
+def round_up(count: int, size: int) -> int:
+    return ceil_div(count, size) * size
+
+
 def round_half_away(values: np.ndarray) -> np.ndarray:
     """C's `round`. Adding a half before `floor` would be wrong just below a tie."""
     whole = np.trunc(values)

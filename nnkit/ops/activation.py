@@ -16,6 +16,9 @@ from nnkit.ops.real import on_reals
 from nnkit.ops.weighted import centred
 from nnkit.tensor import Tensor, TensorInfo
 
+# The functions that only bound their input, besides "clip" itself.
+CLIPS = {"relu": (0.0, math.inf), "relu6": (0.0, 6.0), "relu_n1_to_1": (-1.0, 1.0), "relu_0_to_1": (0.0, 1.0)}
+
 FUNCTIONS: dict[str, Callable[[np.ndarray, float, float], np.ndarray]] = {
     "relu": lambda x, *_: np.maximum(x, 0),
     "relu6": lambda x, *_: np.clip(x, 0, 6),

@@ -16,6 +16,10 @@ NO_PADDING: Padding = ((0, 0), (0, 0))
 WIDEST_ITEM = 8  # bytes: integers are widened before they are padded
 
 
+def add_padding(a: Padding, b: Padding) -> Padding:
+    return tuple(map(tuple, np.add(a, b).tolist()))
+
+
 def same_padding(
     sizes: Sequence[int], kernel: Sequence[int], stride: Sequence[int], dilation: Sequence[int]
 ) -> Padding:

@@ -14,6 +14,7 @@ from nnkit.ops.arithmetic import Arithmetic
 from nnkit.ops.fused import REAL_BOUNDS
 from nnkit.ops.pooling import Pooling
 from nnkit.ops.weighted import WeightedSum
+from nnkit.ops.windows import add_padding
 from nnkit.passes.rewriting import names_in, rebuild, sole_consumer
 from nnkit.tensor import Tensor
 
@@ -95,7 +96,7 @@ def _fold_padding(first: Layer, second: Layer, _: Names) -> Layer | None:
         return None
     if second.inputs[0].name != first.outputs[0].name or x.quantization != first.outputs[0].quantization:
         return None
-    changes = {"padding": tuple(map(tuple, np.add(pad.padding[1:3], window.padding).tolist()))}
+    changes = {"padding": add_padding(pad.padding[1:3], window.padding)}
     fill, neutral = x.quantize(pad.value), x.zero_point
     if isinstance(window, ops.Pooling2d):
         if x.quantization or window.counted_padding or np.max(changes["padding"]) >= min(window.kernel):

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
+from nnkit.tensor import round_up
+
 ALIGNMENT = 64
 LONG_LIFE = 256  # steps. Longer-lived tensors share no space, since fitting many of them takes quadratic time.
 
@@ -58,12 +60,8 @@ def plan_memory(lifetimes: Sequence[Lifetime], alignment: int = ALIGNMENT) -> Me
     size, offsets = min((_place(order, alignment) for order in orders), key=lambda placed: placed[0])
     for life in lifetimes:
         if life.name not in offsets:
-            offsets[life.name], size = size, size + _aligned(life.nbytes, alignment)
+            offsets[life.name], size = size, size + round_up(life.nbytes, alignment)
     return MemoryPlan(tuple(lifetimes), offsets, size)
-
-
-def _aligned(nbytes: int, alignment: int) -> int:
-    return -(-nbytes // alignment) * alignment
 
 
 def _place(lifetimes: Iterable[Lifetime], alignment: int) -> tuple[int, dict[str, int]]:
@@ -73,7 +71,7 @@ def _place(lifetimes: Iterable[Lifetime], alignment: int) -> tuple[int, dict[str
     born_in: dict[int, list[tuple[int, int]]] = defaultdict(list)
     size, offsets = 0, {}
     for life in lifetimes:
-        nbytes, offset = _aligned(life.nbytes, alignment), 0
+        nbytes, offset = round_up(life.nbytes, alignment), 0
         born_later = (extent for step in range(life.first + 1, life.last + 1) for extent in born_in[step])
         for start, end in sorted([*alive_in[life.first], *born_later]):
             if start - offset >= nbytes:

@@ -12,9 +12,9 @@ from nnkit.backends.gpu_acc.families.simple import is_plain_addition
 from nnkit.backends.gpu_acc.kernel import stored_bounds
 from nnkit.graph.layer import Layer
 from nnkit.graph.subgraph import Subgraph
+from nnkit.ops.activation import CLIPS
+from nnkit.ops.windows import add_padding
 from nnkit.tensor import Tensor
-
-CLIPS = {"relu": (0.0, math.inf), "relu6": (0.0, 6.0), "relu_n1_to_1": (-1.0, 1.0), "relu_0_to_1": (0.0, 1.0)}
 
 
 class Fuser:
@@ -57,7 +57,7 @@ def _with_padding(fused: Fused, before: Layer) -> Fused | None:
     is_spatial = not any((*pad.padding[0], *pad.padding[3]))
     if not (is_spatial and pad.mode == "constant" and pad.value == 0 and x.quantization == fused.x.quantization):
         return None
-    padding = tuple(map(tuple, np.add(operator.padding, pad.padding[1:3]).tolist()))
+    padding = add_padding(operator.padding, pad.padding[1:3])
     core = replace(fused.core, attributes=replace(operator, padding=padding), inputs=(x, *fused.core.inputs[1:]))
     return replace(fused, layers=(before, *fused.layers), core=core)
 

@@ -9,7 +9,7 @@ from nnkit.backends.gpu_acc.device import Device
 from nnkit.backends.gpu_acc.source import Defines, source_of
 from nnkit.backends.gpu_acc.source import literal as literal
 from nnkit.ops.fused import FusedActivation, output_bounds
-from nnkit.tensor import Shape, Tensor, TensorInfo
+from nnkit.tensor import Shape, Tensor, TensorInfo, round_up
 
 Sizes = Mapping[str, int | float]
 # Names an int32 argument that a kernel sets at an index out of range. No file can spell a lone surrogate.
@@ -101,11 +101,3 @@ def copy_flipping_sign(source: np.ndarray, target: np.ndarray) -> None:
         np.bitwise_xor(source, np.int8(-128), out=target)
     elif source is not target:
         target[...] = source
-
-
-def ceil_div(count: int, size: int) -> int:
-    return -(-count // size)
-
-
-def round_up(count: int, size: int) -> int:
-    return ceil_div(count, size) * size

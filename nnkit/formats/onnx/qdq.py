@@ -8,6 +8,7 @@ import numpy as np
 from nnkit import ops
 from nnkit.graph.layer import Layer
 from nnkit.graph.network import Network
+from nnkit.ops.activation import CLIPS
 from nnkit.ops.pooling import Pooling
 from nnkit.ops.weighted import WeightedSum
 from nnkit.passes.rewriting import names_in, rebuild, rewire
@@ -42,7 +43,6 @@ COMPUTING = (
     ops.Softmax,
     ops.Subtraction,
 )
-CLAMPS = ("relu", "relu6", "relu_n1_to_1", "relu_0_to_1", "clip")
 
 
 def absorb_conversions(network: Network, quantized_constants: Mapping[str, Tensor]) -> Network:
@@ -56,7 +56,7 @@ def absorb_conversions(network: Network, quantized_constants: Mapping[str, Tenso
 
 
 def _is_clamp(operator: ops.Operator) -> bool:
-    return isinstance(operator, ops.Activation) and operator.function in CLAMPS
+    return isinstance(operator, ops.Activation) and operator.function in (*CLIPS, "clip")
 
 
 def _is_selecting(operator: ops.Operator) -> bool:

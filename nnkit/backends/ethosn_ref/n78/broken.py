@@ -27,10 +27,6 @@ def by(sizes: Iterable[int]) -> str:
     return "x".join(map(str, sizes))
 
 
-def round_up(value: int, multiple: int) -> int:
-    return value + -value % multiple
-
-
 def as_nhwc(shape: Shape) -> Shape:
     """Arm NN's backend makes every tensor 4-D: with a batch of 1 in front if need be, and then ones behind."""
     if 0 < len(shape) < 4 and shape[0] > 1:

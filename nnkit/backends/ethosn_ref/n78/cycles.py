@@ -4,10 +4,9 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from nnkit.backends.ethosn_ref.n78.broken import round_up
 from nnkit.backends.ethosn_ref.n78.variants import Variant
 from nnkit.backends.ethosn_ref.options import BLOCKS, Block
-from nnkit.tensor import Shape
+from nnkit.tensor import Shape, round_up
 
 
 @dataclass(frozen=True)

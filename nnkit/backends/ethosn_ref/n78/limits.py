@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from nnkit.backends.ethosn_ref.n78 import window_limits
-from nnkit.backends.ethosn_ref.n78.broken import Broken, BrokenLimit, as_nhwc, by, check, round_up
+from nnkit.backends.ethosn_ref.n78.broken import Broken, BrokenLimit, as_nhwc, by, check
 from nnkit.backends.ethosn_ref.n78.variants import PLE_CODE_BYTES, Variant
 from nnkit.graph.layer import Layer
-from nnkit.tensor import Shape, Tensor
+from nnkit.tensor import Shape, Tensor, round_up
 
 RELUS = ("relu", "relu6", "relu_n1_to_1", "relu_0_to_1", "clip")
 ACTIVATIONS = (*RELUS, "leaky_relu", "sigmoid", "tanh")

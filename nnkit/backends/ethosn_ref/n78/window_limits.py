@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from nnkit.backends.ethosn_ref.n78.broken import Broken, by, check, round_up
+from nnkit.backends.ethosn_ref.n78.broken import Broken, by, check
 from nnkit.backends.ethosn_ref.n78.variants import PLE_CODE_BYTES, Variant
 from nnkit.graph.layer import Layer
+from nnkit.tensor import round_up
 
 KERNEL_SIDES = {1, 2, 3, 5, 7, 9}
 MEAN_SIZES = ((7, 7), (8, 8))

@@ -10,10 +10,11 @@ from nnkit.backends.gpu_acc.device import Device
 from nnkit.backends.gpu_acc.families.convolution_schedules import Product, alternatives, default_schedule, stage_row
 from nnkit.backends.gpu_acc.families.epilogue import Fused, is_plain_weighted_sum
 from nnkit.backends.gpu_acc.families.shapes import image_sizes, tap_sizes, vector_defines
-from nnkit.backends.gpu_acc.kernel import Kernel, Schedule, ceil_div, make_kernel, round_up
+from nnkit.backends.gpu_acc.kernel import Kernel, Schedule, make_kernel
 from nnkit.backends.gpu_acc.task import Task
 from nnkit.graph.layer import Layer
 from nnkit.ops.windows import NO_PADDING, Window
+from nnkit.tensor import ceil_div, round_up
 
 POINTWISE = Window((1, 1), (1, 1), NO_PADDING, (1, 1))
 

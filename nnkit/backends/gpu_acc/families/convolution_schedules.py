@@ -8,7 +8,8 @@ from dataclasses import dataclass, replace
 
 from nnkit.backends.gpu_acc.device import PORTABLE_LANES, Device
 from nnkit.backends.gpu_acc.families.shapes import GPU_GROUP, gpu_group, lane_choices, lanes_for
-from nnkit.backends.gpu_acc.kernel import Schedule, ceil_div, round_up
+from nnkit.backends.gpu_acc.kernel import Schedule
+from nnkit.tensor import ceil_div, round_up
 
 # (rows, vectors) whose sums fit 16 and 32 vector registers. The lists are short so that layers share builds.
 TILES = {

@@ -19,10 +19,11 @@ from nnkit.backends.gpu_acc.families.shapes import (
     tap_sizes,
     vector_defines,
 )
-from nnkit.backends.gpu_acc.kernel import Kernel, Schedule, ceil_div, make_kernel, round_up
+from nnkit.backends.gpu_acc.kernel import Kernel, Schedule, make_kernel
 from nnkit.backends.gpu_acc.task import Task
 from nnkit.graph.layer import Layer
 from nnkit.ops.windows import Window
+from nnkit.tensor import ceil_div, round_up
 
 MOST_TAPS = 2**24 // 255**2  # beyond which a sum of bytes is not exact in float32
 WIDEST_SPAN = 64  # input columns under one item's pixels, for each of which it has unrolled code

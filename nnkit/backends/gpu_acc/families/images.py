@@ -13,11 +13,11 @@ from nnkit.backends.gpu_acc.families.shapes import (
     sweeping_schedule,
     vector_defines,
 )
-from nnkit.backends.gpu_acc.kernel import Kernel, Schedule, ceil_div, make_kernel
+from nnkit.backends.gpu_acc.kernel import Kernel, Schedule, make_kernel
 from nnkit.backends.gpu_acc.task import Task
 from nnkit.graph.layer import Layer
 from nnkit.ops.resize import float_taps
-from nnkit.tensor import TensorInfo
+from nnkit.tensor import TensorInfo, ceil_div
 
 MOST_MOVED_CHANNELS = 32
 

@@ -7,11 +7,11 @@ import numpy as np
 from nnkit import ops
 from nnkit.backends.gpu_acc.device import Device
 from nnkit.backends.gpu_acc.families.shapes import linear_schedule
-from nnkit.backends.gpu_acc.kernel import Kernel, Schedule, ceil_div, flip_sign, make_kernel
+from nnkit.backends.gpu_acc.kernel import Kernel, Schedule, flip_sign, make_kernel
 from nnkit.backends.gpu_acc.task import Task
 from nnkit.graph.layer import Layer
 from nnkit.ops.arithmetic import Arithmetic
-from nnkit.tensor import Tensor
+from nnkit.tensor import Tensor, ceil_div
 
 ELEMENTWISE = (
     Arithmetic,

@@ -5,10 +5,10 @@ import math
 import numpy as np
 
 from nnkit.backends.gpu_acc.device import PORTABLE_LANES, Device
-from nnkit.backends.gpu_acc.kernel import Schedule, ceil_div, round_up
+from nnkit.backends.gpu_acc.kernel import Schedule
 from nnkit.backends.gpu_acc.source import Defines
 from nnkit.ops.windows import Window
-from nnkit.tensor import Shape, TensorInfo
+from nnkit.tensor import Shape, TensorInfo, ceil_div, round_up
 
 GPU_GROUP = 64
 

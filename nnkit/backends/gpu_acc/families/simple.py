@@ -20,7 +20,6 @@ from nnkit.backends.gpu_acc.families.shapes import (
 from nnkit.backends.gpu_acc.kernel import (
     Kernel,
     Schedule,
-    ceil_div,
     make_kernel,
     storage_offset,
     stored_bounds,
@@ -31,6 +30,7 @@ from nnkit.graph.layer import Layer
 from nnkit.ops.arithmetic import AdditionScales
 from nnkit.ops.softmax import SUM_BITS
 from nnkit.ops.transcendental import NEWTON_START
+from nnkit.tensor import ceil_div
 
 
 def is_plain_addition(layer: Layer) -> bool:

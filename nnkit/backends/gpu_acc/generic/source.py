@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from nnkit.backends.gpu_acc.kernel import Kernel, literal, round_up
+from nnkit.backends.gpu_acc.kernel import Kernel, literal
 from nnkit.ops.fixed_point import split_scale
 from nnkit.ops.fused import FusedActivation, output_bounds
-from nnkit.tensor import Shape, Tensor, TensorInfo
+from nnkit.tensor import Shape, Tensor, TensorInfo, round_up
 
 PRELUDE = Path(__file__).with_name("prelude.cl").read_text()
 ITEM_MULTIPLE = 64  # leaves the driver a good choice of work-group size

@@ -15,21 +15,22 @@ def zipped(member):
     return content.getvalue()
 
 
-@pytest.mark.parametrize(
-    ("content", "cause"),
-    [
-        (b"", "empty"),
-        (b"version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 1\n", "Git LFS"),
-        (b"\n\n<!DOCTYPE html>\n<html>", "HTML"),
-        (gzip.compress(b"model"), "archive"),
-        (zipped("model.tflite"), "archive"),
-        (zipped("model/data.pkl"), "PyTorch"),
-        (pickle.dumps({}), "PyTorch"),
-        (zipped("metadata.json"), "Keras"),
-        (b"\x89HDF\r\n\x1a\n", "Keras"),
-        (b"Some notes.", "neither"),
-    ],
-)
+# Named, because an archive's bytes hold the time, and each worker must collect the same ids.
+NOT_MODELS = {
+    "empty": (b"", "empty"),
+    "lfs": (b"version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 1\n", "Git LFS"),
+    "html": (b"\n\n<!DOCTYPE html>\n<html>", "HTML"),
+    "gzip": (gzip.compress(b"model"), "archive"),
+    "zip": (zipped("model.tflite"), "archive"),
+    "torch": (zipped("model/data.pkl"), "PyTorch"),
+    "pickle": (pickle.dumps({}), "PyTorch"),
+    "keras": (zipped("metadata.json"), "Keras"),
+    "hdf5": (b"\x89HDF\r\n\x1a\n", "Keras"),
+    "text": (b"Some notes.", "neither"),
+}
+
+
+@pytest.mark.parametrize(("content", "cause"), NOT_MODELS.values(), ids=NOT_MODELS)
 def test_a_file_that_is_something_else_is_named(tmp_path, content, cause):
     (tmp_path / "model.tflite").write_bytes(content)
     with pytest.raises(nk.NnkitError, match=rf"model\.tflite is .*{cause}"):

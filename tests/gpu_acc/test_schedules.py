@@ -26,6 +26,13 @@ static int word_products(int a, int b) { return as_short2(a).x * as_short2(b).x 
 #define vpmaddwd word_products
 #define EMULATE(products, sums, a, b) for (int i = 0; i < sizeof(sums) / 4; i++) sums[i] += products((a)[i], (b)[i]);
 """
+# The same for the GPUs' extensions, from their specifications.
+EXTENSIONS = """
+static int sum_of_lanes(int4 lanes) { return lanes.x + lanes.y + lanes.z + lanes.w; }
+#define dot_4x8packed_us_int(a, b) sum_of_lanes(convert_int4(as_uchar4(a)) * convert_int4(as_char4(b)))
+static int signed_dot(char4 a, char4 b) { return sum_of_lanes(convert_int4(a) * convert_int4(b)); }
+#define arm_dot signed_dot
+"""
 ASSEMBLY = re.compile(r'__asm__\("(vp\w+) [^"]*"\s*: "\+v"\((\w+)\)[^:]*: "v"\((.*?)\), "v"\((.*)\)\);')
 
 
@@ -61,6 +68,23 @@ def test_avx512_kernels_with_their_instructions_emulated(instructions, dtypes):
         device, EMULATION + ASSEMBLY.sub(r"EMULATE(\1, \2, \3, \4)", source), options
     )
     assert check_schedules(device, networks(dtypes), level=0)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("instructions", ["khr_dot", "arm_dot"])
+def test_gpu_dot_products_with_their_functions_emulated(instructions):
+    device = posing_as(**AS_GPU | {"instructions": instructions})
+    device.build = lambda source, options=(): Device.build(device, EXTENSIONS + source, options)
+    assert device.can_use(instructions)
+    nets = [network(FAMILIES[name], dtype) for name in ("first_layer", "dense") for dtype in ("int8", "uint8")]
+    assert check_schedules(device, nets, level=0)
+
+
+@pytest.mark.slow
+def test_more_work_groups_along_one_dimension_than_16_bits_can_count():
+    sketch = Sketch("uint8")
+    net = sketch.build(sketch.depthwise(sketch.conv(sketch.data(1, 70_000, 300, 1), 1), (1, 3)))
+    assert check_schedules(posing_as(), [net], level=0) == 2
 
 
 @pytest.mark.slow

@@ -32,9 +32,12 @@ INLINE ints multiply_add(ints sums, int inputs, ints weights) {
 }
 
 #else
+#if ARM_DOT
+#pragma OPENCL EXTENSION cl_arm_integer_dot_product_int8 : enable
+#endif
 INLINE int add_dot_product(int sum, int inputs, int weights) {
-#if KHR_DOT
-    return sum + dot(as_uchar4(inputs), as_char4(weights));
+#if KHR_DOT  // the extension promises only the packed form
+    return sum + dot_4x8packed_us_int(as_uint(inputs), as_uint(weights));
 #elif ARM_DOT  // it wants like signs, so 128 comes off each input and goes back on
     const char4 signed_inputs = as_char4(inputs ^ 0x80808080), by = as_char4(weights);
     return sum + arm_dot(signed_inputs, by) + 128 * arm_dot((char4)(1), by);

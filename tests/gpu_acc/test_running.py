@@ -64,6 +64,14 @@ def test_tensors_reuse_the_space_of_dead_ones(traits):
     assert program_for(net, **traits).activation_bytes < 1.3 * 2 * net.input_tensors[0].nbytes
 
 
+def test_tensors_get_buffers_of_their_own_if_no_buffer_holds_them_all():
+    net = stack_of_convolutions("int8")
+    nbytes = net.input_tensors[0].nbytes
+    program = program_for(net, can_chain=False, largest_arena=nbytes * 3 // 2)
+    assert program.activation_bytes > 7 * nbytes
+    check(program, reference_values(net))
+
+
 @pytest.mark.parametrize("workers", [1, 7])
 def test_a_chain_finishes_with_any_number_of_workers(workers, monkeypatch):
     monkeypatch.setattr(chained, "_worker_count", lambda _: workers)

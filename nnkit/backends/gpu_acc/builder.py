@@ -1,5 +1,6 @@
 """Building kernels, many to a program: a driver spends longer on starting a program than on a kernel in it."""
 
+import re
 import threading
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -55,9 +56,23 @@ class Builder:
 
 
 def _side_by_side(kernels: Sequence[Kernel]) -> str:
-    return (
-        "\n".join(isolated(kernel.source, number) for number, kernel in enumerate(kernels)) or "kernel void none() {}"
-    )
+    sources = (isolated(_with_offsets(kernel), number) for number, kernel in enumerate(kernels))
+    return "\n".join(sources) or "kernel void none() {}"
+
+
+def _with_offsets(kernel: Kernel) -> str:
+    """Adds an offset in bytes for each pointer, so that tensors can share a buffer.
+
+    Sub-buffers would do the same, but NVIDIA's driver crashes a process that releases overlapping ones.
+    """
+
+    def extended(head: re.Match[str]) -> str:
+        pointers = re.findall(r"(\w+)(?:,|$)", head[1])
+        offsets = "".join(f", ulong {name}_offset" for name in pointers)
+        moves = "".join(f"\n    {name} = (global void *)((global char *){name} + {name}_offset);" for name in pointers)
+        return f"{head[1]}{offsets}) {{{moves}"
+
+    return re.sub(rf"(kernel void {kernel.name}\([^{{]*)\) {{", extended, kernel.source)
 
 
 def _chained(kernels: Sequence[Kernel]) -> str:

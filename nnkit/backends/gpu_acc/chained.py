@@ -12,12 +12,11 @@ import numpy as np
 from nnkit.backends.gpu_acc.builder import Library
 from nnkit.backends.gpu_acc.device import Device, cl
 from nnkit.backends.gpu_acc.kernel import SLACK, Kernel, copy_flipping_sign, flip_sign
-from nnkit.backends.gpu_acc.launching import Times, Work
+from nnkit.backends.gpu_acc.launching import ALIGNMENT, Times, Work
 from nnkit.runtime.memory import plan_memory
 from nnkit.tensor import Tensor
 
 CACHE_LINE = 64
-ALIGNMENT = 128  # of the widest vector type
 CHUNKS = 12  # in each worker's share of a step: more balance the load better, fewer cost less
 LARGEST_CHUNK, LARGEST_SCALAR_CHUNK = 64, 2048  # items, so that no worker waits long for another
 WORTH_SHARING = 2**14  # bytes of an input or output, below which copying it is quicker than pointing kernels at it

@@ -1,6 +1,7 @@
 """Finding an OpenCL device that really works."""
 
 import functools
+import math
 import os
 import platform
 import sys
@@ -66,6 +67,9 @@ class Device:
         self.is_cpu = bool(handle.type & cl.device_type.CPU) and not handle.type & cl.device_type.GPU
         # PoCL's CPU device works in the host's own memory, and has Clang's atomics: all that chain.cl needs.
         self.can_chain = self.is_cpu and handle.platform.name == "Portable Computing Language"
+        self._is_simulator = handle.platform.name == "Oclgrind"
+        # Oclgrind checks accesses against the ends of buffers, so there each tensor gets its own.
+        self.largest_arena = 0 if self._is_simulator else handle.max_mem_alloc_size
         self.instructions: str | None = next(filter(self.can_use, self.offered_instructions()), None)
         if not self.instructions:
             self._run_probe(None)
@@ -87,6 +91,10 @@ class Device:
     def defines(self) -> Defines:
         return _instruction_defines(self.instructions)
 
+    def allows_group(self, sizes: Sequence[int]) -> bool:
+        fits = all(size <= most for size, most in zip(sizes, self.handle.max_work_item_sizes, strict=False))
+        return fits and math.prod(sizes) <= self.handle.max_work_group_size
+
     def offered_instructions(self) -> list[str]:
         # The CPU's flags are asked first, because a driver will build an instruction for a CPU that then dies of it.
         if self.is_cpu:
@@ -101,7 +109,7 @@ class Device:
         return True
 
     def build(self, source: str, options: Sequence[str] = ()) -> Any:
-        if self.handle.platform.name == "Oclgrind":  # it lacks an intrinsic that inlining restrict pointers needs
+        if self._is_simulator:  # it lacks an intrinsic that inlining restrict pointers needs
             options = [*options, "-Drestrict="]
         with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
             # Drivers have caches of their own, and PyOpenCL's fails in some of its versions.

@@ -7,7 +7,6 @@ import numpy as np
 
 from nnkit.backends.gpu_acc.device import Device
 from nnkit.backends.gpu_acc.source import Defines, source_of
-from nnkit.backends.gpu_acc.source import literal as literal
 from nnkit.ops.fused import FusedActivation, output_bounds
 from nnkit.tensor import Shape, Tensor, TensorInfo, round_up
 

@@ -10,6 +10,7 @@ from nnkit.backends.gpu_acc.kernel import SLACK, Kernel
 from nnkit.runtime.memory import Lifetime, find_lifetimes
 from nnkit.tensor import Tensor
 
+ALIGNMENT = 128  # of the widest vector type
 Times = tuple[int, int, int]  # queued, start and end, in nanoseconds
 
 

@@ -1,17 +1,28 @@
 """Launching kernels the usual way: one command each, on buffers that the device owns."""
 
 import math
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from nnkit.backends.gpu_acc.builder import Library
 from nnkit.backends.gpu_acc.device import Device, cl
 from nnkit.backends.gpu_acc.kernel import SLACK, Kernel, copy_flipping_sign, flip_sign
-from nnkit.backends.gpu_acc.launching import Times, Work
-from nnkit.runtime.memory import Lifetime
+from nnkit.backends.gpu_acc.launching import ALIGNMENT, Times, Work
+from nnkit.runtime.memory import plan_memory
 from nnkit.tensor import Tensor
+
+
+class Place(NamedTuple):
+    buffer: Any
+    offset: int = 0
+
+
+class GroupTooLarge(Exception):
+    def __init__(self, kernel: Kernel) -> None:
+        super().__init__(f"the device cannot run its kernel in groups of {kernel.local_size} items")
+        self.kernel = kernel
 
 
 class QueuedLauncher:
@@ -20,7 +31,7 @@ class QueuedLauncher:
         self._constants: list[Any] = []  # a kernel does not keep its arguments alive
         self._queue = cl.CommandQueue(device.context)
         self._timed_queue = cl.CommandQueue(device.context, properties=cl.command_queue_properties.PROFILING_ENABLE)
-        self._buffers = self._allocate_variables()
+        self.arena_bytes, self._places = self._allocate_variables()
         self._launches = [
             (self._bind(kernel, library), kernel.global_size, kernel.local_size) for kernel in work.kernels
         ]
@@ -35,62 +46,50 @@ class QueuedLauncher:
         events = []
         try:
             for name in self._work.cleared:
-                cl.enqueue_fill_buffer(queue, self._buffers[name], np.int32(0), 0, 4)
+                buffer, offset = self._places[name]
+                cl.enqueue_fill_buffer(queue, buffer, np.int32(0), offset, 4)
             for tensor in self._work.inputs:
+                buffer, offset = self._places[tensor.name]
                 stored = np.ascontiguousarray(flip_sign(arrays[tensor.name]))
-                events.append(cl.enqueue_copy(queue, self._buffers[tensor.name], stored, is_blocking=False))
+                events.append(cl.enqueue_copy(queue, buffer, stored, dst_offset=offset, is_blocking=False))
             for handle, global_size, local_size in self._launches:
                 events.append(cl.enqueue_nd_range_kernel(queue, handle, global_size, local_size))
             for tensor in self._work.outputs:
-                events.append(
-                    cl.enqueue_copy(queue, arrays[tensor.name], self._buffers[tensor.name], is_blocking=False)
-                )
+                buffer, offset = self._places[tensor.name]
+                events.append(cl.enqueue_copy(queue, arrays[tensor.name], buffer, src_offset=offset, is_blocking=False))
         finally:
             queue.finish()
         for tensor in self._work.outputs:
             copy_flipping_sign(arrays[tensor.name], arrays[tensor.name])
         return events
 
-    def _allocate_variables(self) -> dict[str, Any]:
-        """Tensors take turns in whole buffers. Parts of one arena would be tighter, but ask more of drivers."""
-        buffers: dict[str, Any] = {}
-        self.arena_bytes = 0
-        for tenants in _share_buffers(self._work.lifetimes()):
-            buffer = cl.Buffer(self._device.context, cl.mem_flags.READ_WRITE, tenants[0].nbytes)
-            buffers |= {tenant.name: buffer for tenant in tenants}
-            self.arena_bytes += tenants[0].nbytes
-        return buffers
+    def _allocate_variables(self) -> tuple[int, dict[str, Place]]:
+        """One arena if the device has a buffer so large, and otherwise a buffer for each tensor."""
+
+        def allocate(nbytes: int) -> Any:
+            return cl.Buffer(self._device.context, cl.mem_flags.READ_WRITE, nbytes)
+
+        plan = plan_memory(self._work.lifetimes(), ALIGNMENT)
+        if 0 < plan.size <= self._device.largest_arena:
+            arena = allocate(plan.size)
+            return plan.size, {name: Place(arena, offset) for name, offset in plan.offsets.items()}
+        sizes = {life.name: life.nbytes for life in plan.lifetimes}
+        return sum(sizes.values()), {name: Place(allocate(nbytes)) for name, nbytes in sizes.items()}
 
     def _bind(self, kernel: Kernel, library: Library) -> Any:
         handle = cl.Kernel(library.program, f"{kernel.name}_{library.numbers[kernel.source]}")
+        group = kernel.local_size or ()
         limit = handle.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self._device.handle)
-        if math.prod(kernel.local_size or ()) > limit:
-            raise GroupTooLarge(kernel, f"the device runs its kernel in groups of at most {limit} items")
-        for index, argument in enumerate(kernel.arguments):
-            handle.set_arg(index, self._buffer(argument))
+        if math.prod(group) > limit or not self._device.allows_group(group):
+            raise GroupTooLarge(kernel)
+        buffers, offsets = zip(*map(self._place, kernel.arguments), strict=True)
+        for index, argument in enumerate([*buffers, *np.array(offsets, np.uint64)]):
+            handle.set_arg(index, argument)
         return handle
 
-    def _buffer(self, argument: Tensor | np.ndarray) -> Any:
+    def _place(self, argument: Tensor | np.ndarray) -> Place:
         if isinstance(argument, Tensor):
-            return self._buffers[argument.name] if argument.value is None else self._buffer(flip_sign(argument.value))
+            return self._places[argument.name] if argument.value is None else self._place(flip_sign(argument.value))
         flags = cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR
         self._constants.append(cl.Buffer(self._device.context, flags, hostbuf=argument.tobytes() + bytes(SLACK)))
-        return self._constants[-1]
-
-
-def _share_buffers(lifetimes: Iterable[Lifetime]) -> list[list[Lifetime]]:
-    """Groups whose members are never alive together, each with its largest first."""
-    groups: list[tuple[list[Lifetime], set[int]]] = []
-    for life in sorted(lifetimes, key=lambda life: -life.nbytes):
-        steps = range(life.first, life.last + 1)
-        if not (group := next((group for group in groups if group[1].isdisjoint(steps)), None)):
-            groups.append(group := ([], set()))
-        group[0].append(life)
-        group[1].update(steps)
-    return [tenants for tenants, _ in groups]
-
-
-class GroupTooLarge(Exception):
-    def __init__(self, kernel: Kernel, message: str) -> None:
-        super().__init__(message)
-        self.kernel = kernel
+        return Place(self._constants[-1])

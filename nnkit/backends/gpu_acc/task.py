@@ -49,9 +49,8 @@ class Task:
         """Equal for tasks with the same source and shapes, which can share a tuned schedule."""
         kernel = self.kernel(self.default)
         shapes = [argument.shape for argument in kernel.arguments]
-        return hashlib.sha256(repr((kernel.source, kernel.global_size, shapes, self.fast_math)).encode()).hexdigest()[
-            :32
-        ]
+        identity = repr((kernel.source, kernel.global_size, shapes, self.fast_math))
+        return hashlib.sha256(identity.encode()).hexdigest()[:32]
 
 
 @dataclass(frozen=True, eq=False)

@@ -66,8 +66,7 @@ def _fits(product: Product, device: Device, schedule: Schedule) -> bool:
     nbytes = schedule.staged * schedule.rows * stage_row(product, schedule) * 4 // product.pack
     if device.is_cpu:
         return nbytes <= PRIVATE_STAGE
-    limits = zip(schedule.work_group, device.handle.max_work_item_sizes, strict=False)
-    if math.prod(schedule.work_group) > device.handle.max_work_group_size or any(n > most for n, most in limits):
+    if not device.allows_group(schedule.work_group):
         return False
     is_shared = schedule.work_group[0] > 1
     return not nbytes or (is_shared and nbytes * schedule.work_group[1] <= device.handle.local_mem_size // 2)

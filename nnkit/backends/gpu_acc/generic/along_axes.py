@@ -4,7 +4,8 @@ import math
 
 from nnkit import ops
 from nnkit.backends.gpu_acc.generic.source import Source, coordinate, flat_index, is_float, loop, need, rescaled
-from nnkit.backends.gpu_acc.kernel import Kernel, literal
+from nnkit.backends.gpu_acc.kernel import Kernel
+from nnkit.backends.gpu_acc.source import literal
 from nnkit.graph.layer import Layer
 from nnkit.tensor import Shape
 

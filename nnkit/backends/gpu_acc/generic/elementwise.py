@@ -3,7 +3,8 @@
 from nnkit import ops
 from nnkit.backends.gpu_acc.generic.source import Source, broadcast_index, coordinate, is_float, need, rescaled
 from nnkit.backends.gpu_acc.generic.tables import fits_a_table, look_up
-from nnkit.backends.gpu_acc.kernel import Kernel, literal
+from nnkit.backends.gpu_acc.kernel import Kernel
+from nnkit.backends.gpu_acc.source import literal
 from nnkit.graph.layer import Layer
 from nnkit.ops.arithmetic import AdditionScales
 

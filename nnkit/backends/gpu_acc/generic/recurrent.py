@@ -8,7 +8,8 @@ import numpy as np
 from nnkit import ops
 from nnkit.backends.gpu_acc.generic.source import Source, is_float, loop, need, rescaled, scratch
 from nnkit.backends.gpu_acc.generic.tables import every_value
-from nnkit.backends.gpu_acc.kernel import Kernel, literal
+from nnkit.backends.gpu_acc.kernel import Kernel
+from nnkit.backends.gpu_acc.source import literal
 from nnkit.graph.layer import Layer
 from nnkit.ops import transcendental as fixed
 from nnkit.ops.fixed_point import float32_ratio

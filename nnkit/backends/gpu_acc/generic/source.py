@@ -6,7 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from nnkit.backends.gpu_acc.kernel import Kernel, literal
+from nnkit.backends.gpu_acc.kernel import Kernel
+from nnkit.backends.gpu_acc.source import literal
 from nnkit.ops.fixed_point import split_scale
 from nnkit.ops.fused import FusedActivation, output_bounds
 from nnkit.tensor import Shape, Tensor, TensorInfo, round_up

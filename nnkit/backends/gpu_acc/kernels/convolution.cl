@@ -68,7 +68,7 @@ INLINE int sum_of(SIZES, row_pointer row, IN(int) ones, int part) {
 #endif
 
 kernel void convolution(IN(size_table) table, IN(element) x, IN(element) blank, IN(numbers) weights, IN(int) ones,
-                        EPILOGUE_PARAMETERS) {
+                        IN(channels) constants, IN(element) residual, IN(scale) sum_scales, global element *restrict y) {
     SIZES = *table;
     const uint member = GROUP_W > 1 ? get_global_id(0) : 0, part = PART;
     const uint first_pixel = get_global_id(1) * ROWS;

@@ -30,7 +30,8 @@ INLINE void accumulate(terms *sums, global const element *const *pixels, int cha
     }
 }
 
-kernel void depthwise(IN(size_table) table, IN(element) x, IN(element) blank, IN(terms) weights, EPILOGUE_PARAMETERS) {
+kernel void depthwise(IN(size_table) table, IN(element) x, IN(element) blank, IN(terms) weights,
+                      IN(channels) constants, IN(element) residual, IN(scale) sum_scales, global element *restrict y) {
     SIZES = *table;
     // The last tile of a line moves left rather than stick out. It then repeats pixels of the one before.
     const uint wanted_column = get_global_id(1) * ROWS, line = get_global_id(2), image = line / (uint)OUT_H;

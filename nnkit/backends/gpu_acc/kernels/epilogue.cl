@@ -12,11 +12,10 @@ typedef struct {
 #endif
 } channels;
 
-#define EPILOGUE_PARAMETERS \
-    IN(channels) constants, IN(element) residual, IN(scale) sum_scales, global element *restrict y
 #define FINISH(sums, vector, pixel) finish(sizes, sums, vector, pixel, constants + (vector), residual, sum_scales, y)
 
-INLINE void finish(SIZES, numbers values, int vector, size_t pixel, EPILOGUE_PARAMETERS) {
+INLINE void finish(SIZES, numbers values, int vector, size_t pixel,
+                   IN(channels) constants, IN(element) residual, IN(scale) sum_scales, global element *restrict y) {
 #if FLOAT64_ROUNDING
     values = round_as_float64(values, &constants->to_steps) + ZERO_POINT;
 #elif QUANTIZED

@@ -4,13 +4,12 @@ Compilation and the experiments that look for causes are left out. The limit is 
 """
 
 import argparse
-import statistics
-import time
-from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 import numpy as np
+from timing import median_milliseconds
 
 import nnkit as nk
 from nnkit.analysis.metrics import Tolerance
@@ -21,27 +20,19 @@ MODELS = Path(__file__).resolve().parents[2] / "shared" / "models"
 LIMIT = 4
 
 
-def median_seconds(tasks: list[Callable[[], object]], rounds: int) -> list[float]:
-    """The tasks take turns. The first round, which compiles, does not count."""
-    times: list[list[float]] = [[] for _ in tasks]
-    for _ in range(1 + rounds):
-        for task, own in zip(tasks, times, strict=True):
-            start = time.perf_counter()
-            task()
-            own.append(time.perf_counter() - start)
-    return [statistics.median(own[1:]) for own in times]
-
-
 def cost(network: nk.Network, backend: str, rounds: int) -> tuple[float, float]:
-    """Seconds to compare, and seconds for one run on each side."""
-    inputs, progress = nk.random_inputs(network), nk.Progress()
+    """Milliseconds to compare, and milliseconds for one run on each side."""
+    progress = nk.Progress()
     reference, candidate = (Runnable(network, with_fallback(name)) for name in ("CpuRef", backend))
     with nk.Runtime() as runtime, ExitStack() as stack:
         lineup = Lineup(runtime, reference, {backend: candidate}, Tolerance(), stack, progress)
-        models = [runtime.load(network, side.config) for side in (reference, candidate)]
-        runs = [lambda model=model: model.run(inputs) for model in models]
-        comparing, *both = median_seconds([lambda: lineup.examine(inputs, progress, with_causes=False), *runs], rounds)
-    return comparing, sum(both)
+        runners = {
+            "comparison": partial(lineup.examine, progress=progress, with_causes=False),
+            "reference": runtime.load(network, reference.config).run,
+            "candidate": runtime.load(network, candidate.config).run,
+        }
+        times = median_milliseconds(runners, nk.random_inputs(network), rounds, burst=1)
+    return times["comparison"], times["reference"] + times["candidate"]
 
 
 def chain(depth: int) -> nk.Network:
@@ -64,10 +55,10 @@ def main() -> int:
         for backend in arguments.backends:
             comparing, running = cost(nk.load(MODELS / f"{name}.tflite"), backend, arguments.rounds)
             ratios.append(comparing / running)
-            print(f"{name}, {backend}: {1e3 * comparing:.1f} ms against {1e3 * running:.1f} ms, ratio {ratios[-1]:.2f}")
+            print(f"{name}, {backend}: {comparing:.1f} ms against {running:.1f} ms, ratio {ratios[-1]:.2f}")
     for depth in (25, 100, 400):
         comparing, _ = cost(chain(depth), "EthosnRef", arguments.rounds)
-        print(f"{depth} layers: {1e6 * comparing / depth:.0f} µs a layer")
+        print(f"{depth} layers: {1e3 * comparing / depth:.0f} µs a layer")
     return int(max(ratios) > LIMIT)
 
 

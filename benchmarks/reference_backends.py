@@ -5,7 +5,8 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from speed import FOLDER, median_milliseconds
+from speed import FOLDER
+from timing import median_milliseconds
 from tosa_tools import tosa_reference_model
 
 import nnkit as nk

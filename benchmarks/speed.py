@@ -3,7 +3,6 @@
 import argparse
 import multiprocessing
 import os
-import statistics
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -13,6 +12,7 @@ from unittest import mock
 import numpy as np
 import pandas as pd
 import peers
+from timing import median_milliseconds
 
 import nnkit as nk
 from nnkit.formats.arrays import Arrays, random_inputs
@@ -35,20 +35,6 @@ FLOAT_TOLERANCE = 1e-4  # of an output's range; integers must be equal
 
 def config(device: str, level: int = 0) -> nk.Config:
     return nk.Config(["GpuAcc", "CpuRef"], options=[nk.BackendOptions("GpuAcc", Device=device, TuningLevel=level)])
-
-
-def median_milliseconds(runners: dict[str, peers.Runner], inputs: Arrays, rounds: int, burst: int) -> dict[str, float]:
-    """Takes turns in bursts. The pause lets one side's threads stop spinning before the other is timed."""
-    times: dict[str, list[float]] = {name: [] for name in runners}
-    for _ in range(rounds):
-        for name, runner in runners.items():
-            time.sleep(0.1)
-            runner(inputs)
-            for _ in range(burst):
-                start = time.perf_counter()
-                runner(inputs)
-                times[name].append(time.perf_counter() - start)
-    return {name: 1000 * statistics.median(own) for name, own in times.items()}
 
 
 def check(outputs: Arrays, expected: Arrays) -> None:

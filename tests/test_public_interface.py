@@ -73,7 +73,7 @@ FLAGS = {
         --tolerance -o
     """,
     "estimate": """
-        --block-configs --option --output --shape --sram-kib --variant --winograd -o
+        --option --output --shape --sram-kib --variant -o
     """,
     "export": """
         --option --output --partial --plugins --shape -o
@@ -85,7 +85,7 @@ FLAGS = {
         --backends --input --option --plugins --runs --scaling --shape --top --trace --tuning-file
     """,
     "tune": """
-        --file --level --option --plugins --shape --tuning-file
+        --level --option --plugins --shape --tuning-file
     """,
 }
 

@@ -11,7 +11,6 @@ from nnkit.backends.ethosn_ref.options import OPTIONS
 from nnkit.cli.arguments import add_model, add_options, network_of, options_of
 from nnkit.errors import InputError
 from nnkit.files import write_file
-from nnkit.runtime.options import BackendOptions
 
 if TYPE_CHECKING:
     from nnkit.analysis.estimate import Estimate
@@ -25,8 +24,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     names = ", ".join(variant.name for variant in VARIANTS)
     parser.add_argument("--variant", default=DEFAULT_VARIANT, help=f"{names}; or just 4TOPS (default: %(default)s)")
     parser.add_argument("--sram-kib", type=int, metavar="KIB", help="the SRAM's size (default: the variant's own)")
-    parser.add_argument("--winograd", action="store_true", help="sets EthosnRef's EnableWinograd")
-    parser.add_argument("--block-configs", default="", metavar="16x16,8x8", help="sets EthosnRef's BlockConfigs")
     add_options(parser)
     parser.add_argument("-o", "--output", metavar="FILE", help="also write the report as .html, .json, .csv or .png")
 
@@ -34,8 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from nnkit.views.estimate import report
 
-    shorthand = BackendOptions("EthosnRef", EnableWinograd=arguments.winograd, BlockConfigs=arguments.block_configs)
-    options = [shorthand, *options_of(arguments, {"EthosnRef": OPTIONS})]
+    options = options_of(arguments, {"EthosnRef": OPTIONS})
     result = estimate(network_of(arguments), arguments.variant, sram_kib=arguments.sram_kib, options=options)
     if arguments.output:
         write_file(arguments.output, _content(result, PurePath(arguments.output).suffix.lower()))

@@ -11,16 +11,14 @@ HELP = "Write a model as a TOSA 1.0 file"
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model(parser)
-    where = parser.add_mutually_exclusive_group()
-    where.add_argument("file", nargs="?", help="the file to write (default: the model's name with .tosa)")
-    where.add_argument("-o", "--output", metavar="FILE", help="the same, as an option")
+    parser.add_argument("-o", "--output", metavar="FILE", help="where to write (default: the model's name with .tosa)")
     parser.add_argument("--partial", action="store_true", help="if TosaRef refuses layers, write a file per subgraph")
     add_runtime(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
     network = network_of(arguments)
-    target = Path(arguments.file or arguments.output or f"{Path(arguments.model or 'example').stem}.tosa").expanduser()
+    target = Path(arguments.output or f"{Path(arguments.model or 'example').stem}.tosa")
     if target.suffix.lower() in (".tflite", ".onnx"):
         raise InputError(f"{target} is named like a model, and would be overwritten. Give a name that ends in .tosa.")
     with runtime_of(arguments) as runtime, runtime.load(network, ["TosaRef", "CpuRef"]) as model:

@@ -23,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="LEVEL",
         help="1 or rapid (the default), 2 or normal, 3 or exhaustive; 0 only measures what the file buys",
     )
-    parser.add_argument("--tuning-file", "--file", default="tuning.json", metavar="FILE", help="default: tuning.json")
+    parser.add_argument("--tuning-file", default="tuning.json", metavar="FILE", help="default: tuning.json")
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -37,7 +37,8 @@ def run(arguments: argparse.Namespace) -> int:
             print(f"nnkit: interrupted. What was found is in {file.path}; run again to go on.", file=sys.stderr)
             raise
         if "GpuAcc" not in model.devices:
-            raise BackendError(f"No layer runs on GpuAcc, so there is nothing to tune. {model.placement.reason[0]}")
+            reason = next(iter(model.placement.reason), "")
+            raise BackendError(f"No layer runs on GpuAcc, so there is nothing to tune. {reason}")
         print(model.tuning)
     print(f"Entries in {file.path}: {len(file.read())}")
     return 0

@@ -154,8 +154,8 @@ def test_the_report_calls_itself_an_estimate(dtype):
     assert sum(bar.get_height() for bar in ax.patches) == np.sum(report.layers[["mce_cycles", "ple_cycles"]].values)
 
 
-@pytest.mark.parametrize("switch", [["--winograd"], ["--option", "EthosnRef.EnableWinograd=true"]])
-def test_the_command(worked_example, tmp_path, capsys, switch):
+def test_the_command(worked_example, tmp_path, capsys):
+    switch = ["--option", "EthosnRef.EnableWinograd=true"]
     worked_example.save(model := tmp_path / "conv.tflite")
     assert main(["estimate", str(model), "--variant", "4TOPS", *switch, "-o", str(tmp_path / "r.json")]) == 0
     assert "25,088" in capsys.readouterr().out

@@ -155,6 +155,6 @@ def test_the_command_reports_a_bad_target(tmp_path, capsys, target, message):
 
 
 def test_the_command_names_the_layers_left_out(tmp_path, capsys):
-    arguments = ["export", str(model_path("ssd_mobilenet_v1_uint8")), str(tmp_path / "m.tosa")]
+    arguments = ["export", str(model_path("ssd_mobilenet_v1_uint8")), "-o", str(tmp_path / "m.tosa")]
     assert main(arguments) == 2
     assert "DetectionPostProcess" in capsys.readouterr().err

@@ -150,6 +150,12 @@ def sizes(values: Sequence[int]) -> Value:
     return Sizes((len(values),), np.dtype(np.int64), np.array(values, np.int64))
 
 
+def zero_point_input(point: int, dtype: np.dtype) -> Value:
+    need(not point or dtype.itemsize == 1, f"TOSA allows {dtype} no zero point")
+    need(not point or np.iinfo(dtype).min <= point <= np.iinfo(dtype).max, "a zero point lies outside its type")
+    return constant([point], dtype)
+
+
 def apply(operator: str, inputs: Sequence[Value], shape: Shape, dtype: DTypeLike, *attributes: Any) -> Value:
     need(inputs[0].dtype.name in INPUT_TYPES[operator], f"TOSA's {operator} does not take {inputs[0].dtype}")
     output = Value(tuple(map(int, shape)), np.dtype(dtype), node=Node(operator, inputs, attributes))

@@ -45,7 +45,8 @@ CONNECTIVES: dict[str, Binary] = {"and": python.and_, "or": python.or_, "xor": p
 @lowers(ops.Addition, ops.Subtraction)
 def add_or_subtract(operator: ops.Addition | ops.Subtraction, operands: Operands, a: Value, b: Value) -> Value:
     combine = python.add if isinstance(operator, ops.Addition) else python.sub
-    if not _is_narrow(operands):
+    # With their headroom, 16-bit steps fill RESCALE's range exactly, and a zero point would push them out of it.
+    if not _is_narrow(operands) or any(info.dtype == np.int16 and info.zero_point for info in operands.inputs):
         return on_reals(combine, operands, a, b, activation=operator.activation)
     scales, rounding = AdditionScales.of(operands), operands.rounding or "double"
     left, right = (
@@ -141,13 +142,13 @@ def _is_narrow(operands: Operands) -> bool:
 
 
 def _divide(a: Value, b: Value) -> Value:
-    """Integers round towards zero, and give 0 for a divisor of 0, where TOSA's INTDIV is undefined."""
+    """Integers round towards zero. INTDIV is unpredictable for a divisor of 0 and may be for -1, so those multiply."""
     if a.is_float:
         return a / b
-    if b.data is not None and b.data.all():
+    if b.data is not None and not np.isin(b.data, (-1, 0)).any():
         return binary("INTDIV", a, b)
-    is_zero = b.equals(0)
-    return where(is_zero, 0, binary("INTDIV", a, where(is_zero, 1, b)))
+    is_unsafe = b.equals(0) | b.equals(-1)
+    return where(is_unsafe, a * b, binary("INTDIV", a, where(is_unsafe, 1, b)))
 
 
 def _truncated_remainder(a: Value, b: Value) -> Value:

@@ -21,8 +21,9 @@ from nnkit.backends.tosa_ref.sequences.fixed_point import (
 )
 from nnkit.backends.tosa_ref.sequences.movement import concat, part, split
 from nnkit.backends.tosa_ref.sequences.products import (
-    ACCUMULATORS,
+    accumulator_of,
     batched_product,
+    check_sums,
     hybrid_product,
     matmul,
     quantize_on_the_fly,
@@ -98,11 +99,8 @@ class _WeightedSum:
     def _of_integers(self, x: Value, weights: Value, bias: Value | None) -> Value:
         need(self.operands.output.quantization, "quantized data needs a quantized output")
         need(weights.dtype == np.int8, f"TOSA's convolutions take 8-bit weights, not {weights.dtype}")
-        need(x.dtype.name in ACCUMULATORS, f"TOSA's convolutions take no {x.dtype} data")
-        accumulator = ACCUMULATORS[x.dtype.name]
-        need(
-            self._reach < (2**47 if accumulator == INT48 else INT32_REACH), "the sums could overflow TOSA's accumulator"
-        )
+        check_sums(x, self._reach)
+        accumulator = accumulator_of(x)
         if bias and bias.dtype != accumulator:
             need(bias.data is not None, "a bias of another type than the sums must be constant")
             bias = cast(bias, accumulator)
@@ -112,7 +110,7 @@ class _WeightedSum:
     def _by_group(self, x: Value, weights: Value, bias: Value | None) -> Value:
         """Each group is scaled before they are joined, since TOSA can do nothing else with int48."""
         units, results = self.operands.output.shape[-1] // self.groups, []
-        bias = bias or constant(np.zeros(units * self.groups), ACCUMULATORS[x.dtype.name])
+        bias = bias or constant(np.zeros(units * self.groups), accumulator_of(x))
         for index, group in enumerate(zip(split(x, -1, self.groups), split(weights, 0, self.groups), strict=True)):
             own_bias = part(bias, 0, index * units, units)
             if x.is_float:
@@ -133,18 +131,21 @@ class _WeightedSum:
             )
         scale = self.operator.output_scale(operands)
         rounding = operands.rounding or self.operator.litert_rounding(operands)
-        return narrow(sums, operands.output, Scale.of(scale[channels] if scale.ndim else scale, rounding), self._reach)
+        reach = INT32_REACH if bias.data is None else self._reach
+        return narrow(sums, operands.output, Scale.of(scale[channels] if scale.ndim else scale, rounding), reach)
 
     @cached_property
     def _reach(self) -> float:
-        """A bound on the sums, whatever the data."""
+        """A bound on the sums, whatever the data. It leaves out a bias that is not constant."""
         data, weights, *biases = self.operands.inputs
         channels = self.operands.output.shape[-1]
+        depth = weights.size // channels
         if weights.value is None:
-            reach = float(sum_reach(data, weights, terms=weights.size // channels))
+            reach = float(sum_reach(data, weights, terms=depth))
         else:
             steps = np.moveaxis(np.abs(centred(weights.value, weights, np.int32)), self.operator.channel_axis, 0)
             reach = float(steps.reshape(channels, -1).sum(axis=1).max()) * reach_of(data)
+        reach += float(np.ptp(weights.zero_point)) * sum_reach(data, terms=depth)  # until the zero points are corrected
         return reach + sum(np.abs(bias.value, dtype=np.float64).max() for bias in biases if bias.value is not None)
 
 
@@ -165,7 +166,7 @@ def matrix_product(operator: ops.BatchMatMul, operands: Operands, a: Value, b: V
     if (a.dtype, b.dtype) == (np.int16, np.int8):
         b, zero_points = cast(widen(b, right), np.int16), (zero_points[0], 0)
     sums, reach = batched_product(a, b, zero_points), sum_reach(left, right, terms=a.shape[-1])
-    need(reach < (2**47 if sums.dtype == INT48 else INT32_REACH), "the sums could overflow TOSA's accumulator")
+    check_sums(a, reach)
     if output.dtype != np.int32:
         rounding = operands.rounding or ("16-bit" if left.dtype == np.int16 else "double")
         sums = narrow(sums, output, Scale.of(operator.output_scale(operands), rounding), reach)

@@ -1,4 +1,4 @@
-"""Operators that take or give indices. TOSA's GATHER makes an index out of range an error."""
+"""Operators that take or give indices. An index out of range stays so, for the reference model to report."""
 
 import math
 from collections.abc import Sequence
@@ -13,6 +13,7 @@ from nnkit.backends.tosa_ref.sequences import floats
 from nnkit.backends.tosa_ref.sequences.basic import argmax, cast, maximum, minimum, reduce, where
 from nnkit.backends.tosa_ref.sequences.movement import (
     broadcast,
+    check_indices,
     gather,
     move_axis,
     pad_axis,
@@ -45,6 +46,7 @@ def gather_along(operator: ops.Gather, operands: Operands, x: Value, indices: Va
     axis = operator.axis % x.rank
     batch, outer = math.prod(x.shape[: operator.batch_dims]), math.prod(x.shape[:axis])
     positions = _positions(indices, operands.inputs[1], x.shape[axis], from_end=operator.from_end).reshape(batch, 1, -1)
+    check_indices(positions, x.shape[axis])
     positions = broadcast(positions, (batch, outer // batch, positions.shape[2])).reshape(outer, -1)
     return gather(x.reshape(outer, x.shape[axis], -1), positions).reshape(*operands.output.shape)
 
@@ -58,12 +60,11 @@ def gather_points(operator: ops.GatherNd, operands: Operands, x: Value, indices:
 
 def _rows(indices: Value, info: TensorInfo, sizes: np.ndarray, *, from_end: bool) -> Value:
     """A column of flat positions, which are -1 for a point with any coordinate out of range."""
-    points, strides = (
-        _positions(indices, info, sizes, from_end=from_end).reshape(-1, len(sizes)),
-        sizes.prod() // sizes.cumprod(),
-    )
-    if (known := points.data) is not None:
-        return constant(np.where(((known >= 0) & (known < sizes)).all(1), known @ strides, -1)[:, None], np.int32)
+    points = _positions(indices, info, sizes, from_end=from_end).reshape(-1, len(sizes))
+    strides = sizes.prod() // sizes.cumprod()
+    check_indices(points, sizes)
+    if points.data is not None:
+        return constant(points.data @ strides[:, None], np.int32)
     is_inside = reduce("ALL", (points >= 0) & (points < sizes), 1)
     return where(is_inside, reduce("SUM", where(is_inside, points, 0) * strides, 1), -1)
 

@@ -15,7 +15,7 @@ from nnkit.backends.tosa_ref.sequences import floats
 from nnkit.backends.tosa_ref.sequences.basic import cast, clamp, mean
 from nnkit.backends.tosa_ref.sequences.fixed_point import INT32_REACH, Scale, saturate, scaled, shift_right_half_away
 from nnkit.backends.tosa_ref.sequences.movement import gather, stack, unstack
-from nnkit.backends.tosa_ref.sequences.products import hybrid_product, matmul, transposed
+from nnkit.backends.tosa_ref.sequences.products import check_sums, hybrid_product, matmul, transposed
 from nnkit.backends.tosa_ref.sequences.storage import to_real
 from nnkit.backends.tosa_ref.specification import need
 from nnkit.ops import Operands
@@ -37,7 +37,8 @@ def unrolled(
 ) -> Sequence[Value]:
     time_axis, outputs = 0 if lstm.time_major else 1, []
     check_steps(x.shape[time_axis])
-    need(x.dtype == hidden.dtype and x.dtype.name in ("float32", "int8"), "an LSTM's data must be float32 or int8")
+    dtypes = {info.dtype.name for info in operands.inputs[:2]}
+    need(dtypes in ({"float32"}, {"int8"}), "an LSTM's data must be float32 or int8")
     unit = (_FloatCell if x.is_float else _IntegerCell)(lstm, operands, parameters)
     gates = [gate for gate in GATES if f"input_to_{gate}" in lstm.parameters]
     for from_data in zip(*(unstack(unit.from_data(gate, x), time_axis) for gate in gates), strict=True):
@@ -96,10 +97,10 @@ class _FloatCell(_Cell):
     def _times(self, x: Value, name: str) -> Value:
         weights, info = cast(self.matrices[name], np.float32), self.infos[name]
         if info.quantization:
-            return hybrid_product(x, weights, info.scale, asymmetric=self.lstm.asymmetric_inputs).reshape(
-                *x.shape[:-1], -1
-            )
-        return matmul(x, weights).reshape(*x.shape[:-1], -1)
+            sums = hybrid_product(x, weights, info.scale, asymmetric=self.lstm.asymmetric_inputs)
+        else:
+            sums = matmul(x, weights)
+        return sums.reshape(*x.shape[:-1], -1)
 
 
 class _IntegerCell(_Cell):
@@ -107,18 +108,14 @@ class _IntegerCell(_Cell):
 
     def from_data(self, gate: str, x: Value) -> Value:
         need(f"{gate}_norm" not in self.values, "an integer LSTM's layer normalization needs int64, which TOSA lacks")
-        return saturate(
-            self._times(x, self.operands.inputs[0], f"input_to_{gate}", self.GATE_SCALE, f"{gate}_bias"), 15
-        )
+        sums = self._times(x, self.operands.inputs[0], f"input_to_{gate}", self.GATE_SCALE, f"{gate}_bias")
+        return saturate(sums, 15)
 
     def step(self, from_data: dict[str, Value], hidden: Value, cell: Value) -> tuple[Value, Value]:
         def gate(name: str, cell: Value) -> Value:
-            sums = from_data[name] + self._times(
-                hidden, self.operands.inputs[1], f"recurrent_to_{name}", self.GATE_SCALE
-            )
-            return (self._tanh if name == "cell" else self._sigmoid)(
-                self._with_peephole(name, saturate(sums, 15), cell)
-            )
+            recurrent = self._times(hidden, self.operands.inputs[1], f"recurrent_to_{name}", self.GATE_SCALE)
+            sums = self._with_peephole(name, saturate(from_data[name] + recurrent, 15), cell)
+            return self._tanh(sums) if name == "cell" else self._sigmoid(sums)
 
         cell = cast(cell, np.int32)
         forget = gate("forget", cell)
@@ -161,11 +158,14 @@ class _IntegerCell(_Cell):
         return _clip(cast(saturate(steps + carried_zero_point(state), 7), np.int8), bound)
 
     def _times(self, x: Value, data: TensorInfo | Quantization, name: str, scale: float, bias: str = "") -> Value:
-        need(np.size(self.infos[name].scale) == 1, "an integer LSTM's weights must be quantized per tensor")
-        sums = matmul(x, self.matrices[name], (data.zero_point, 0)).reshape(*x.shape[:-1], -1) + self.values.get(
-            bias, 0
+        weights, known_bias = self.infos[name], self.infos[bias].value if bias in self.infos else None
+        need(
+            weights.dtype == np.int8 and np.size(weights.scale) == 1, "an integer LSTM needs int8 weights of one scale"
         )
-        return scaled(sums, self._scale(float32_ratio(self.infos[name].scale, data.scale, over=scale)), INT32_REACH)
+        check_sums(x, 255 * 128 * x.shape[-1] + (0 if known_bias is None else np.abs(known_bias, dtype=float).max()))
+        products = matmul(x, self.matrices[name], (data.zero_point, 0)).reshape(*x.shape[:-1], -1)
+        ratio = float32_ratio(weights.scale, data.scale, over=scale)
+        return scaled(products + self.values.get(bias, 0), self._scale(ratio), INT32_REACH)
 
     @staticmethod
     def _scale(ratio: float | np.floating) -> Scale:

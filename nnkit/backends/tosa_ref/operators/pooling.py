@@ -28,6 +28,8 @@ def pooling(pool: Pooling, operands: Operands, x: Value) -> Value:
         return on_reals(lambda real: _pool_floats(pool, real), operands, x, activation=pool.activation)
     need(pool.kind != "l2" and x.dtype.itemsize <= 2, f"TOSA has no {pool.kind} pooling of {x.dtype}")
     if _is_native(pool):
+        largest = 255 if offset(output) else -np.iinfo(x.dtype).min
+        need(pool.kind == "max" or math.prod(pool.kernel) * largest <= INT32_REACH, "the sums could overflow int32")
         pooled = _native(pool, x, offset(output))  # LiteRT rounds the average of stored values, whatever the zero point
     elif pool.kind == "max":
         pooled = _combine("MAX", pool.window, x, np.iinfo(x.dtype).min)
@@ -72,12 +74,9 @@ def _combine(name: str, window: Window, x: Value, pad_value: float = 0) -> Value
     """Reduces each window, an axis at a time."""
     for index, size in enumerate(window.output_sizes(x.shape)):
         axis, shape = index + 1, with_size(x.shape, index + 1, size)
-        taps = (
-            np.arange(size)[:, None] * window.stride[index] + np.arange(window.kernel[index]) * window.dilation[index]
-        )
-        x = reduce(name, take(pad_axis(x, axis, *window.padding[index], pad_value), axis, taps), axis + 1).reshape(
-            *shape
-        )
+        starts, taps = np.arange(size) * window.stride[index], np.arange(window.kernel[index]) * window.dilation[index]
+        padded = pad_axis(x, axis, *window.padding[index], pad_value)
+        x = reduce(name, take(padded, axis, starts[:, None] + taps), axis + 1).reshape(*shape)
     return x
 
 

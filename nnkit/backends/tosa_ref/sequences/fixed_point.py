@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from nnkit.backends.tosa_ref.carriers import carried_dtype, carried_zero_point, offset
-from nnkit.backends.tosa_ref.graph import Member, Value, apply, constant, multiply
+from nnkit.backends.tosa_ref.graph import Member, Value, apply, constant, multiply, zero_point_input
 from nnkit.backends.tosa_ref.sequences.basic import cast, clamp, maximum, minimum
-from nnkit.backends.tosa_ref.specification import INT48, need
+from nnkit.backends.tosa_ref.specification import INT48, MAX_SHIFT, need
 from nnkit.ops.fixed_point import Rounding, narrow_multiplier, split_scale
 from nnkit.ops.fused import FusedActivation, output_bounds
 from nnkit.tensor import TensorInfo
@@ -42,18 +42,14 @@ def rescale(x: Value, dtype: DTypeLike, scale: Scale = UNIT, zero_points: tuple[
     """TOSA's own."""
     multiplier, shift = np.atleast_1d(scale.multiplier, scale.shift)
     need(shift.min() >= 2, "a scale is too large for TOSA's RESCALE")
-    shift = np.where(multiplier == 0, 62, shift)  # TOSA bounds the values by the shift, even for a scale of 0
+    need(multiplier.min() >= 0, "TOSA's RESCALE takes no negative scale")
+    shift = np.where(multiplier == 0, MAX_SHIFT, shift)  # TOSA bounds the values by the shift, even for a scale of 0
     is_32_bit, dtypes = x.dtype != INT48, (x.dtype, np.dtype(dtype))
     inputs = [x, constant(multiplier, np.int32 if is_32_bit else np.int16), constant(shift, np.int8)]
-    inputs += [_zero_point(point, kind) for point, kind in zip(zero_points, dtypes, strict=True)]
+    inputs += map(zero_point_input, zero_points, dtypes)
     mode = Member("RoundingMode", "DOUBLE_ROUND" if scale.rounding == "double" else "SINGLE_ROUND")
     unsigned = (kind == np.uint8 for kind in dtypes)
     return apply("RESCALE", inputs, x.shape, dtype, is_32_bit, mode, multiplier.size > 1, *unsigned)
-
-
-def _zero_point(point: int, dtype: np.dtype) -> Value:
-    need(np.iinfo(dtype).min <= point <= np.iinfo(dtype).max, "a zero point lies outside its type")
-    return constant([point], dtype)
 
 
 def reach_of(info: TensorInfo) -> int:
@@ -78,7 +74,7 @@ def scaled(x: Value, scale: Scale, reach: float, dtype: DTypeLike = np.int32, ze
         else:
             scale = Scale(*narrow_multiplier(np.asarray(scale.multiplier), np.asarray(scale.shift)), "16-bit")
     if x.dtype == INT48:
-        largest = reach * np.max(np.ldexp(scale.multiplier, -np.asarray(scale.shift)))
+        largest = reach * np.max(np.ldexp(scale.multiplier, -np.asarray(scale.shift))) + 2**16  # room for a zero point
         need(largest < INT32_REACH, "scaling the 48-bit sum could overflow TOSA's RESCALE")
     else:
         if scale.rounding == "16-bit":

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from nnkit.backends.tosa_ref.graph import Value, apply, constant, sizes
 from nnkit.backends.tosa_ref.sequences.basic import cast
-from nnkit.backends.tosa_ref.specification import MAX_TENSOR_LIST
+from nnkit.backends.tosa_ref.specification import MAX_TENSOR_LIST, need
 from nnkit.tensor import Shape
 
 
@@ -94,8 +94,14 @@ def reverse(x: Value, axis: int) -> Value:
     return apply("REVERSE", [x], x.shape, x.dtype, axis % x.rank)
 
 
+def check_indices(indices: Value, limits: ArrayLike) -> None:
+    """TOSA leaves an index out of range unpredictable. Only constant ones can be checked here."""
+    known = indices.data
+    need(known is None or ((known >= 0) & (known < limits)).all(), "an index is out of range")
+
+
 def gather(table: Value, indices: Value) -> Value:
-    """TOSA's own: from [batch, rows, columns] and [batch, count]. An index out of range is an error."""
+    """TOSA's own: from [batch, rows, columns] and [batch, count]."""
     if table.dtype == bool:
         return cast(gather(cast(table, np.int8), indices), bool)
     return apply("GATHER", [table, indices], (*indices.shape, table.shape[2]), table.dtype)
@@ -110,6 +116,7 @@ def take(x: Value, axis: int, indices: Value | ArrayLike) -> Value:
         if np.array_equal(indices.ravel(), np.arange(first, first + indices.size)):
             return part(x, axis, first, indices.size).reshape(*with_size(x.shape, axis, *indices.shape))
         indices = constant(indices, np.int32)
+    check_indices(indices, x.shape[axis])
     outer = math.prod(x.shape[:axis])
     taken = gather(x.reshape(outer, x.shape[axis], -1), broadcast(indices.reshape(1, -1), (outer, indices.size)))
     return taken.reshape(*with_size(x.shape, axis, *indices.shape))

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from nnkit.backends.tosa_ref.graph import Member, Value, apply, constant
+from nnkit.backends.tosa_ref.graph import Member, Value, apply, zero_point_input
 from nnkit.backends.tosa_ref.sequences.basic import clamp, maximum, minimum, reduce, where
 from nnkit.backends.tosa_ref.sequences.floats import divide_exactly, round_half_away
 from nnkit.backends.tosa_ref.sequences.movement import broadcast, transpose
@@ -18,11 +18,14 @@ ACCUMULATOR_TYPES = {
 }
 
 
-def zero_point_of(x: Value, zero_point: int) -> Value:
+def accumulator_of(x: Value) -> np.dtype:
     need(x.dtype.name in ACCUMULATORS, f"TOSA sums no products of {x.dtype}")
-    need(x.dtype == np.int8 or not zero_point, f"TOSA allows {x.dtype} no zero point")
-    need(-128 <= zero_point <= 127, "a zero point lies outside its type")
-    return constant([zero_point], x.dtype)
+    return ACCUMULATORS[x.dtype.name]
+
+
+def check_sums(x: Value, reach: float) -> None:
+    """For the sums of products of these integers. TOSA leaves an overflow unpredictable."""
+    need(reach < 2 ** (47 if accumulator_of(x) == INT48 else 31), "the sums could overflow TOSA's accumulator")
 
 
 def batched_product(a: Value, b: Value, zero_points: tuple[int, int] = (0, 0)) -> Value:
@@ -33,8 +36,8 @@ def batched_product(a: Value, b: Value, zero_points: tuple[int, int] = (0, 0)) -
     else:
         batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
         a, b = (broadcast(side, (*batch, *side.shape[-2:])).reshape(-1, *side.shape[-2:]) for side in (a, b))
-    inputs = [a, b, *map(zero_point_of, (a, b), zero_points)]
-    return apply("MATMUL", inputs, (*a.shape[:2], b.shape[2]), ACCUMULATORS[a.dtype.name])
+    inputs = [a, b, *(zero_point_input(point, a.dtype) for point in zero_points)]
+    return apply("MATMUL", inputs, (*a.shape[:2], b.shape[2]), accumulator_of(a))
 
 
 def matmul(a: Value, b: Value, zero_points: tuple[int, int] = (0, 0)) -> Value:

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from nnkit.backends.tosa_ref.graph import Value, apply
+from nnkit.backends.tosa_ref.graph import Value, apply, zero_point_input
 from nnkit.backends.tosa_ref.sequences.movement import crop, pad_axis, part, with_size
-from nnkit.backends.tosa_ref.sequences.products import ACCUMULATOR_TYPES, ACCUMULATORS, zero_point_of
-from nnkit.backends.tosa_ref.specification import MAX_KERNEL, MAX_STRIDE, within_level
+from nnkit.backends.tosa_ref.sequences.products import ACCUMULATOR_TYPES, accumulator_of
+from nnkit.backends.tosa_ref.specification import MAX_KERNEL, MAX_STRIDE, need, within_level
 from nnkit.ops.windows import Window
 from nnkit.tensor import Shape
 
@@ -25,6 +25,7 @@ def fit(x: Value, window: Window) -> tuple[Value, list[int]]:
         unused = (size + before + after - window.extent[axis]) % window.stride[axis]
         sizes.append(size - max(unused - after, 0))
         padding += [before, max(after - unused, 0)]
+    need(min(sizes) > 0, "its windows hold only padding")
     return crop(x, (0,) * x.rank, (x.shape[0], *sizes, x.shape[-1])), padding
 
 
@@ -39,7 +40,7 @@ class Sweep:
     def apply(self, x: Value, weights: Value, bias: Value, zero_points: tuple[int, int] = (0, 0)) -> Value:
         """The sums. Pass them, scaled or not, to `trim`."""
         check_window(self.window)
-        points = [zero_point_of(value, point) for value, point in zip((x, weights), zero_points, strict=True)]
+        points = map(zero_point_input, zero_points, (x.dtype, weights.dtype))
         stride, accumulator = list(self.window.stride), ACCUMULATOR_TYPES[x.dtype.name]
         if self.operator == "TRANSPOSE_CONV2D":
             weights = self._dilated(weights, zero_points[1])
@@ -49,7 +50,7 @@ class Sweep:
             (x, padding), sizes = fit(x, self.window), self.sizes
             geometry = [padding, stride, list(self.window.dilation)]
         shape, attributes = (x.shape[0], *sizes, bias.size), (*geometry, False, accumulator)
-        return apply(self.operator, [x, weights, bias, *points], shape, ACCUMULATORS[x.dtype.name], *attributes)
+        return apply(self.operator, [x, weights, bias, *points], shape, accumulator_of(x), *attributes)
 
     def trim(self, x: Value) -> Value:
         if self.operator != "TRANSPOSE_CONV2D":

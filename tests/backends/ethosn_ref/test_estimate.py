@@ -1,4 +1,4 @@
-"""The Ethos-N78 report. Expected cycles are worked by hand from the driver's formulas."""
+"""The Ethos-N78 report. Expected cycles are worked out from the driver's formulas."""
 
 import json
 
@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from matplotlib.figure import Figure
 from shared_files import model_path
-from small_layers import on_quantized, weighted
+from small_layers import on_quantized, variable, weighted
 
 import nnkit as nk
 from nnkit import ops
@@ -14,6 +14,7 @@ from nnkit.cli import main
 
 SAME = ((1, 1), (1, 1))
 AFTER = ((0, 1), (0, 1))
+MEAN = ops.Mean(axes=(1, 2), keep_dims=True)
 
 
 def conv(kernel=(3, 3), shape=(1, 20, 20, 4), dtype="int8", **attributes):
@@ -22,6 +23,12 @@ def conv(kernel=(3, 3), shape=(1, 20, 20, 4), dtype="int8", **attributes):
 
 def pool(kind, kernel, size, **attributes):
     return on_quantized(ops.Pooling2d(kind=kind, kernel=(kernel, kernel), **attributes), (1, size, size, 16))
+
+
+def with_scalar(operator, *output):
+    builder = nk.Builder()
+    x, scalar = variable(builder, "x", (1, 4, 4, 2)), builder.constant(np.int8(2), nk.Quantization(0.05))
+    return builder.build(builder.apply(operator, x, scalar, quantization=nk.Quantization(*output)))
 
 
 def row(net, *variant, **settings):
@@ -64,13 +71,15 @@ def test_variants_are_named_as_people_write_them(worked_example, variant, cycles
     ("net", "mce", "ple"),
     [
         (weighted(ops.DepthwiseConvolution2d(padding=SAME), (1, 16, 16, 20), (1, 3, 3, 20)), 576, 48 * 6 + 3 * 110),
-        (weighted(ops.FullyConnected(), (1, 100), (10, 100)), 7, 8 * 6 + 2 * 110),
+        (weighted(ops.FullyConnected(), (1, 100), (10, 100)), 1, 8 * 6 + 2 * 110),
+        (weighted(ops.FullyConnected(), (1, 2049), (10, 2049)), 3, 8 * 6 + 2 * 110),
         (on_quantized(ops.Addition(), (1, 9, 9, 8), (1, 9, 9, 8)), 0, 9 * 15),
         (on_quantized(ops.Addition(), (1, 9, 9, 8), (1, 9, 9, 8), output=(0.1, 0)), 0, 9 * 35),
         (pool("average", 3, 8, padding=SAME), 0, 8 * 97),
         (pool("average", 7, 7), 0, 8 * 37 + 2 * 110),
         (pool("max", 2, 16, stride=(2, 2)), 0, 32 * 13 + 2 * 10),
         (pool("max", 3, 8, padding=SAME), 0, 2 * 8 * 40),
+        (pool("max", 2, 7, padding=SAME), 0, 2 * 8 * 40),
         (on_quantized(ops.Reshape(shape=(1, 4)), (1, 2, 2, 1)), 0, 0),
     ],
 )
@@ -99,7 +108,14 @@ def test_cycles_of_other_layers(net, mce, ple):
         (pool("max", 11, 20), "window", "11x11", "9"),
         (pool("average", 6, 6), "size", "6x6", "7x7, 8x8"),
         (pool("average", 3, 200, padding=SAME), "SRAM", "84096", "65536"),
-        (on_quantized(ops.Mean(axes=(1, 2)), (1, 5, 5, 2)), "size", "5x5", "7x7, 8x8"),
+        (on_quantized(MEAN, (1, 5, 5, 2)), "size", "5x5", "7x7, 8x8"),
+        (on_quantized(ops.Mean(axes=(1, 2)), (1, 7, 7, 2)), "keep_dims", "False", "True"),
+        *(
+            (on_quantized(operator, (1, 7, 7, 2), output=(0.01, 0)), "quantization", "0.01", "0.05")
+            for operator in (MEAN, ops.Pooling2d(kind="average", kernel=(7, 7)), ops.Activation(function="relu"))
+        ),
+        (with_scalar(ops.Addition(), 0.1, 0), "scale", "0.1", "0.05"),
+        (with_scalar(ops.Multiplication(), 0.05, 3), "zero point", "3", "0"),
         (on_quantized(ops.Addition(), (1, 4, 4, 2), (1, 1, 1, 2)), "shapes", "(1, 1, 1, 2)", "equal"),
         (on_quantized(ops.Activation(function="leaky_relu", alpha=2.0), (1, 4)), "alpha", "2", "below 1"),
         (on_quantized(ops.Activation(function="tanh"), (1, 4)), "scale", "0.05", "1/128"),
@@ -122,6 +138,18 @@ def test_a_broken_limit_shows_what_was_found_and_what_is_allowed(net, limit, fou
     (broken,) = report.limits.itertuples()
     assert (limit in broken.limit, found in broken.found, allowed in broken.allowed) == (True, True, True), broken
     assert (report.layers.accepted[0], report.cycles) == (False, 0)
+
+
+@pytest.mark.parametrize(
+    "net",
+    [
+        weighted(ops.DepthwiseConvolution2d(stride=(2, 2)), (1, 9, 9, 2), (1, 9, 9, 2)),
+        with_scalar(ops.Addition(), 0.05, 3),
+        with_scalar(ops.Multiplication(), 0.1, 0),
+    ],
+)
+def test_what_lies_just_within_the_limits_is_accepted(net):
+    assert row(net).accepted
 
 
 def test_more_sram_lifts_a_limit():

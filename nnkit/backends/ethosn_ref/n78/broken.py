@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from nnkit.graph.layer import Layer
 from nnkit.tensor import Shape
 
 
@@ -18,9 +19,18 @@ class BrokenLimit(NamedTuple):
 Broken = Iterator[BrokenLimit]
 
 
-def check(holds: object, limit: str, found: object, allowed: str) -> Broken:
+def check(holds: object, limit: str, found: object, allowed: object) -> Broken:
     if not holds:
-        yield BrokenLimit(limit, f"{found:.6g}" if isinstance(found, float) else str(found), allowed)
+        yield BrokenLimit(limit, f"{found:.6g}" if isinstance(found, float) else str(found), str(allowed))
+
+
+def keeps_quantization(layer: Layer) -> Broken:
+    """For the operations that the driver cannot give an output quantization."""
+    given = layer.inputs[0].quantization
+    for output in layer.outputs:
+        yield from check(
+            output.quantization == given, "output quantization", output.quantization, f"the input's, {given}"
+        )
 
 
 def by(sizes: Iterable[int]) -> str:

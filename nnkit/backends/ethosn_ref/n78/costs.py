@@ -13,7 +13,7 @@ from nnkit.backends.ethosn_ref.n78.variants import Variant
 from nnkit.backends.ethosn_ref.n78.window_limits import is_global
 from nnkit.backends.ethosn_ref.options import Block
 from nnkit.graph.layer import Layer
-from nnkit.tensor import Shape
+from nnkit.tensor import Shape, ceil_div
 
 
 @dataclass(frozen=True)
@@ -84,13 +84,15 @@ def _convolution(plan: Planner, conv: Any, layer: Layer) -> Cost:
     is_depthwise = layer.op == "DepthwiseConvolution2d" and x[3] == weights[3]
     cost = plan.convolution(MceWork(weights[1:3], None if is_depthwise else x[3], layer.outputs[0].shape), layer)
     if conv.stride == (2, 2) and layer.op != "TransposeConvolution2d":
-        cost += plan.ple(cycles.INTERLEAVE, x, (1, -(-x[1] // 2), -(-x[2] // 2), 4 * x[3]))
+        cost += plan.ple(cycles.INTERLEAVE, x, (1, ceil_div(x[1], 2), ceil_div(x[2], 2), 4 * x[3]))
     return cost
 
 
 def _fully_connected(plan: Planner, _: Any, layer: Layer) -> Cost:
+    """The driver reads the input as 4x4 patches in brick groups of 8x8x16, and counts only the groups' channels."""
     units, depth = layer.inputs[1].shape
-    return plan.direct(MceWork((1, 1), depth, (1, 1, 1, units)), cycles.DENSE_PASSTHROUGH)
+    groups, patches = divmod(ceil_div(depth, 16), 64)
+    return plan.direct(MceWork((1, 1), 16 * groups + min(patches, 16), (1, 1, 1, units)), cycles.DENSE_PASSTHROUGH)
 
 
 def _on_ple(plan: Planner, kernel: PleKernel, layer: Layer) -> Cost:

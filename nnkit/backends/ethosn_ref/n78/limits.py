@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from nnkit.backends.ethosn_ref.n78 import window_limits
-from nnkit.backends.ethosn_ref.n78.broken import Broken, BrokenLimit, as_nhwc, by, check
+from nnkit.backends.ethosn_ref.n78.broken import Broken, BrokenLimit, as_nhwc, by, check, keeps_quantization
 from nnkit.backends.ethosn_ref.n78.variants import PLE_CODE_BYTES, Variant
 from nnkit.graph.layer import Layer
 from nnkit.tensor import Shape, Tensor, round_up
@@ -48,6 +48,8 @@ def _tensor(tensor: Tensor, layer: Layer, npu: Variant) -> Broken:
 def _activation(operator: Any, layer: Layer, npu: Variant) -> Broken:
     function, output = operator.function, layer.outputs[0]
     yield from check(function in ACTIVATIONS, "activation", function, ", ".join(ACTIVATIONS))
+    if function in RELUS:
+        yield from keeps_quantization(layer)
     if function == "clip":
         yield from check(operator.alpha <= operator.beta, "lower bound", operator.alpha, f"up to {operator.beta}")
     if function == "leaky_relu":
@@ -56,20 +58,25 @@ def _activation(operator: Any, layer: Layer, npu: Variant) -> Broken:
         steps, above_lowest = (256, 0) if function == "sigmoid" else (128, 128)
         zero_point = np.iinfo(output.dtype).min + above_lowest
         yield from check(np.allclose(output.scale * steps, 1), "output scale", output.scale, f"1/{steps}")
-        yield from check(
-            np.all(output.zero_point == zero_point), "output zero point", output.zero_point, f"{zero_point}"
-        )
+        yield from check(np.all(output.zero_point == zero_point), "output zero point", output.zero_point, zero_point)
 
 
 def _elementwise(_: Any, layer: Layer, npu: Variant) -> Broken:
-    """The driver turns a constant for each channel into a depthwise convolution, and a scalar into a new scale."""
-    a, b = layer.inputs
-    shape = layer.outputs[0].shape
-    is_rewritten = any(
-        t.is_constant and t.size == math.prod(t.shape[-1:]) and other.shape == shape for t, other in ((a, b), (b, a))
-    )
+    """The driver makes a depthwise convolution of a constant for each channel, and a new quantization of a scalar."""
+    (a, b), output = layer.inputs, layer.outputs[0]
+    if a.shape == b.shape:
+        return
+    small, x = sorted((a, b), key=lambda tensor: (tensor.size, tensor.rank))
+    is_rewritten = small.is_constant and small.size == math.prod(small.shape[-1:]) and x.shape == output.shape
     allowed = "equal shapes, or a constant that is a scalar or one value for each channel"
-    yield from check(a.shape == b.shape or is_rewritten, "pair of shapes", f"{a.shape} and {b.shape}", allowed)
+    yield from check(is_rewritten, "pair of shapes", f"{a.shape} and {b.shape}", allowed)
+    if is_rewritten and small.size < x.shape[-1]:
+        kept = "scale" if layer.op == "Addition" else "zero_point"  # the scalar goes into the other one
+        before, after = getattr(x, kept), getattr(output, kept)
+        limit = f"output {kept.replace('_', ' ')} with a scalar"
+        yield from check(
+            np.allclose(after, before, rtol=0, atol=1e-5), limit, after, f"the input's, {np.max(before):.6g}"
+        )
 
 
 def _requantize(_: Any, layer: Layer, npu: Variant) -> Broken:
@@ -102,8 +109,7 @@ def _pad(pad: Any, layer: Layer, npu: Variant) -> Broken:
     yield from check(np.max(pad.padding, initial=0) <= 7, "padding", pad.padding, "0 to 7 on each side")
     yield from check(pad.mode == "constant", "padding mode", pad.mode, "constant")
     yield from check(np.all(output.quantize(pad.value) == output.zero_point), "padding value", pad.value, "0")
-    is_kept = x.quantization == output.quantization
-    yield from check(is_kept, "output quantization", output.quantization, f"the input's, {x.quantization}")
+    yield from keeps_quantization(layer)
 
 
 def _depth_to_space(operator: Any, layer: Layer, npu: Variant) -> Broken:

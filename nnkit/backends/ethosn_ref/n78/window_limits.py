@@ -1,30 +1,31 @@
 """The limits on convolutions, dense layers and pooling."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from nnkit.backends.ethosn_ref.n78.broken import Broken, by, check
+from nnkit.backends.ethosn_ref.n78.broken import Broken, by, check, keeps_quantization
 from nnkit.backends.ethosn_ref.n78.variants import PLE_CODE_BYTES, Variant
 from nnkit.graph.layer import Layer
-from nnkit.tensor import round_up
+from nnkit.tensor import Shape, round_up
 
 KERNEL_SIDES = {1, 2, 3, 5, 7, 9}
+STRIDES = ((1, 1), (2, 2))
 MEAN_SIZES = ((7, 7), (8, 8))
 UNPADDED, PADDED_AFTER, PADDED_AROUND = ((0, 0), (0, 0)), ((0, 1), (0, 1)), ((1, 1), (1, 1))
 
 
 def convolution(conv: Any, layer: Layer, npu: Variant) -> Broken:
     kernel = layer.inputs[1].shape[1:3]
-    yield from _sliding_sum(conv, layer)
-    yield from check(conv.stride in ((1, 1), (2, 2)), "stride", by(conv.stride), "1x1, 2x2")
+    yield from _sliding_sum(conv, layer, STRIDES)
     yield from check(max(kernel) <= 7 or conv.stride != (2, 2), "stride with a kernel side above 7", "2x2", "1x1")
 
 
 def depthwise(conv: Any, layer: Layer, npu: Variant) -> Broken:
     kernel, channels = layer.inputs[1].shape[1:3], layer.inputs[0].shape[-1]
     multiplier = layer.outputs[0].shape[-1] // channels
-    yield from convolution(conv, layer, npu)
+    yield from _sliding_sum(conv, layer, STRIDES)
     yield from check(kernel[0] == kernel[1], "depthwise kernel", by(kernel), "square")
     yield from check(kernel != (1, 1) or conv.stride != (2, 2), "stride with a 1x1 depthwise kernel", "2x2", "1x1")
     yield from check(1 in (multiplier, channels), "depth multiplier", multiplier, "1, or any on one input channel")
@@ -32,8 +33,7 @@ def depthwise(conv: Any, layer: Layer, npu: Variant) -> Broken:
 
 def transposed(conv: Any, layer: Layer, npu: Variant) -> Broken:
     is_small = max(layer.inputs[1].shape[1:3]) <= 7
-    yield from _sliding_sum(conv, layer)
-    yield from check(conv.stride == (2, 2), "stride", by(conv.stride), "2x2")
+    yield from _sliding_sum(conv, layer, [(2, 2)])
     yield from check(is_small or conv.padding != UNPADDED, "padding with a kernel side above 7", "none", "SAME")
     is_within = all(extra <= after for extra, (_, after) in zip(conv.output_padding, conv.padding, strict=True))
     yield from check(is_within, "output padding", conv.output_padding, "at most the padding after")
@@ -50,6 +50,8 @@ def fully_connected(_: Any, layer: Layer, npu: Variant) -> Broken:
 def mean(operator: Any, layer: Layer, npu: Variant) -> Broken:
     x = layer.inputs[0]
     axes = operator.sorted_axes(x.rank)
+    yield from keeps_quantization(layer)
+    yield from check(operator.keep_dims, "keep_dims", False, "True")
     if x.rank == 4 and axes == (1, 2):
         yield from check(x.shape[1:3] in MEAN_SIZES, "input size", by(x.shape[1:3]), "7x7, 8x8")
     else:
@@ -58,6 +60,7 @@ def mean(operator: Any, layer: Layer, npu: Variant) -> Broken:
 
 def pooling(pool: Any, layer: Layer, npu: Variant) -> Broken:
     sizes = layer.inputs[0].shape[1:3]
+    yield from keeps_quantization(layer)
     yield from check(pool.kind != "l2", "pooling kind", pool.kind, "max, average")
     yield from check(max(pool.window.dilation) == 1, "dilation", by(pool.window.dilation), "1x1")
     if pool.kind == "average":
@@ -65,7 +68,7 @@ def pooling(pool: Any, layer: Layer, npu: Variant) -> Broken:
     elif pool.kind == "max":
         fits = min(np.subtract(sizes, pool.kernel)) >= 0
         yield from check(fits, "input size", by(sizes), f"at least the window, {by(pool.kernel)}")
-        yield from check(pool.stride in ((1, 1), (2, 2)), "stride", by(pool.stride), "1x1, 2x2")
+        yield from check(pool.stride in STRIDES, "stride", by(pool.stride), "1x1, 2x2")
         if pool.stride == (1, 1):
             yield from _max_with_stride_1(pool, sizes, npu)
         if pool.stride == (2, 2):
@@ -93,8 +96,10 @@ def _average(pool: Any, layer: Layer, npu: Variant) -> Broken:
 
 
 def _max_with_stride_1(pool: Any, sizes: tuple[int, ...], npu: Variant) -> Broken:
-    totals = [(taps - 1, *pad) for taps, pad in zip(pool.kernel, pool.padding, strict=True)]
-    is_same = all(before + after == total and abs(before - after) <= 1 for total, before, after in totals)
+    # An odd pixel of SAME padding may go before, after or on both sides.
+    is_same = all(
+        max(pad) == taps // 2 and sum(pad) >= taps - 1 for taps, pad in zip(pool.kernel, pool.padding, strict=True)
+    )
     yield from check(is_same or pool.padding == UNPADDED, "padding", pool.padding, "VALID, SAME")
     largest = 17 if is_same else 9
     yield from check(max(pool.kernel) <= largest, "window", by(pool.kernel), "sides up to 9 if VALID, 17 if SAME")
@@ -116,10 +121,11 @@ def _max_with_stride_2(pool: Any, sizes: tuple[int, ...]) -> Broken:
         yield from check(side == 2 or sizes[1] <= 417, "input width", sizes[1], "up to 417")
 
 
-def _sliding_sum(conv: Any, layer: Layer) -> Broken:
+def _sliding_sum(conv: Any, layer: Layer, strides: Sequence[Shape]) -> Broken:
     kernel, groups = layer.inputs[1].shape[1:3], getattr(conv, "groups", 1)
     yield from _weighted_sum(layer)
     yield from check(set(kernel) <= KERNEL_SIDES, "kernel", by(kernel), "sides of 1, 2, 3, 5, 7, 9")
+    yield from check(conv.stride in strides, "stride", by(conv.stride), ", ".join(map(by, strides)))
     yield from check(conv.dilation == (1, 1), "dilation", by(conv.dilation), "1x1")
     yield from check(groups == 1, "number of groups", groups, "1")
     yield from check(np.max(conv.padding) <= 7, "padding", conv.padding, "0 to 7 on each side")
@@ -138,6 +144,6 @@ def _weighted_sum(layer: Layer) -> Broken:
         yield from check(bias.dtype == np.int32, "bias type", bias.dtype, "int32")
         yield from check(not np.any(bias.zero_point), "bias zero point", np.abs(bias.zero_point).max(), "0")
         found, wanted = np.broadcast_arrays(*np.atleast_1d(bias.scale if bias.quantization else product, product))
-        for channel in np.flatnonzero(~np.isclose(found, wanted, rtol=1e-3, atol=0))[:1]:
+        for channel in np.flatnonzero(~np.isclose(found, wanted, rtol=0.01, atol=0))[:1]:
             allowed = f"input scale * weight scale, {wanted[channel]:.6g}"
             yield from check(False, "bias scale", float(found[channel]), allowed)

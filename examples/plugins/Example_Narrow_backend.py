@@ -19,6 +19,8 @@ class NarrowAccumulator(nk.Backend):
     def is_layer_supported(self, layer):
         if layer.op not in ("Convolution2d", "FullyConnected") or getattr(layer.attributes, "groups", 1) != 1:
             return nk.Support(False, "only dense layers and ungrouped convolutions")
+        if layer.op == "Convolution2d" and len(layer.inputs[0].shape) != 4:
+            return nk.Support(False, "only convolutions of images")
         if layer.inputs[0].dtype not in (np.int8, np.uint8):
             return nk.Support(False, "only 8-bit data")
         return nk.Support(all(tensor.value is not None for tensor in layer.inputs[1:]), "weights must be constant")

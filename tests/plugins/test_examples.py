@@ -8,6 +8,7 @@ import sysconfig
 import numpy as np
 import pytest
 from plugin_files import EXAMPLES
+from small_layers import weighted
 
 import nnkit as nk
 from nnkit.testing import check_backend
@@ -34,6 +35,11 @@ def test_the_reference_equals_cpu_ref_and_counts_its_networks(runtime):
     with runtime.load(NET, "DynamicRef") as model, runtime.load(NET, "DynamicRef"):
         np.testing.assert_equal(model.run(image), runtime.load(NET).run(image))
         assert model.devices["DynamicRef"].endswith("loaded: 2")
+
+
+def test_the_narrow_accumulator_leaves_a_1_d_convolution_alone(runtime):
+    net = weighted(nk.ops.Convolution2d(stride=(1,), padding=((0, 0),), dilation=(1,)), (1, 5, 2), (3, 2, 2))
+    assert list(runtime.load(net, ["NarrowAccumulator", "CpuRef"]).placement.backend) == ["CpuRef"]
 
 
 def test_narrow_accumulators_cost_accuracy(runtime):

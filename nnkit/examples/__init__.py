@@ -33,4 +33,7 @@ def samples(dtype: Precision = "int8") -> tuple[np.ndarray, np.ndarray]:
 
 
 def sample(dtype: Precision = "int8", index: int = 0) -> np.ndarray:
-    return samples(dtype)[0][index]
+    images, _ = samples(dtype)
+    if index not in range(-len(images), len(images)):
+        raise InputError(f"The example's images have indices from 0 to {len(images) - 1}, not {index!r}")
+    return images[int(index)]

@@ -46,7 +46,9 @@ def check_backend(
         raise InputError(f"cases must be at least 1, but is {cases!r}")
     if not all(isinstance(limit, Real) and limit >= 0 for limit in (steps, of_range)):
         raise InputError(f"steps and of_range must be numbers, 0 or more, but are {steps!r} and {of_range!r}")
-    chosen = _choose(operators, dtypes, seed if cases else None)
+    if not (isinstance(seed, Integral) and seed >= 0):
+        raise InputError(f"seed must be an integer, 0 or more, but is {seed!r}")
+    chosen = _choose(operators, dtypes, int(seed) if cases else None)
     with ExitStack() as stack:
         runtime = given_or_new(runtime, stack)
         if not _is_id(backend):

@@ -108,7 +108,9 @@ def test_a_backend_that_takes_nothing_does_not_pass(tmp_path):
 
 
 def test_cases_counts_those_that_ran_and_the_registry_is_untouched(tmp_path):
-    report = check_backend(str(write_plugin(tmp_path)), operators=[nk.ops.Convolution2d, "Mean"], cases=3)
+    report = check_backend(
+        str(write_plugin(tmp_path)), operators=[nk.ops.Convolution2d, "Mean"], cases=3, seed=np.int64(1)
+    )
     assert report.cases.query("verdict == 'exact'").op.tolist() == ["Convolution2d"] * 3
     assert "AcmeNpu" not in nk.registry
 
@@ -116,6 +118,7 @@ def test_cases_counts_those_that_ran_and_the_registry_is_untouched(tmp_path):
 def test_bad_arguments_are_named(tmp_path):
     for backend, arguments, message in [
         ("CpuRef", {"operators": "Conv2d"}, "Did you mean 'Convolution2d'"),
+        ("CpuRef", {"seed": -1}, "seed must be"),
         ("Cpuref", {}, "Did you mean 'CpuRef'"),
         (tmp_path / "absent.py", {}, "does not exist"),
         (7, {}, "but 7 came"),

@@ -8,6 +8,7 @@ from nnkit.analysis.comparison.findings import Findings
 from nnkit.analysis.comparison.table import MetricsLike, layer_rows, named_metrics
 from nnkit.analysis.metrics import Tolerance, ToleranceLike
 from nnkit.api.candidates import Candidate, Runnable, name_candidates, with_fallback
+from nnkit.api.checks import check_network
 from nnkit.api.lineup import Lineup
 from nnkit.api.runtime import Recipe, Runtime, given_or_new
 from nnkit.errors import InputError
@@ -56,11 +57,6 @@ def compare(
         run, examined = lineup.examine(arrays, progress)
         findings = Findings(network, baseline.config, run, examined, allowed, inputs is None, left_out)
         return Comparison(findings, layer_rows(findings, extra_columns), recipe_for(runtime, baseline, named))
-
-
-def check_network(network: object) -> None:
-    if not isinstance(network, Network):
-        raise InputError(f"This needs a Network, such as nk.load(path) returns, not {type(network).__name__}")
 
 
 def recipe_for(runtime: Runtime, reference: Runnable, candidates: Mapping[str, Candidate]) -> Recipe:

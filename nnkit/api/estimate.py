@@ -3,10 +3,11 @@
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
+from nnkit.api.checks import check_network
 from nnkit.backends.ethosn_ref.n78.costs import Planner
 from nnkit.backends.ethosn_ref.n78.variants import DEFAULT_VARIANT, find_variant
 from nnkit.backends.ethosn_ref.options import OPTIONS, parse_blocks
-from nnkit.errors import InputError, warn
+from nnkit.errors import warn
 from nnkit.graph.network import Network
 from nnkit.runtime.loaded import LoadedNetwork
 from nnkit.runtime.options import BackendOptions, as_groups, resolve
@@ -31,8 +32,7 @@ def estimate(
     """
     from nnkit.analysis.estimate import estimate_network
 
-    if not isinstance(network, Network):
-        raise InputError(f"estimate needs a network, such as nk.load returns, not a {type(network).__name__}")
+    check_network(network)
     groups = (*as_groups(options), BackendOptions("EthosnRef", **settings))
     for stray in {group.backend_id for group in groups} - {"EthosnRef"}:
         warn(f"The estimate reads only EthosnRef's options, so those for {stray!r} are ignored.")

@@ -8,10 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from nnkit.analysis.comparison.baseline import holds_scores
 from nnkit.analysis.comparison.evaluation import Answer, Evaluation
 from nnkit.analysis.metrics import Tolerance, ToleranceLike
 from nnkit.api.candidates import Runnable, name_candidates, with_fallback
-from nnkit.api.comparison import check_network, recipe_for
+from nnkit.api.checks import check_network
+from nnkit.api.comparison import recipe_for
 from nnkit.api.evaluation_workers import Dispatcher
 from nnkit.api.evaluator import Evaluator, Job, plain_value
 from nnkit.api.runtime import Runtime, given_or_new
@@ -40,7 +42,7 @@ def evaluate(
     """Streams samples through the candidates, as given to `compare`, for accuracy, agreement and layer statistics.
 
     A model's answer is the top index of its first output, and a label is an index or a one-hot row. `answer` makes
-    another kind of answer from the dict of outputs, which labels must then equal.
+    another kind of answer from the dict of outputs, named and stored as the reference's. Labels must then equal it.
     `executor` is any `concurrent.futures.Executor`, or a Dask client. An interrupt returns the results so far.
     """
     check_network(network)
@@ -93,7 +95,7 @@ def _check_data(network: Network, samples: object, labels: object, answer: Answe
     if isinstance(samples, Sized) and isinstance(labels, Sized) and len(samples) != len(labels):
         raise InputError(f"There are {len(samples)} samples but {len(labels)} labels")
     first = network.output_tensors[0]
-    if labels is not None and answer is None and not (first.size > 1 and first.size in first.shape):
+    if labels is not None and answer is None and not holds_scores(network, first):
         raise InputError(f"The output {first.name!r} is no row of scores, so pass answer= to match it with labels")
 
 

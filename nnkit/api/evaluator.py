@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nnkit.analysis.comparison.baseline import top_index
+from nnkit.analysis.comparison.baseline import holds_scores
 from nnkit.analysis.comparison.evaluation import Answer, Outcome, SampleResult
 from nnkit.analysis.metrics import Tolerance
 from nnkit.api.candidates import Runnable
@@ -33,15 +33,17 @@ class Evaluator:
 
     def __call__(self, inputs: Arrays) -> SampleResult:
         run, found = self._lineup.examine(inputs, Progress(), with_causes=False)
-        outcomes = {name: Outcome.of(findings, self._answer(findings.outputs)) for name, findings in found.items()}
+        outcomes = {name: Outcome.of(one, self._answer(one.outputs_as_reference)) for name, one in found.items()}
         return SampleResult(self._answer(run.outputs), outcomes)
 
     def _answer(self, outputs: Arrays) -> Hashable:
         if not outputs:
             return None
-        if self._job.answer is None:
-            return top_index(next(iter(outputs.values())))
-        return plain_value(self._job.answer(outputs))
+        if self._job.answer is not None:
+            return plain_value(self._job.answer(outputs))
+        network = self._lineup.reference.network
+        first = network.output_tensors[0]
+        return int(outputs[first.name].argmax()) if holds_scores(network, first) else None
 
 
 def plain_value(value: Hashable | np.ndarray | list) -> Hashable:

@@ -4,12 +4,13 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from nnkit.errors import UnsupportedError, warn
+from nnkit.errors import InputError, UnsupportedError, warn
 from nnkit.files import write_file
 from nnkit.graph.subgraph import Subgraph
 from nnkit.runtime.loaded import LoadedNetwork
 from nnkit.runtime.placement import partition
 from nnkit.runtime.step import Step
+from nnkit.views.text import printable
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -35,7 +36,7 @@ def export_tosa(loaded: LoadedNetwork, path: str | os.PathLike[str], partial: bo
 
     steps, parts = _steps(loaded), _parts(loaded, partial)
     files = []
-    for target, part in zip(_numbered(Path(path).expanduser(), len(parts)), parts, strict=True):
+    for target, part in zip(_numbered(path, len(parts)), parts, strict=True):
         lowered = steps[0].workload.artifacts["lower_to_tosa"](part)
         write_file(target, lowered.flatbuffer)
         files.append(TosaFile(target, len(lowered.flatbuffer), lowered.inputs, lowered.outputs))
@@ -58,7 +59,7 @@ def _parts(loaded: LoadedNetwork, partial: bool) -> list[Subgraph]:
     for layer in elsewhere[:MOST_NAMED]:
         placement = loaded.placements[layer.name]
         reason = f" ({placement.reason})" if placement.reason else ""
-        lines.append(f"{layer.name}, a {layer.op}, is on {placement.backend}{reason}")
+        lines.append(f"{printable(layer.name)}, a {layer.op}, is on {placement.backend}{reason}")
     if rest := elsewhere[MOST_NAMED:]:
         lines.append(f"and {len(rest)} more, which `placement` lists")
     listing = "\n  ".join(lines)
@@ -72,5 +73,8 @@ def _parts(loaded: LoadedNetwork, partial: bool) -> list[Subgraph]:
     return [part for _, part in parts if part.layers[0] in lowered]
 
 
-def _numbered(path: Path, count: int) -> list[Path]:
+def _numbered(given: str | os.PathLike[str], count: int) -> list[Path]:
+    if not isinstance(given, str | os.PathLike):
+        raise InputError(f"{given!r} is not a path")
+    path = Path(given)
     return [path] if count == 1 else [path.parent / f"{path.stem}_{n}{path.suffix}" for n in range(1, count + 1)]

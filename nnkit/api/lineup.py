@@ -6,21 +6,16 @@ from dataclasses import dataclass
 
 from nnkit.analysis.comparison.baseline import Baseline, ReferenceRun
 from nnkit.analysis.comparison.dumps import DumpExamination
-from nnkit.analysis.comparison.examination import Broken, Examination
+from nnkit.analysis.comparison.examination import Examination
 from nnkit.analysis.comparison.findings import CandidateFindings
+from nnkit.analysis.comparison.load_failures import LoadFailures, find_load_failures
 from nnkit.analysis.comparison.pairing import Pairing, pair_by_name, pair_by_structure
 from nnkit.analysis.metrics import Tolerance
 from nnkit.api.candidates import Candidate, Runnable
 from nnkit.api.runtime import Runtime
 from nnkit.errors import BackendError
 from nnkit.formats.arrays import Arrays
-from nnkit.graph.layer import Layer
-from nnkit.graph.network import Network
-from nnkit.graph.subgraph import Subgraph
 from nnkit.progress import Progress
-from nnkit.runtime.backend import Backend
-from nnkit.runtime.blame import blaming
-from nnkit.runtime.compilation import compile_subgraph
 from nnkit.runtime.hooks import apply_passes
 from nnkit.runtime.loaded import LoadedNetwork
 
@@ -29,7 +24,8 @@ from nnkit.runtime.loaded import LoadedNetwork
 class _Entrant:
     loaded: LoadedNetwork
     pairing: Pairing
-    broken: Broken
+    broken: LoadFailures
+    device: str
 
 
 class Lineup:
@@ -68,7 +64,7 @@ class Lineup:
         baseline = Baseline(run, entrant.pairing, self._tolerance)
         findings = Examination(name, entrant.loaded, baseline, entrant.broken).run(progress, with_causes=with_causes)
         findings.config, findings.unavailable = candidate.config, entrant.loaded.unavailable.get(preferred, "")
-        findings.device = "" if findings.unavailable else entrant.loaded.backends[preferred].probe()
+        findings.device = entrant.device
         return findings
 
     def _load(self, runnable: Runnable) -> LoadedNetwork:
@@ -77,11 +73,11 @@ class Lineup:
 
     def _enter(self, candidate: Runnable) -> _Entrant | str:
         """If a backend raises while loading, the layers that make it do so go to CpuRef, and count as faults."""
-        broken: Broken = {}
+        broken: LoadFailures = {}
         try:
             loaded = self._load(candidate)
         except BackendError as error:
-            broken = self._unloadable(candidate)
+            broken = self._load_failures(candidate)
             rescue = candidate.config.replace(pin=candidate.config.pin | dict.fromkeys(broken, "CpuRef"))
             try:
                 loaded = self._load(Runnable(candidate.network, rescue))
@@ -89,31 +85,14 @@ class Lineup:
                 return str(error)
         ours, theirs = loaded.network, self.reference.network
         pairing = {} if ours is theirs else pair_by_structure(theirs, ours)
-        return _Entrant(
-            loaded, pairing | (pair_by_name(theirs, ours) if candidate.network is self._network else {}), broken
-        )
+        if candidate.network is self._network:
+            pairing |= pair_by_name(theirs, ours)
+        preferred = candidate.config.backends[0]
+        device = "" if preferred in loaded.unavailable else loaded.backends[preferred].probe()
+        return _Entrant(loaded, pairing, broken, device)
 
-    def _unloadable(self, candidate: Runnable) -> Broken:
-        config, broken = candidate.config, {}
-        network, pin = apply_passes(candidate.network, config), config.pin
-        usable = set(self._runtime.device_spec.supported_backends) & {*config.backends, *pin.values()}
+    def _load_failures(self, candidate: Runnable) -> LoadFailures:
+        config = candidate.config
+        usable = set(self._runtime.device_spec.supported_backends) & {*config.backends, *config.pin.values()}
         backends = {backend_id: self._runtime._host.start(backend_id, config.options) for backend_id in usable}
-        for layer in self._progress.track("Finding the layers that fail to load", network.layers):
-            for backend_id in (key for key in (pin.get(layer.name, ""), *config.backends) if key in usable):
-                try:
-                    if _takes(backend_id, backends[backend_id], network, layer):
-                        break
-                except BackendError as error:
-                    broken[layer.name] = backend_id, str(error)
-                    break
-        return broken
-
-
-def _takes(backend_id: str, backend: Backend, network: Network, layer: Layer) -> bool:
-    with blaming(backend_id, f"to say whether it supports layer {layer.name!r}"):
-        if not backend.is_layer_supported(layer):
-            return False
-    steps, failures = compile_subgraph(backend_id, backend, Subgraph.of(network, [layer]))
-    for step in steps:
-        step.close()
-    return not failures
+        return find_load_failures(apply_passes(candidate.network, config), config, backends, self._progress)

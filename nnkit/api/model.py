@@ -57,7 +57,8 @@ class Model:
 
     def reset_state(self) -> None:
         """Sets a recurrent network's state back to zero."""
-        self._state = self.network.zero_state()
+        with self._state_lock:
+            self._state = self.network.zero_state()
 
     def tensors(self, inputs: Any, *, progress: Progress | None = None) -> Arrays:
         """Every tensor of an unfused run from zero state, under the file's names and in its layout."""

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from nnkit.api.builtin import registry
+from nnkit.api.checks import check_network
 from nnkit.api.device_spec import DeviceSpec, survey
 from nnkit.api.model import Model
 from nnkit.api.tuning import save_tuning
@@ -64,8 +65,7 @@ class Runtime:
 
     def load(self, network: Network, backends: ConfigLike = "CpuRef", *, progress: Progress | None = None) -> Model:
         """Places and compiles a network. `backends` is an id, ids in order of preference, or a `Config`."""
-        if not isinstance(network, Network):
-            raise InputError(f"A runtime loads a Network, such as nk.load(path) returns, not {type(network).__name__}")
+        check_network(network)
         with reporting(progress) as reporter:
             return Model(self, self._host, self._host.load(network, as_config(backends), reporter))
 
@@ -119,10 +119,14 @@ class Recipe:
         return runtime
 
 
-def given_or_new(runtime: Runtime | None, stack: ExitStack) -> Runtime:
-    """`stack` closes a new one."""
+def check_runtime(runtime: object) -> None:
     if not isinstance(runtime, Runtime | None):
         raise InputError(f"runtime must be an nk.Runtime, not {type(runtime).__name__}")
+
+
+def given_or_new(runtime: Runtime | None, stack: ExitStack) -> Runtime:
+    """`stack` closes a new one."""
+    check_runtime(runtime)
     return runtime or stack.enter_context(Runtime())
 
 

@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from nnkit.api.checks import check_network
+from nnkit.errors import InputError
 from nnkit.formats.arrays import Arrays, bind_inputs
 from nnkit.graph.network import Network
 from nnkit.passes import quantize as quantization
@@ -14,6 +16,7 @@ from nnkit.progress import Progress, reporting
 
 def optimize(network: Network) -> Network:
     """The same function in fewer layers: padding, batch normalization and activations fused, and reshapes merged."""
+    check_network(network)
     return fuse(network)
 
 
@@ -25,6 +28,10 @@ def quantize(
     `samples` are typical inputs, which set each tensor's range. The layers named in `keep_float`, and those that have
     no integer form, stay in float between conversions.
     """
+    check_network(network)
+    for name, value in (("samples", samples), ("keep_float", keep_float)):
+        if not isinstance(value, Iterable):
+            raise InputError(f"{name} must be a list or another iterable, not {type(value).__name__}")
     is_one_sample = isinstance(samples, Mapping) or (
         isinstance(samples, np.ndarray) and [samples.shape] == [tensor.shape for tensor in network.input_tensors]
     )

@@ -4,9 +4,19 @@ import math
 import re
 
 
+def printable(text: str) -> str:
+    """On one line, and without the control characters that could steer a terminal."""
+    return "".join(character if character.isprintable() else " " for character in text)
+
+
+def excerpt(message: str, width: int = 400) -> str:
+    """A long message without its middle: it starts with what failed, and ends with why."""
+    return message if len(message) <= width else f"{message[: width // 2]} … {message[-(width // 2) :]}"
+
+
 def shorten(name: str, width: int = 32) -> str:
     """Keeps what tells a converter's long names apart: the part from the last numbered scope on, or else the end."""
-    name = "".join(character if character.isprintable() else " " for character in name)
+    name = printable(name)
     if len(name) <= width:
         return name
     # TFLite's converter appends the names of all that it fused or shared.

@@ -45,6 +45,26 @@ def test_outputs_alone_can_be_cleared_as_rounding(runtime):
     outputs = runtime.load(network, nk.Config("CpuRef", nk.BackendOptions("CpuRef", Rounding="single"))).run(x)
     last = nk.compare(network, x, outputs).layers.iloc[-1]
     assert (last.verdict, last.cause) == ("close", "rounding mode")
+    strict = nk.compare(network, x, outputs, tolerance=0).layers.iloc[-1]
+    assert (strict.verdict, strict.cause) == ("fault", "rounding mode")
+
+
+def test_float_outputs_alone_can_be_cleared_as_float_rounding(runtime):
+    network, x = nk.examples.network("float32"), nk.examples.sample("float32")
+    outputs = {name: np.nextafter(y, np.float32(0)) for name, y in runtime.load(network).run(x).items()}
+    last = nk.compare(network, x, outputs).layers.iloc[-1]
+    assert (last.verdict, last.cause) == ("close", "float rounding")
+
+
+def test_a_stray_index_in_the_dump_is_blamed_and_the_comparison_goes_on(runtime):
+    builder = nk.Builder()
+    best = builder.apply(nk.ops.ArgMinMax(function="max", axis=1), builder.input("x", (2, 4)), name="best")
+    rows = builder.apply(nk.ops.Gather(axis=0), builder.constant(np.eye(4, dtype=np.float32)), best, name="rows")
+    network = builder.build(builder.softmax(rows))
+    tensors = runtime.load(network).tensors(nk.random_inputs(network))
+    layers = nk.compare(network, None, tensors | {"best": np.array([0, 99])}).layers
+    assert list(layers.verdict) == ["fault", "missing", "exact"]
+    assert "cannot run on the dumped inputs" in layers.explanation[1]
 
 
 def test_a_wrong_shape_is_a_fault_of_that_layer(runtime):

@@ -4,11 +4,13 @@ import os
 import signal
 import tracemalloc
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
 from planting import backend_with, editing
+from toy_backends import Locked
 
 import nnkit as nk
 
@@ -64,6 +66,25 @@ def test_a_quantized_network_and_an_answer_of_ones_own():
     floats = nk.examples.network("float32")
     scores = nk.evaluate(floats, images[::25], NETWORK, labels=labels[::25] % 2, answer=is_odd).scores
     assert scores.accuracy.item() > 0.8
+
+
+def test_an_answer_is_read_from_outputs_named_and_stored_as_the_references():
+    last = NETWORK.layers[-1]
+    renamed = replace(last, outputs=[replace(last.outputs[0], name="Identity_int8")])
+    converted = replace(NETWORK, layers=[*NETWORK.layers[:-1], renamed], output_tensors=renamed.outputs)
+    images = nk.examples.samples("float32")[0][:5]
+    result = nk.evaluate(
+        nk.examples.network("float32"), images, converted, answer=lambda outputs: outputs["probabilities"].max() > 1.5
+    )
+    assert list(result.samples.answer) == [False] * 5
+
+
+def test_a_candidate_that_cannot_load_at_all_leaves_usable_tables():
+    with nk.dynamic_backends(Locked):
+        result = nk.evaluate(NETWORK, IMAGES[:1], "Locked")
+    assert "the board is locked" in repr(result)
+    assert list(result.layers.verdict) == []
+    assert result.plot().axes
 
 
 def test_a_candidate_that_ran_nothing_gets_no_score():

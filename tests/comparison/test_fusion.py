@@ -9,7 +9,7 @@ LOGITS = nk.Network(NETWORK.layers[:-1], NETWORK.input_tensors, NETWORK.layers[-
 NAMES = [layer.name for layer in NETWORK.layers]
 
 
-def fusing(group, edit, refused=()):
+def fusing(group, edit, refused=(), compiles=True):
     """A backend that takes whole subgraphs, and edits the last layer of `group` only if it has all of the group."""
 
     class Fusing(nk.Backend):
@@ -18,6 +18,8 @@ def fusing(group, edit, refused=()):
 
         def optimize_subgraph(self, subgraph):
             is_fused = set(group) <= {layer.name for layer in subgraph.layers}
+            if is_fused and not compiles:
+                raise RuntimeError("out of registers")
 
             def run(*arrays):
                 values = {tensor.name: array for tensor, array in zip(subgraph.inputs, arrays, strict=True)}
@@ -73,3 +75,15 @@ def test_pinning_breaks_up_a_faulty_group():
         fix = nk.compare(NETWORK, X, "Fusing").what_if()
     assert fix.reached
     assert fix.pinned in {(NAMES[2],), (NAMES[3],)}
+
+
+@pytest.mark.parametrize("group", [NAMES[:2], NAMES[2:5], NAMES[-2:]])
+def test_a_group_that_cannot_be_compiled_is_named_and_the_other_layers_are_judged(group, tmp_path):
+    with fusing(group, None, compiles=False):
+        result = nk.compare(NETWORK, X, "Fusing")
+        cut_out = nk.load(result.detail().save_reproducer(tmp_path) / "layer.tflite")
+    fault = result.layers[result.layers.verdict != "exact"]
+    assert (fault.layer.item(), fault.backend.item(), fault.cause.item()) == (group[-1], "Fusing", "fusion")
+    assert f"out of registers) only when fused, in the group {' + '.join(group)}" in fault.explanation.item()
+    assert [layer.name for layer in cut_out.layers] == group
+    assert result.what_if().reached

@@ -73,6 +73,18 @@ def test_an_activations_clipping_is_not_noise(form):
     assert nk.compare(floats, x, replace(quantized, layers=layers)).layers.sqnr.min() > 35
 
 
+def test_clipping_to_the_unit_interval_is_not_noise_either():
+    rng, builder = np.random.default_rng(0), nk.Builder()
+    sums = builder.conv2d(builder.input("x", (1, 8, 8, 4)), rng.normal(size=(8, 3, 3, 4)).astype(np.float32) / 6)
+    floats = builder.build(builder.reshape(builder.apply(ops.Activation(function="relu_0_to_1"), sums), (1, -1)))
+    x = nk.random_inputs(floats)
+    conv = nk.quantize(nk.Network(floats.layers[:1], floats.input_tensors, [sums]), [x]).layers[0]
+    unit = replace(conv.outputs[0], quantization=nk.Quantization(1 / 255, -128))
+    flat = replace(floats.layers[-1], inputs=[unit], outputs=[replace(unit, name="flat", shape=(1, 512))])
+    folded = nk.Network([replace(conv, outputs=[unit]), flat], conv.variable_inputs, flat.outputs)
+    assert nk.compare(floats, x, folded).layers.sqnr.min() > 35
+
+
 def test_a_range_that_is_too_narrow_is_a_fault_called_clipping():
     dim = nk.quantize(FLOAT, [X / 8])
     layers = nk.compare(FLOAT, X / 8, dim).layers

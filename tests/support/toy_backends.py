@@ -1,4 +1,4 @@
-"""Small backends for tests of the widgets."""
+"""Small backends for tests of the widgets and the comparison."""
 
 import threading
 
@@ -30,6 +30,17 @@ class Biased(nk.Backend):
 class Absent(Biased):
     def probe(self):
         raise RuntimeError("no <b>board</b> is plugged in")
+
+
+class Locked(Biased):
+    """Is available, but no network loads on it."""
+
+    def create_context(self):
+        class Context(nk.BackendContext):
+            def before_load(self, *_):
+                raise RuntimeError("the board is locked")
+
+        return Context()
 
 
 class Endless(Biased):

@@ -20,6 +20,7 @@ FLOAT_NOISE = 2e-5  # of the range: what float32 sums of some thousand terms los
 AMPLE_EVIDENCE = 32  # differing values, which no wrong hypothesis reproduces by luck
 MOST_PROBES = 12
 FAMILIES = (arithmetic.rounding, arithmetic.real_arithmetic, arithmetic.winograd, arithmetic.dynamic_range, mistakes)
+FLOAT_ROUNDING = Cause("float rounding", LIKELY, "differs as little as float sums do when taken in another order")
 UNKNOWN = Cause("unknown", "", "differs in a way that fits no known pattern")
 
 
@@ -27,8 +28,8 @@ def diagnose(case: Case, rerun: Rerun | None = None) -> list[Cause]:
     """The causes that fit equally well. With `rerun`, which runs the backend's layer, more inputs tell them apart."""
     if case.error == np.inf:
         return [patterns.not_finite(case)]
-    if case.expected.dtype.kind in "fc" and case.error <= max(FLOAT_NOISE, resolution(case.expected.dtype)):
-        return [Cause("float rounding", LIKELY, "differs as little as float sums do when taken in another order")]
+    if is_float_noise(case.error, case.expected.dtype):
+        return [FLOAT_ROUNDING]
     with np.errstate(all="ignore"):
         defined = case.layer.reference(*case.inputs)[case.index]
         if np.array_equal(case.actual, defined):
@@ -38,6 +39,10 @@ def diagnose(case: Case, rerun: Rerun | None = None) -> list[Cause]:
                 cause._replace(explanation=f"differs from a reference that {cause.explanation}") for cause in causes
             ]
         return _by_experiment(case, rerun) or [_by_pattern(case, rerun)]
+
+
+def is_float_noise(error: float, dtype: np.dtype) -> bool:
+    return dtype.kind in "fc" and error <= max(FLOAT_NOISE, resolution(dtype))
 
 
 def settle(options: Sequence[Sequence[Cause]]) -> list[Cause]:
@@ -91,9 +96,10 @@ def _survives(hypothesis: Hypothesis, probe: Case, slack: float) -> bool:
 
 def _probes(case: Case, rerun: Rerun | None) -> Iterator[Case]:
     """The same layer on shuffled inputs, which are as valid as the real ones and of the same sizes."""
+    if rerun is None:
+        return
     rng = np.random.default_rng(0)
-    for _ in range(MOST_PROBES if rerun else 0):
-        assert rerun
+    for _ in range(MOST_PROBES):
         inputs = tuple(rng.permuted(x) if x.ndim else x.copy() for x in case.inputs)
         with contextlib.suppress(BackendError, InputError):
             expected = case.layer.reference(*inputs)[case.index]

@@ -49,10 +49,10 @@ def half_precision(case: Case) -> Cause | None:
 
 
 def dynamic_range_noise(case: Case) -> Cause | None:
-    if case.is_hybrid and largest_error(case.actual, case.unrounded) <= 2 * largest_error(
-        case.expected, case.unrounded
-    ):
-        return Cause(kinds.DYNAMIC_RANGE, LIKELY, "is about as near the float result as the reference is")
+    if case.is_hybrid:
+        ours, theirs = (largest_error(values, case.unrounded) for values in (case.actual, case.expected))
+        if ours <= 2 * theirs:
+            return Cause(kinds.DYNAMIC_RANGE, LIKELY, "is about as near the float result as the reference is")
     return None
 
 

@@ -66,9 +66,12 @@ def convert(values: np.ndarray, source: TensorInfo, target: TensorInfo) -> np.nd
     return target.quantize(np.nan_to_num(real) if target.quantization else real)
 
 
-def top_index(scores: np.ndarray) -> int | None:
-    """None unless the array is a single row of scores."""
-    return int(scores.argmax()) if scores.size > 1 and scores.size in scores.shape else None
+def holds_scores(network: Network, tensor: Tensor) -> bool:
+    """Whether an output is a single row of scores, whose top index is an answer. Indices and detections are not."""
+    writer = network.producers.get(tensor.name)
+    is_real = bool(tensor.quantization) or tensor.dtype.kind == "f"
+    is_ranked = writer is not None and writer.op in ("DetectionPostProcess", "TopK")
+    return is_real and not is_ranked and tensor.size > 1 and tensor.size in tensor.shape
 
 
 class OutputFinding(NamedTuple):
@@ -156,13 +159,18 @@ class Baseline:
         actual, expected = self.comparable(tensor, actual, among)
         return measure(actual, expected, centre_of(tensor))
 
+    def as_reference(self, network: Network, outputs: Arrays) -> Arrays:
+        """A candidate's outputs, if it has any, in the reference's order and precision and under its names."""
+        pairs = ((t, self.pairing[t.name].tensor) for t in network.output_tensors if t in self and t.name in outputs)
+        return outputs and self.run.outputs | {new.name: convert(outputs[old.name], old, new) for old, new in pairs}
+
     def judge_outputs(self, network: Network, outputs: Arrays) -> list[OutputFinding]:
         findings = []
         for tensor in network.output_tensors:
             if tensor in self and tensor.name in outputs:
                 actual, expected = self.comparable(tensor, outputs[tensor.name], self.run.outputs)
-                theirs, ours = top_index(expected), top_index(actual)
-                answers = None if theirs is None or ours is None else (theirs, ours)
+                has_answer = holds_scores(network, tensor) and actual.shape == expected.shape
+                answers = (int(expected.argmax()), int(actual.argmax())) if has_answer else None
                 difference = measure(actual, expected, centre_of(tensor))
                 findings.append(OutputFinding(tensor.name, difference, self.tolerance_for(tensor), answers))
         return findings

@@ -11,15 +11,17 @@ import numpy as np
 
 from nnkit.analysis.causes.arithmetic import MODES
 from nnkit.analysis.causes.case import CONFIRMED, Cause
+from nnkit.analysis.causes.diagnosis import FLOAT_ROUNDING, is_float_noise
 from nnkit.analysis.comparison.baseline import Baseline
 from nnkit.analysis.comparison.explanation import explain, verdict_of
 from nnkit.analysis.comparison.findings import CLOSE, FAULT, MISSING, CandidateFindings, LayerFinding
 from nnkit.analysis.metrics import Difference, centre_of, identical, measure, saturation, unit_of
-from nnkit.errors import InputError, suggest, warn
+from nnkit.errors import BackendError, InputError, suggest, warn
 from nnkit.formats.arrays import Arrays
 from nnkit.graph.layer import Layer
 from nnkit.graph.network import Network
 from nnkit.graph.subgraph import Subgraph
+from nnkit.ops.fixed_point import Rounding
 from nnkit.progress import Progress
 from nnkit.runtime.execution import run_step
 from nnkit.runtime.loaded import LoadedNetwork
@@ -52,13 +54,14 @@ def _conformed(tensor: Tensor, array: np.ndarray) -> np.ndarray:
 
 
 class DumpExamination:
-    """`_fed` holds the device's tensors and, for those that it did not dump, what the reference makes of them."""
+    """`_fed` holds the device's tensors, named in `_real`, and for the others what the reference makes of those."""
 
     def __init__(self, name: str, dump: Arrays, reference: LoadedNetwork, baseline: Baseline) -> None:
         self._name, self._dump, self._reference, self._baseline = name, dump, reference, baseline
         self._network = reference.network
         self._position = {layer: index for index, layer in enumerate(self._network.layers)}
         self._fed = baseline.sources(reference)
+        self._real: set[str] = set()
         for source, array in self._fed.items():
             if source in dump and not np.array_equal(dump[source], array, equal_nan=True):
                 raise InputError(f"{name} was dumped with other values in {source!r} than this comparison's input")
@@ -76,16 +79,16 @@ class DumpExamination:
 
     def _examine(self, layer: Layer) -> LayerFinding:
         inputs = {tensor.name: self._fed[tensor.name] for tensor in layer.variable_inputs}
-        expected = {name: array.copy() for name, array in run_step(self._reference.step_for(layer), inputs).items()}
-        actual = {tensor.name: self._dump[tensor.name] for tensor in layer.outputs if tensor.name in self._dump}
-        self._fed |= expected | {name: a for name, a in actual.items() if a.shape == expected[name].shape}
-        if not actual:
-            unknown = Difference(math.nan, unit_of(layer.outputs[0].dtype))
-            return LayerFinding(layer, self._name, MISSING, unknown, unknown, cause=Cause(explanation="not dumped"))
+        try:
+            expected = {name: a.copy() for name, a in run_step(self._reference.step_for(layer), inputs).items()}
+        except (BackendError, InputError) as error:  # the device left something like an index out of range
+            self._take(layer, {tensor.name: self._baseline.stored(tensor) for tensor in layer.outputs})
+            return self._unjudged(layer, f"the reference cannot run on the dumped inputs: {error}")
+        if not (actual := self._take(layer, expected)):
+            return self._unjudged(layer, "not dumped")
 
-        measured = [
-            (t, measure(actual[t.name], expected[t.name], centre_of(t))) for t in layer.outputs if t.name in actual
-        ]
+        dumped = (tensor for tensor in layer.outputs if tensor.name in actual)
+        measured = [(t, measure(actual[t.name], expected[t.name], centre_of(t))) for t in dumped]
         tensor, difference = max(measured, key=lambda pair: pair[1].error)
         array, tolerance = actual[tensor.name], self._baseline.tolerance_for(tensor)
         finding = LayerFinding(
@@ -103,17 +106,26 @@ class DumpExamination:
         )
         if array.shape != tensor.shape:
             finding.cause = Cause("wrong shape", CONFIRMED, f"has the shape {array.shape}, not {tensor.shape}")
-            self._dump = {
-                name: a for name, a in self._dump.items() if name != tensor.name or name in self._network.outputs
-            }
         elif finding.differs and len(group := self._since_last_dump(layer)) > 1:
             self._explain_group(finding, group)
         return finding
 
+    def _take(self, layer: Layer, stand_ins: Arrays) -> Arrays:
+        """The layer's dumped outputs. Later layers get those of the right shape, and stand-ins for the rest."""
+        dumped = {tensor.name: self._dump[tensor.name] for tensor in layer.outputs if tensor.name in self._dump}
+        usable = {name: array for name, array in dumped.items() if array.shape == stand_ins[name].shape}
+        self._fed |= stand_ins | usable
+        self._real.update(usable)
+        return dumped
+
+    def _unjudged(self, layer: Layer, why: str) -> LayerFinding:
+        unknown = Difference(math.nan, unit_of(layer.outputs[0].dtype))
+        return LayerFinding(layer, self._name, MISSING, unknown, unknown, cause=Cause(explanation=why))
+
     def _since_last_dump(self, layer: Layer) -> list[Layer]:
         group, waiting = {layer}, [layer]
         while waiting:
-            undumped = (t.name for t in waiting.pop().variable_inputs if t.name not in self._dump)
+            undumped = (t.name for t in waiting.pop().variable_inputs if t.name not in self._real)
             writers = {self._network.producers[name] for name in undumped if name in self._network.producers} - group
             group |= writers
             waiting += writers
@@ -124,15 +136,25 @@ class DumpExamination:
         part = Subgraph.of(self._network, group)
         finding.group, finding.inputs = part.layers, {tensor.name: self._fed[tensor.name] for tensor in part.inputs}
         where = f"in the {len(group)} layers from {group[0].name} on"
-        for mode, (cause, explanation) in MODES.items():
-            values = dict(finding.inputs)
-            for layer in group:
-                results = layer.reference(*(values[tensor.name] for tensor in layer.variable_inputs), rounding=mode)
-                values |= {tensor.name: array for tensor, array in zip(layer.outputs, results, strict=True)}
-            if identical(values[finding.tensor], finding.actual[finding.tensor]):
-                finding.verdict, finding.cause = CLOSE, Cause(cause, CONFIRMED, f"{explanation}, {where}")
+        actual = finding.actual[finding.tensor]
+        mode = next((mode for mode in MODES if identical(_rounded(mode, finding)[finding.tensor], actual)), None)
+        if mode:
+            cause, explanation = MODES[mode]
+            finding.cause = Cause(cause, CONFIRMED, f"{explanation}, {where}")
+            if self._baseline.tolerance.steps:  # or the user demands equality
+                finding.verdict, finding.tolerance = CLOSE, max(finding.tolerance, finding.isolated.error)
                 finding.tolerance_reason = "rounding adds up across layers that were not dumped"
-                finding.tolerance = max(finding.tolerance, finding.isolated.error)
-                return
-        advice = "; dump the tensors between to narrow it down" if finding.verdict == FAULT else ""
-        finding.cause = Cause("unknown", "", f"differs somewhere {where}{advice}")
+        elif is_float_noise(finding.isolated.error, actual.dtype):
+            finding.cause = FLOAT_ROUNDING
+        else:
+            advice = "; dump the tensors between to narrow it down" if finding.verdict == FAULT else ""
+            finding.cause = Cause("unknown", "", f"differs somewhere {where}{advice}")
+
+
+def _rounded(mode: Rounding, finding: LayerFinding) -> Arrays:
+    """The tensors of the finding's group, had every layer rounded in this way."""
+    values = dict(finding.inputs)
+    for layer in finding.group:
+        results = layer.reference(*(values[tensor.name] for tensor in layer.variable_inputs), rounding=mode)
+        values |= {tensor.name: array for tensor, array in zip(layer.outputs, results, strict=True)}
+    return values

@@ -21,6 +21,10 @@ Answer = Callable[[Arrays], Hashable]
 
 MEASURES = ("isolated", "cumulative", "differing", "noise", "saturation", "close", "fault")
 SAMPLE_COLUMNS = ["sample", "candidate", "label", "reference_answer", "answer", "flipped", "error", "faults"]
+LAYER_COLUMNS = [
+    *("candidate", "layer", "op", "backend", "isolated", "cumulative", "unit", "verdict", "faults"),
+    *("mean_isolated", "mean_cumulative", "differing", "sqnr", "saturation"),
+]
 
 
 class LayerIdentity(NamedTuple):
@@ -142,7 +146,8 @@ class Evaluation:
         """A row for each candidate and layer. `isolated` and `cumulative` are the largest over the samples."""
         import pandas as pd
 
-        return pd.DataFrame([{"candidate": name} | row for name, t in self._totals.items() for row in t.rows()])
+        rows = [{"candidate": name} | row for name, totals in self._totals.items() for row in totals.rows()]
+        return pd.DataFrame(rows, columns=LAYER_COLUMNS)
 
     def _score(self, name: str) -> dict[str, Any]:
         rows, totals = self.samples[self.samples.candidate == name], self._totals.get(name)

@@ -1,7 +1,6 @@
 """Running a candidate beside the reference: each layer alone, the layers in a chain, and the real run."""
 
 import math
-from collections.abc import Mapping
 from functools import partial
 
 import numpy as np
@@ -10,11 +9,13 @@ from nnkit.analysis.causes.case import CONFIRMED, ERROR, Cause
 from nnkit.analysis.comparison.baseline import Baseline, is_fused, outputs_among
 from nnkit.analysis.comparison.explanation import explain, verdict_of
 from nnkit.analysis.comparison.findings import FALLBACK, FAULT, CandidateFindings, LayerFinding
-from nnkit.analysis.comparison.fusion import blame_fusion
+from nnkit.analysis.comparison.fusion import Trial, blame_fusion, charge
+from nnkit.analysis.comparison.load_failures import LoadFailures
 from nnkit.analysis.metrics import OF_RANGE, Difference, centre_of, identical, measure, saturation, unit_of
 from nnkit.errors import BackendError, InputError
 from nnkit.formats.arrays import Arrays
 from nnkit.graph.layer import Layer
+from nnkit.graph.subgraph import Subgraph
 from nnkit.progress import Progress
 from nnkit.runtime.execution import Schedule, run_step
 from nnkit.runtime.loaded import LoadedNetwork
@@ -22,7 +23,6 @@ from nnkit.tensor import Tensor
 
 # The reference took the same inputs, so an InputError, such as a bad index, is the candidate's doing too.
 FAILURES = (BackendError, InputError)
-Broken = Mapping[str, tuple[str, str]]  # the backend and its message, for each layer that could not even be loaded
 
 
 class Examination:
@@ -32,7 +32,7 @@ class Examination:
     left. While the two are equal they are the same arrays, and one run of a layer serves both.
     """
 
-    def __init__(self, name: str, loaded: LoadedNetwork, baseline: Baseline, broken: Broken) -> None:
+    def __init__(self, name: str, loaded: LoadedNetwork, baseline: Baseline, broken: LoadFailures) -> None:
         self._loaded, self._baseline, self._broken = loaded, baseline, broken
         self._sources = baseline.sources(loaded)
         self._fed, self._drifted = dict(self._sources), dict(self._sources)
@@ -40,14 +40,13 @@ class Examination:
 
     def run(self, progress: Progress, *, with_causes: bool = True) -> CandidateFindings:
         findings, loaded = self._findings, self._loaded
-        findings.layers = [
-            self._examine(x) for x in progress.track(f"Comparing {findings.name}", loaded.network.layers)
-        ]
+        findings.layers = list(map(self._examine, progress.track(f"Comparing {findings.name}", loaded.network.layers)))
         counterpart = ""
         for finding in findings.layers:  # a layer that the reference lacks is drawn beside the one before it
             counterpart = finding.counterpart = self._baseline.counterpart(finding.layer.outputs[0]) or counterpart
         real = self._real_run()
         findings.outputs = outputs_among(real, loaded.network)
+        findings.outputs_as_reference = self._baseline.as_reference(loaded.network, findings.outputs)
         findings.output_findings = self._baseline.judge_outputs(loaded.network, findings.outputs)
         if with_causes:
             explain(findings, self._baseline, lambda layer: partial(self._rerun, layer), progress)
@@ -58,7 +57,7 @@ class Examination:
     def _real_run(self) -> Arrays:
         """The deployed steps, with the tensors that pass between them if fusion is to be checked."""
         if self._broken:
-            self._findings.failure = next(iter(self._broken.values()))[1]
+            self._findings.failure = next(iter(self._broken.values())).message
             return {}
         steps = self._loaded.steps
         try:
@@ -96,7 +95,7 @@ class Examination:
 
     def _run(self, layer: Layer, values: Arrays) -> Arrays:
         if layer.name in self._broken:
-            raise BackendError(self._broken[layer.name][1])
+            raise BackendError(self._broken[layer.name].message)
         results = run_step(self._loaded.step_for(layer), values)
         # A copy, since a workload may use its buffer again.
         return {name: self._fed[name] if identical(a, self._fed[name]) else a.copy() for name, a in results.items()}
@@ -163,20 +162,21 @@ class Examination:
         """The reference's outputs stand in, so that the comparison can go on."""
         right = {tensor.name: self._fed[tensor.name] for tensor in layer.outputs}
         self._drifted |= right
-        backend = self._broken[layer.name][0] if layer.name in self._broken else None
-        backend = backend or self._loaded.placements[layer.name].backend
-        failure = Difference(math.inf, unit_of(layer.outputs[0].dtype))
-        cause = Cause(ERROR, CONFIRMED, message)
-        tolerance, tensor = self._baseline.tolerance_for(layer.outputs[0]), layer.outputs[0].name
-        return LayerFinding(
+        broken, tensor = self._broken.get(layer.name), layer.outputs[0]
+        failure = Difference(math.inf, unit_of(tensor.dtype))
+        finding = LayerFinding(
             layer,
-            backend,
-            FAULT,
-            failure,
-            failure,
-            tolerance,
-            cause=cause,
+            backend=(broken or self._loaded.placements[layer.name]).backend,
+            verdict=FAULT,
+            isolated=failure,
+            cumulative=failure,
+            tolerance=self._baseline.tolerance_for(tensor),
+            cause=Cause(ERROR, CONFIRMED, message),
             inputs=inputs,
             expected=right,
-            tensor=tensor,
+            tensor=tensor.name,
         )
+        if broken and broken.group:
+            network = self._loaded.network
+            charge(finding, Trial.failed(Subgraph.of(network, map(network.layer, broken.group)), message), self._fed)
+        return finding

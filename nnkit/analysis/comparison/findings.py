@@ -63,6 +63,7 @@ class CandidateFindings:
     config: Config | None
     layers: Sequence[LayerFinding] = ()
     outputs: Arrays = field(default_factory=dict)
+    outputs_as_reference: Arrays = field(default_factory=dict)
     output_findings: Sequence[OutputFinding] = ()
     device: str = ""
     failure: str = ""

@@ -2,7 +2,7 @@
 
 import bisect
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from typing import NamedTuple
 
@@ -22,6 +22,7 @@ from nnkit.runtime.step import Step
 from nnkit.tensor import Tensor
 
 FUSION = "fusion"
+NARROWING = "Narrowing down a fused group"
 MOST_GROUPS = 8  # for one step: each costs a search, with a compilation at every turn
 
 
@@ -34,6 +35,11 @@ class Trial(NamedTuple):
     difference: Difference
     tolerance: float
     message: str = ""
+
+    @classmethod
+    def failed(cls, part: Subgraph, message: str) -> "Trial":
+        tensor = part.outputs[-1]
+        return cls(part, {}, tensor, Difference(math.inf, unit_of(tensor.dtype)), 0, message)
 
     @property
     def is_fault(self) -> bool:
@@ -60,7 +66,14 @@ def blame_fusion(
             search = _Search(loaded, step, unfused, tolerance, progress)
             for trial in search.groups(real):
                 if all(by_layer[layer].verdict != FAULT for layer in trial.part.layers):
-                    _charge(by_layer[trial.part.layers[-1]], trial, unfused)
+                    charge(by_layer[trial.part.layers[-1]], trial, unfused)
+
+
+def narrowest(layers: Sequence[Layer], shows: Callable[[Sequence[Layer]], bool]) -> Sequence[Layer]:
+    """Bisects for the first layer at which a problem shows, then for the last from which it still does."""
+    end = bisect.bisect(range(len(layers)), False, lo=2, key=lambda end: shows(layers[:end]))
+    start = bisect.bisect(range(end - 1), False, lo=1, key=lambda start: not shows(layers[start:end]))
+    return layers[start - 1 : end]
 
 
 class _Search:
@@ -90,15 +103,11 @@ class _Search:
         return self._run(part, [step])
 
     def _narrowed(self, trial: Trial) -> Trial:
-        """Bisects for the first layer at which the difference shows, then for the last from which it still does."""
-        layers = trial.part.layers
-        end = bisect.bisect(range(len(layers)), False, lo=2, key=lambda end: self._try(layers[:end]).differs)
-        start = bisect.bisect(range(end - 1), False, lo=1, key=lambda start: not self._try(layers[start:end]).differs)
-        narrow = self._try(layers[start - 1 : end])
+        narrow = self._try(narrowest(trial.part.layers, lambda layers: self._try(layers).differs))
         return narrow if narrow.differs else trial
 
     def _try(self, layers: Sequence[Layer]) -> Trial:
-        self._progress.report("Narrowing down a fused group", 0, 1)
+        self._progress.report(NARROWING, 0, 0)
         part, backend_id = Subgraph.of(self._loaded.network, layers), self._step.backend
         with ExitStack() as stack:
             try:
@@ -113,8 +122,7 @@ class _Search:
         try:
             outputs = Schedule(steps, part.outputs).run({t.name: self._unfused[t.name] for t in part.inputs})
         except (BackendError, InputError) as error:
-            tensor = part.outputs[-1]
-            return Trial(part, {}, tensor, Difference(math.inf, unit_of(tensor.dtype)), 0, str(error))
+            return Trial.failed(part, str(error))
         return self._judged(part, outputs)
 
     def _judged(self, part: Subgraph, values: Arrays) -> Trial:
@@ -129,7 +137,7 @@ class _Search:
         return max(self._tolerance.of(tensor), self._step.workload.artifacts.get("tolerance", 0))
 
 
-def _charge(finding: LayerFinding, trial: Trial, unfused: Arrays) -> None:
+def charge(finding: LayerFinding, trial: Trial, unfused: Arrays) -> None:
     part = trial.part
     names = [layer.name for layer in part.layers]
     group = " + ".join(names if len(names) <= 4 else [names[0], f"{len(names) - 2} more", names[-1]])

@@ -11,7 +11,7 @@ from nnkit import ops
 from nnkit.errors import InputError
 from nnkit.graph.layer import Layer
 from nnkit.graph.network import Network
-from nnkit.ops.fused import REAL_BOUNDS
+from nnkit.ops.activation import CLIPS
 from nnkit.tensor import Tensor
 
 Bounds = tuple[float, float]
@@ -152,8 +152,7 @@ def _only_reader(network: Network, tensor: Tensor) -> Layer | None:
 def _clamp_of(layer: Layer | None) -> Bounds | None:
     if layer is None or not isinstance(activation := layer.attributes, ops.Activation):
         return None
-    bounds = {name: pair for name, pair in REAL_BOUNDS.items() if name} | {"clip": (activation.alpha, activation.beta)}
-    return bounds.get(activation.function)
+    return (activation.alpha, activation.beta) if activation.function == "clip" else CLIPS.get(activation.function)
 
 
 def _likeness(a: Layer, b: Layer) -> float:

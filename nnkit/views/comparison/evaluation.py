@@ -8,7 +8,7 @@ from nnkit.analysis.comparison.evaluation import Evaluation
 from nnkit.analysis.comparison.findings import FALLBACK, FAULT
 from nnkit.views.comparison.story import Fact, Section, Story
 from nnkit.views.comparison.wording import distance, listed, short
-from nnkit.views.text import count, shorten
+from nnkit.views.text import count, excerpt
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -25,7 +25,7 @@ def evaluation_story(result: Evaluation) -> Story:
 def _section(result: Evaluation, score: Any) -> Section:
     name = short(score.candidate)
     if math.isnan(score.largest_error):
-        return Section(f"{name}: not compared", [("Why", shorten(score.problem, 400))], "warning")
+        return Section(f"{name}: not compared", [("Why", excerpt(score.problem))], "warning")
     facts = []
     if not math.isnan(score.accuracy):
         theirs = f"{score.reference_accuracy:.2%}"
@@ -37,7 +37,7 @@ def _section(result: Evaluation, score: Any) -> Section:
         facts.append(("Answers", "all agree"))
     facts += _layers(result.layers[result.layers.candidate == score.candidate], result.count)
     if score.problem:
-        facts.append(("Failure", shorten(score.problem, 400)))
+        facts.append(("Failure", excerpt(score.problem)))
     has_fault = score.samples_with_faults or score.problem
     gist = f"a fault on {count(score.samples_with_faults, 'sample')}" if has_fault else "no fault"
     return Section(f"{name}: {gist}", facts, "error" if has_fault else "good")
@@ -57,7 +57,7 @@ def plot_evaluation(result: Evaluation, ax: "Axes | None" = None) -> "Figure":
 
     series: list[Series] = []
     names: list[str] = []
-    for name, rows in result.layers.groupby("candidate", sort=False) if result.count else ():
+    for name, rows in result.layers.groupby("candidate", sort=False):
         names = max(names, tick_names(list(zip(rows.layer, rows.op, strict=True))), key=len)
         columns = rows.isolated, rows.mean_cumulative, rows.unit, rows.verdict
         backend = rows.backend.iloc[int((rows.verdict != FALLBACK).argmax())]

@@ -40,6 +40,8 @@ class Bench:
         self._borrowed: list[Runtime] = []
 
     def source(self, *, needs_input: bool = True) -> Source:
+        if self.sources.busy:
+            raise InputError("Reading the file…")
         if self.sources.source is None or (needs_input and self.sources.error):
             raise InputError(str(self.sources.error))
         return self.sources.source
@@ -93,6 +95,7 @@ class Bench:
 
     def close(self) -> None:
         self.worker.cancel()
+        self.sources.stop()
         self.worker.wait()
         while self._runtimes:
             self._runtimes.popitem()[1].close()

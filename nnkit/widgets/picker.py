@@ -9,7 +9,7 @@ from markupsafe import Markup
 
 from nnkit.api.builtin import registry
 from nnkit.api.device_spec import BackendInfo
-from nnkit.api.runtime import Runtime
+from nnkit.api.runtime import Runtime, check_runtime
 from nnkit.errors import InputError, collecting_warnings, suggest
 from nnkit.runtime.config import Config, ConfigLike, as_config
 from nnkit.runtime.options import BackendOptions, Value, resolve
@@ -74,8 +74,9 @@ class BackendPicker(Root):
         self.children = [self._sheet, row(title, self._unpin), self._list, self._notes]
         self._cleanup.callback(dispose, *self.children)
         try:
+            check_runtime(runtime)
             self._list_backends()
-            self.config = as_config(backends) if backends is not None else self._first_choice()
+            self.config = self._first_choice() if backends is None else backends
         except BaseException:
             self.close()
             raise
@@ -92,10 +93,10 @@ class BackendPicker(Root):
         return self._base.replace(backends=chosen, options=options, pin=self._pin)
 
     @config.setter
-    def config(self, config: Config) -> None:
+    def config(self, backends: ConfigLike) -> None:
+        config = as_config(backends)
         for name in (*config.backends, *config.pin.values()):
-            if name not in self._rows:
-                raise InputError(f"There is no backend {name!r}. {suggest(name, self._rows)}")
+            self._check_known(name)
         self._quiet = True
         try:
             for name, line in self._rows.items():
@@ -116,8 +117,8 @@ class BackendPicker(Root):
 
     def pin(self, layer: str, backend: str | None) -> None:
         """Sends a layer to a backend or, given None, lets the order of preference decide again."""
-        if backend is not None and backend not in self._rows:
-            raise InputError(f"There is no backend {backend!r}. {suggest(backend, self._rows)}")
+        if backend is not None:
+            self._check_known(backend)
         self._pin = {name: to for name, to in (self._pin | {layer: backend}).items() if to is not None}
         self._changed()
 
@@ -131,6 +132,10 @@ class BackendPicker(Root):
             if line.chosen.value
         ]
         return html.card("Backends", html.table(["", ""], rows), subtitle="in order of preference")
+
+    def _check_known(self, backend_id: str) -> None:
+        if backend_id not in self._rows:
+            raise InputError(f"There is no backend {backend_id!r}. {suggest(backend_id, self._rows)}")
 
     def _options_of(self, backend_ids: set[str]) -> list[BackendOptions]:
         changed = {name: line.options.changed for name, line in self._rows.items() if name in backend_ids}

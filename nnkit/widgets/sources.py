@@ -4,7 +4,9 @@ import ast
 import dataclasses
 import os
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import PurePath
 from typing import Any
 
@@ -77,7 +79,10 @@ class FileField(widgets.HBox):
 
 
 class Sources(widgets.VBox):
-    """`source` is None while no model can be read. `error` says why that, or the input, cannot be used."""
+    """`source` is None while no model can be read. `error` says why that, or the input, cannot be used.
+
+    What a control changes is read on a thread, since the kernel hears no click while it reads a large model.
+    """
 
     def __init__(
         self, model: ModelLike, inputs: Any, labels: LabelsLike, shapes: Mapping | None, on_change: Callable[[], None]
@@ -89,10 +94,14 @@ class Sources(widgets.VBox):
         self._model: Source | None = None
         self._notes: dict[str, str] = {}
         self._on_change = on_change
-        self.model_field = FileField("Model", model, ".tflite,.onnx", self._read_model)
+        self._reader = ThreadPoolExecutor(1, "nnkit reader")
+        self._unread: list[Callable[[], None]] = []
+        self._last_read: Future[None] | None = None
+        new_model, new_input = (partial(self._read_soon, read) for read in (self._read_model, self._read_input))
+        self.model_field = FileField("Model", model, ".tflite,.onnx", new_model)
         self._first_model = self.model_field.text.value
-        self.input_field = FileField("Input", inputs, ".npy,.npz,image/*", self._read_input)
-        self.labels_field = FileField("Labels", labels, ".txt", self._read_labels)
+        self.input_field = FileField("Input", inputs, ".npy,.npz,image/*", new_input)
+        self.labels_field = FileField("Labels", labels, ".txt", partial(self._read_soon, self._read_labels))
         self.shapes = widgets.Text(repr(dict(shapes)) if shapes else "", description="Shapes", continuous_update=False)
         self.shapes.placeholder = 'the file\'s own, or like {"x": (1, 3, 48, 192)}'
         self.scaling = widgets.Dropdown(options=[("pixels as they are", ""), *zip(SCALINGS, SCALINGS, strict=True)])
@@ -100,18 +109,41 @@ class Sources(widgets.VBox):
         self.labels_field.text.placeholder = (
             "none; or type the path of class names" if labels is None else "those passed in"
         )
-        watch([self.shapes], self._read_model)
-        watch([self.scaling], self._read_input)
+        watch([self.shapes], new_model)
+        watch([self.scaling], new_input)
         fields = [self.model_field, row(self.shapes, css="nnkit-file"), self.input_field]
         fields += [row(self.scaling, css="nnkit-file"), self.labels_field]
         super().__init__([markup(html.element("b", "", "Data")), *fields, self.messages])
 
+    @property
+    def busy(self) -> bool:
+        return bool(self._unread)
+
     def read(self) -> None:
         self._read_model()
         self._read_labels()
+        self._on_change()
+
+    def wait(self) -> None:
+        if self._last_read:
+            self._last_read.result()
+
+    def stop(self) -> None:
+        self._reader.shutdown()
+
+    def _read_soon(self, read: Callable[[], None]) -> None:
+        def work() -> None:
+            read()
+            self._unread.remove(read)
+            self._on_change()
+
+        self._unread.append(read)
+        self._on_change()
+        self._last_read = self._reader.submit(work)
 
     def _read_model(self) -> None:
-        self._model = self.source = None
+        self._model = None
+        self._notes.pop("Reading the input", None)  # it was said of the former model
         reveal(self.shapes, self.model_field.path)
         self.error = self._attempt("Reading the model", self._load_model)
         self._read_input()
@@ -122,12 +154,10 @@ class Sources(widgets.VBox):
         self.source = self._model
         if self._model:
             self.error = self._attempt("Reading the input", self._load_input)
-        self._on_change()
 
     def _read_labels(self) -> None:
         self.labels = {}
         self._attempt("Reading the labels", self._load_labels)
-        self._on_change()
 
     def _attempt(self, title: str, read: Callable[[], None]) -> Exception | None:
         failure = None

@@ -77,6 +77,7 @@ class Workbench(Root):
             raise NnkitError(f"This {type(self).__name__} is closed. Make a new one.")
         page = self._page(tab)
         self._tabs.selected_index = self._TABS.index(page.title)
+        self._bench.sources.wait()
         page.start()
         if not wait:
             return None
@@ -87,6 +88,7 @@ class Workbench(Root):
 
     def wait(self) -> None:
         """Returns when no work is left. An interrupt cancels the work."""
+        self._bench.sources.wait()
         self._bench.worker.wait()
 
     def cancel(self) -> None:
@@ -101,7 +103,7 @@ class Workbench(Root):
         return self.picker.config
 
     @config.setter
-    def config(self, config: Config) -> None:
+    def config(self, config: ConfigLike) -> None:
         self.picker.config = config
 
     @property
@@ -143,7 +145,7 @@ class Workbench(Root):
 
     @property
     def busy(self) -> bool:
-        return self._bench.worker.busy
+        return self._bench.sources.busy or self._bench.worker.busy
 
     @property
     def error(self) -> BaseException | None:

@@ -57,3 +57,14 @@ def test_an_unavailable_backend_is_disabled_with_its_reason(shown):
 def test_a_misspelt_backend_is_an_error():
     with pytest.raises(nk.NnkitError, match="Did you mean 'GpuAcc'"):
         BackendPicker(["gpuacc"])
+
+
+def test_config_can_be_set_to_ids():
+    with BackendPicker("CpuRef") as picker:
+        picker.config = ["EthosnRef", "CpuRef"]
+        assert picker.config == nk.Config(["EthosnRef", "CpuRef"])
+
+
+def test_a_wrong_kind_of_runtime_is_named():
+    with pytest.raises(nk.NnkitError, match="must be an"):
+        BackendPicker(runtime="GpuAcc")

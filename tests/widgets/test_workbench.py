@@ -1,4 +1,5 @@
 import io
+import threading
 from datetime import datetime
 from pathlib import Path
 
@@ -6,7 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image
 from shared_files import model_path, shared
-from toy_backends import Biased, Endless
+from toy_backends import Biased, Endless, Locked
 
 import nnkit as nk
 from nnkit.errors import warn
@@ -146,17 +147,42 @@ def test_a_bad_path_can_be_put_right(shown):
         assert "Cannot read missing.tflite" in shown(bench)
         nk.examples.network("float32").save("it's.tflite")
         bench._bench.sources.model_field.text.value = ' "it\'s.tflite" '
+        bench.wait()
         assert bench.error is None
         assert "random data" in (bench.run("Run") and shown(bench))
         np.testing.assert_equal(executed(bench.code())["outputs"], bench.outputs)
+
+
+def test_a_model_is_read_off_the_main_thread_and_no_job_starts_meanwhile(bench, shown, monkeypatch):
+    may_finish = threading.Event()
+
+    def slowly(*_, **__):
+        assert threading.current_thread() is not threading.main_thread()
+        may_finish.wait()
+        return nk.examples.network("float32")
+
+    monkeypatch.setattr("nnkit.widgets.sources.load", slowly)
+    bench._bench.sources.model_field.text.value = "large.onnx"
+    meanwhile = bench.busy, bench._page("Run").button.disabled, "Reading the file" in shown(bench._page("Run"))
+    may_finish.set()
+    assert meanwhile == (True, True, True)
+    assert bench.run("Run")["probabilities"].dtype == np.float32
+
+
+def test_a_candidate_that_cannot_load_at_all_still_gets_its_summary(shown):
+    with nk.dynamic_backends(Locked), nk.Workbench(backends=["Locked", "CpuRef"]) as bench:
+        assert not bench.run("Compare").agrees
+        assert "the board is locked" in shown(bench._page("Compare"))
 
 
 def test_shapes_change_the_batch_and_reach_the_code(shown):
     nk.examples.network().save("digits.tflite")
     with nk.Workbench("digits.tflite", backends="CpuRef") as bench:
         bench._bench.sources.shapes.value = "image: 2"
+        bench.wait()
         assert "Write the shapes like" in shown(bench)
         bench._bench.sources.shapes.value = "shapes={'image': (2, 28, 28, 1)}"
+        bench.wait()
         assert bench.network.inputs["image"].shape == (2, 28, 28, 1)
         assert executed(bench.code())["net"].inputs == bench.network.inputs
 
@@ -171,12 +197,14 @@ def test_uploads_replace_the_model_the_input_and_the_labels(bench, shown):
     Path("lime.png").write_bytes(photo.getvalue())
     upload(sources.model_field, "colour.tflite", Path("colour.tflite").read_bytes())
     upload(sources.input_field, "lime.png", photo.getvalue())
+    bench.wait()
     assert (bench.config.pin, bench.stale) == ({}, ["Run"])
     assert "needs the scaling" in shown(bench)
 
     sources.scaling.value = "0..1"
     assert bench.run("Run")["mean"].tolist() == executed(bench.code())["outputs"]["mean"].tolist() == [[0, 1, 0]]
     upload(sources.labels_field, "names.txt", b"\xef\xbb\xbfcherry\r\ngrass\r\nsky\r\n")
+    bench.wait()
     assert ">grass<" in shown(bench)
 
 

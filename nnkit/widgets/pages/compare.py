@@ -12,7 +12,7 @@ from nnkit.views import html, text
 from nnkit.widgets import code
 from nnkit.widgets.bench import Bench, Job
 from nnkit.widgets.pages.page import Page
-from nnkit.widgets.parts import Picture, markup, offer, row
+from nnkit.widgets.parts import Picture, column, markup, offer, reveal, row
 from nnkit.widgets.picker import FALLBACK
 
 COLUMNS = ["layer", "op", "backend", "verdict", "isolated", "cumulative", "unit", "cause"]
@@ -31,7 +31,8 @@ class ComparePage(Page):
         self._errors, self._heat_map, self._detail_plot = Picture(), Picture(), Picture()
         self._browsed: Comparison | None = None
         closer = [markup(html.heading("One layer")), row(self.candidate, self.layer), self._detail, self._detail_plot]
-        body = [self._summary, self._errors, self._heat_map, *closer, self._table]
+        self._by_layer = column(self._errors, self._heat_map, *closer, self._table)
+        body = [self._summary, self._by_layer]
         super().__init__(bench, [self.together, self.reference], body)
         self.on_view_change([self.candidate, self.layer], self._show_layer)
 
@@ -56,11 +57,14 @@ class ComparePage(Page):
     def show(self, result: Comparison, job: Job) -> None:
         self._browsed = None  # until both dropdowns belong to the new result
         self._summary.value = result._repr_html_()
+        reveal(self._by_layer, not result.layers.empty)
+        if result.layers.empty:  # no candidate could even be loaded, and the summary says why
+            return
         self._errors.show(result.plot())
         self._heat_map.show(result.plot_heatmap())
         worst = result.detail()
         names = enumerate(dict.fromkeys(result.layers.layer))
-        offer(self.candidate, result.candidates)
+        offer(self.candidate, dict.fromkeys(result.layers.candidate))
         offer(self.layer, [(f"{index}: {text.shorten(name, 44)}", name) for index, name in names])
         self.candidate.value, self.layer.value = worst.candidate, worst.layer.name
         self._browsed = result

@@ -46,7 +46,7 @@ def count_bytes(network: Network, layer: Layer, fused: Sequence[Layer]) -> int:
     if len(fused) > 1:
         for tensor in (tensor for member in fused for tensor in member.outputs):
             readers = network.consumers[tensor.name]
-            needed_outside = any(tensor.name == sink.name for sink in network.sinks) or not set(readers) <= set(fused)
+            needed_outside = tensor.name in network.sink_names or not set(readers) <= set(fused)
             if not (needed_outside and tensor in layer.outputs):
                 tensors.pop(tensor.name, None)
     return sum(tensor.nbytes for tensor in tensors.values())

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
@@ -15,6 +15,10 @@ from nnkit.graph.layer import Layer
 from nnkit.graph.network import Network
 from nnkit.graph.subgraph import Subgraph
 from nnkit.runtime.placement import partition
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 CYCLE_COLUMNS = ["mce_cycles", "ple_cycles", "cycles"]
 LAYER_COLUMNS = ["layer", "op", "accepted", "reason", "subgraph", "algorithm", "algorithm_reason", "block"]
@@ -40,7 +44,7 @@ class Estimate:
         """Compute cycles of all the layers that the NPU accepts."""
         return int(self.layers.cycles.sum())
 
-    def plot(self, ax: Any = None) -> Any:
+    def plot(self, ax: "Axes | None" = None) -> "Figure":
         """MCE and PLE cycles for each layer."""
         from nnkit.views.estimate_plot import plot_cycles
 

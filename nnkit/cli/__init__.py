@@ -10,6 +10,7 @@ import warnings
 from collections.abc import Sequence
 
 from nnkit.errors import NnkitError
+from nnkit.views.text import printable
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -28,13 +29,18 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = build_parser().parse_args(argv)
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: print(f"nnkit: warning: {message}", file=sys.stderr)
+            warnings.showwarning = lambda message, *_, **__: _complain(f"warning: {message}")
             return arguments.command(arguments)
     except NnkitError as error:
-        print(f"nnkit: {error}", file=sys.stderr)
+        _complain(str(error))
         return 2
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:  # the reader has seen enough, as `head` does
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit would fail too
         return 141
+
+
+def _complain(message: str) -> None:
+    """A message may quote names from a model, which must not steer the terminal."""
+    print("nnkit:", "\n".join(map(printable, message.split("\n"))), file=sys.stderr)

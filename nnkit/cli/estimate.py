@@ -44,7 +44,7 @@ def _content(result: "Estimate", suffix: str) -> bytes:
 
     match suffix:
         case ".png":
-            return result.plot().png()
+            return result.plot().png()  # type: ignore[attr-defined]  # without axes, it is a NotebookFigure
         case ".csv":
             return result.layers.to_csv(index=False).encode()
         case ".html":

@@ -11,6 +11,7 @@ from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
+from nnkit.errors import InputError
 from nnkit.views.colours import backend_colour
 from nnkit.views.text import shorten
 
@@ -49,7 +50,10 @@ def new_figure(width: float = WIDTH, height: float = HEIGHT) -> NotebookFigure:
 
 def axes(ax: Axes | None = None, *, width: float = WIDTH, height: float = HEIGHT, grid: str = "y") -> Axes:
     """The caller's `ax`, or one on a new figure, in the common style. `grid` is "x", "y", "both" or ""."""
-    ax = ax or new_figure(width, height).subplots()
+    if ax is None:
+        ax = new_figure(width, height).subplots()
+    elif not isinstance(ax, Axes):
+        raise InputError(f"ax must be one matplotlib Axes, not {type(ax).__name__}")
     ax.spines[["top", "right"]].set_visible(False)
     ax.tick_params(labelsize=9)
     ax.set_axisbelow(True)

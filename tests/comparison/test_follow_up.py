@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from everyday import tiny_network
 from matplotlib.figure import Figure
 from oracles import litert_tensors
 from planting import backend_with, editing, flipping_bits
@@ -145,3 +146,33 @@ def test_bad_input_exits_with_2(arguments, capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert main(["compare", *arguments]) == 2
     assert capsys.readouterr().err.startswith("nnkit: ")
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        (lambda result, _: result.save(3), "needs a path"),
+        (lambda result, _: result.plot(Figure().subplots(2)), "one matplotlib Axes"),
+        (lambda _, runtime: runtime.load(NETWORK, "TosaRef").export_tosa(3), "not a path"),
+        (lambda *_: nk.optimize("model.tflite"), "needs a Network"),
+        (lambda *_: nk.quantize("model.tflite", [X]), "needs a Network"),
+        (lambda *_: nk.quantize(NETWORK, None), "samples must be"),
+    ],
+)
+def test_a_wrong_kind_of_argument_is_named(runtime, mistake, message):
+    with pytest.raises(nk.NnkitError, match=message):
+        mistake(nk.compare(NETWORK, X, "CpuRef"), runtime)
+
+
+def test_no_control_character_reaches_the_terminal(tmp_path, capsys):
+    class Quoting(backend_with({})):
+        def is_layer_supported(self, layer):
+            return nk.Support(layer.op != "Convolution2d", f"not {layer.name}")
+
+    network = tiny_network([f"n{index}\x1b[2J" for index in range(5)])
+    network.save(path := tmp_path / "m.tflite")
+    assert main(["compare", str(path), "--shape", "absent=1"]) == 2
+    with nk.dynamic_backends(Quoting):
+        shown = capsys.readouterr().err + repr(nk.compare(network, None, "Quoting").detail(0))
+    assert shown.count("[2J") == 3
+    assert "\x1b" not in shown

@@ -1,9 +1,11 @@
 import json
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from planting import backend_with, editing, flipping_bits
+from shared_files import model_path
 
 import nnkit as nk
 from nnkit.analysis.metrics import measure
@@ -224,3 +226,14 @@ def test_float16_that_rounds_to_the_next_value_is_close(register):
     assert layers.isolated[0] > 1e-4
     assert (layers.verdict[0], layers.cause[0]) == ("close", "float rounding")
     assert not nk.compare(net, None, ["Next"], tolerance=0).agrees
+
+
+def test_a_long_name_does_not_push_the_message_out_of_the_summary():
+    name = ";".join(["model/block_1/Relu6"] * 30)
+    layers = [replace(layer, name=name) if layer.name == "conv_2" else layer for layer in NETWORK.layers]
+    with nk.dynamic_backends(Acme=backend_with({name: lambda layer: raising})):
+        assert "DMA timed out" in words(nk.evaluate(replace(NETWORK, layers=layers), [X], "Acme"))
+
+
+def test_a_detectors_classes_are_not_taken_for_scores():
+    assert "index" not in words(nk.compare(nk.load(model_path("ssd_mobilenet_v1_uint8")), None, "EthosnRef"))

@@ -19,8 +19,9 @@ NOT_IN_HTML = ["candidate", "tolerance_reason", "explanation", "cumulative_sqnr"
 
 def writer_for(path: str | os.PathLike[str]) -> Callable[[Findings, Rows], str]:
     writers = {".html": as_html, ".htm": as_html, ".json": as_json}
-    if (suffix := PurePath(path).suffix.lower()) not in writers:
-        raise InputError(f"A report's name must end in .html or .json, but is {os.fspath(path)!r}")
+    suffix = PurePath(path).suffix.lower() if isinstance(path, str | os.PathLike) else ""
+    if suffix not in writers:
+        raise InputError(f"A report needs a path that ends in .html or .json, not {path!r}")
     return writers[suffix]
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from nnkit.views import html
+from nnkit.views.text import printable
 
 WIDTH = 100
 Fact = tuple[str, str]
@@ -47,4 +48,4 @@ class Story:
 
 def _wrapped(text: str, start: str = "") -> str:
     indent = " " * len(start)
-    return textwrap.fill(text, WIDTH, initial_indent=start, subsequent_indent=indent, break_on_hyphens=False)
+    return textwrap.fill(printable(text), WIDTH, initial_indent=start, subsequent_indent=indent, break_on_hyphens=False)

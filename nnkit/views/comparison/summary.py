@@ -18,7 +18,7 @@ from nnkit.analysis.comparison.findings import (
 from nnkit.analysis.metrics import OF_RANGE, STEPS
 from nnkit.views.comparison.story import Fact, Section, Story
 from nnkit.views.comparison.wording import amount, distance, listed, percent, short
-from nnkit.views.text import count, figure, shorten
+from nnkit.views.text import count, excerpt, figure
 
 MOST_FAULTS, MOST_CAUSES, MOST_OUTPUTS = 3, 4, 4
 TONES = {EXACT: "good", CLOSE: "good", FAULT: "error"}
@@ -55,7 +55,8 @@ def _section(candidate: CandidateFindings, findings: Findings) -> Section:
     if candidate.unavailable and not candidate.has_fault:
         return _untested(candidate.name, f"It is unavailable: {candidate.unavailable}")
     if not (candidate.was_tested or candidate.has_fault):
-        return _untested(candidate.name, f"It ran none of the layers ({_refusals(candidate.having(FALLBACK))}).")
+        why = f"It ran none of the layers ({_refusals(candidate.layers)})." if candidate.layers else "It has no layers."
+        return _untested(candidate.name, why)
     backend = candidate.config.backends[0] if candidate.config else ""
     device = ": ".join(filter(None, ["" if candidate.name.startswith(backend) else backend, candidate.device]))
     facts = [("Runs on", device)] if device else []
@@ -89,7 +90,7 @@ def _tally(candidate: CandidateFindings) -> Iterator[Fact]:
 def _refusals(fallen: Sequence[LayerFinding]) -> str:
     reasons = [reason for reason, _ in Counter(finding.cause.explanation for finding in fallen).most_common()]
     others = f"; and {count(len(reasons) - 2, 'other reason')}" if len(reasons) > 2 else ""
-    return "; ".join(shorten(reason.rstrip("."), 140) for reason in reasons[:2]) + others
+    return "; ".join(excerpt(reason.rstrip("."), 140) for reason in reasons[:2]) + others
 
 
 def _faults(candidate: CandidateFindings) -> Iterator[Fact]:
@@ -144,9 +145,9 @@ def _why(finding: LayerFinding, extent: str = "") -> str:
     for layer in finding.group or [finding.layer]:
         explanation = explanation.replace(layer.name, short(layer.name))
     if name == ERROR:
-        return shorten(explanation, 400)
+        return excerpt(explanation)
     sureness = {CONFIRMED: ", confirmed", LIKELY: ", likely"}.get(confidence, "")
-    return f"{name[0].upper()}{name[1:]}{extent}{sureness}: it {shorten(explanation, 400)}."
+    return f"{name[0].upper()}{name[1:]}{extent}{sureness}: it {excerpt(explanation)}."
 
 
 def _allowances(candidate: CandidateFindings) -> Iterator[Fact]:
@@ -163,7 +164,7 @@ def _allowances(candidate: CandidateFindings) -> Iterator[Fact]:
 def _answer(candidate: CandidateFindings, findings: Findings) -> Iterator[Fact]:
     outputs = sorted(candidate.output_findings, key=lambda o: (not o.flipped, not o.difference.error))
     if not outputs:
-        failure = "the real run fails" if candidate.having(FAULT) else shorten(candidate.failure, 400).rstrip(".")
+        failure = "the real run fails" if candidate.having(FAULT) else excerpt(candidate.failure).rstrip(".")
         yield "Answer", f"None: {failure}." if candidate.failure else "Unknown: the outputs were not dumped."
         return
     if len(outputs) > 1 and not any(output.difference.error for output in outputs):

@@ -26,11 +26,8 @@ def check(holds: object, limit: str, found: object, allowed: object) -> Broken:
 
 def keeps_quantization(layer: Layer) -> Broken:
     """For the operations that the driver cannot give an output quantization."""
-    given = layer.inputs[0].quantization
-    for output in layer.outputs:
-        yield from check(
-            output.quantization == given, "output quantization", output.quantization, f"the input's, {given}"
-        )
+    given, found = layer.inputs[0].quantization, layer.outputs[0].quantization
+    yield from check(found == given, "output quantization", found, f"the input's, {given}")
 
 
 def by(sizes: Iterable[int]) -> str:

@@ -45,7 +45,7 @@ class AdditionScales:
     @classmethod
     def of(cls, operands: Operands) -> "AdditionScales":
         a, b = operands.inputs
-        headroom = 15 if a.dtype == np.int16 else 20
+        headroom = 15 if a.dtype.itemsize == 2 else 20
         common = 2 * max(a.scale, b.scale)
         return cls(headroom, (a.scale / common, b.scale / common), common / (2**headroom * operands.output.scale))
 

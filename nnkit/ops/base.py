@@ -29,8 +29,8 @@ class Operands:
 
     @property
     def is_one_quantized_type(self) -> bool:
-        """Whether everything is quantized, per tensor, to the same type of 8 or 16 bits."""
-        return self.output.dtype.itemsize <= 2 and all(
+        """Whether everything is quantized, per tensor, to the same one of the types that LiteRT has kernels for."""
+        return self.output.dtype in (np.int8, np.uint8, np.int16) and all(
             tensor.dtype == self.output.dtype and tensor.quantization and tensor.quantization.axis is None
             for tensor in (*self.inputs, *self.outputs)
         )

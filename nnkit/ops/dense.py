@@ -78,7 +78,7 @@ class BatchMatMul(Operator):
         sums = ((a.astype(np.float64) - left.zero_point) @ (b.astype(np.float64) - right.zero_point)).astype(np.int64)
         if output.dtype == np.int32:
             return sums.astype(np.int32)
-        rounding = operands.rounding or ("16-bit" if left.dtype == np.int16 else "double")
+        rounding = operands.rounding or ("16-bit" if left.dtype.itemsize == 2 else "double")
         return finish(rescale(sums, self.output_scale(operands), rounding), None, output)
 
     def count_operations(self, operands: Operands) -> int:

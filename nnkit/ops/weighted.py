@@ -85,7 +85,7 @@ class WeightedSum(Operator):
 
     def litert_rounding(self, operands: Operands) -> Rounding:
         has_narrow_bias = len(operands.inputs) > 2 and operands.inputs[2].dtype == np.int32
-        return "16-bit" if operands.inputs[0].dtype == np.int16 and not has_narrow_bias else "double"
+        return "16-bit" if operands.inputs[0].dtype.itemsize == 2 and not has_narrow_bias else "double"
 
     def count_operations(self, operands: Operands) -> int:
         return 2 * operands.output.size * self._depth(operands.inputs[1])

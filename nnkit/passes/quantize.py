@@ -132,7 +132,8 @@ class _Quantizer:
     def _quantize_inputs(self, layer: Layer) -> tuple[Tensor, ...]:
         if isinstance(layer.attributes, WeightedSum):
             return self._quantize_weighted(layer.attributes, *layer.inputs)
-        must_share = _keeps_scale(layer) and sum(map(_is_float, layer.inputs)) > 1
+        pads_a_value = isinstance(layer.attributes, ops.Pad) and layer.attributes.value != 0
+        must_share = pads_a_value or (_keeps_scale(layer) and sum(map(_is_float, layer.inputs)) > 1)
         shared = _covering(self._range(layer.outputs[0])) if must_share else None
         return tuple(self._quantized(t, shared or self._measured(t)) if _is_float(t) else t for t in layer.inputs)
 

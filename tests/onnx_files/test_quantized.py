@@ -133,3 +133,30 @@ def test_a_float_layer_between_quantized_ones_stays_float():
         p = QuantizeLinear (e, s) y = DequantizeLinear (p, s) }"""
     network = assert_matches_ort(make_model(graph, s=0.01, w=RNG.normal(size=(2, 2, 1, 1))), steps=1)
     assert network.layer("c").inputs[0].dtype == np.float32
+
+
+def between_conversions(node, dtype, output_span, **constants):
+    """The node reads `a`, which spans 8, and its result is quantized."""
+    limits = np.iinfo(dtype)
+    graph = f"""({dtype}[1,2,50,50] x) => ({dtype}[] y) {{
+        a = DequantizeLinear (x, s, z) b = {node} y = QuantizeLinear (b, t, z) }}"""
+    steps = limits.max - limits.min
+    zero_point = np.array(limits.min + steps // 2, dtype)
+    return make_model(graph, opset=21, s=8 / steps, t=output_span / steps, z=zero_point, **constants)
+
+
+@pytest.mark.parametrize("node", ["Add (a, a)", "Gelu (a)", "MatMul (a, a)"])
+def test_uint16_layers_stay_float(node):
+    network = assert_matches_ort(between_conversions(node, "uint16", 20), steps=1)
+    assert network.layer("b").outputs[0].dtype == np.float32
+
+
+def test_padding_with_a_value_may_change_the_scale():
+    model = between_conversions("Pad (a, pads, nine)", "int8", 20, pads=[0, 0, 1, 1, 0, 0, 0, 0], nine=9.0)
+    assert assert_matches_ort(model, steps=1).layer("b").outputs[0].dtype == np.int8
+
+
+@pytest.mark.parametrize(("factor", "dtype"), [(2.0, np.int8), (3.0, np.float32)])
+def test_resizing_is_quantized_only_where_tflites_positions_are_exact(factor, dtype):
+    model = between_conversions('Resize <mode="linear"> (a, , factors)', "int8", 8, factors=[1, 1, factor, factor])
+    assert assert_matches_ort(model, steps=1).layer("b").outputs[0].dtype == dtype

@@ -66,3 +66,12 @@ def test_float16_halves_the_inside_and_keeps_the_ends(runtime):
     assert {halved.layer(layer.name).outputs[0].dtype for layer in NET.layers} == {np.dtype(np.float16)}
     actual, expected = (runtime.load(net).run(IMAGES[0])["probabilities"] for net in (halved, NET))
     assert 0 < np.abs(actual - expected).max() < 1e-2
+
+
+def test_a_padding_value_outside_the_datas_range_survives_quantizing(runtime):
+    builder = nk.Builder()
+    squashed = builder.apply(nk.ops.Activation(function="sigmoid"), builder.input("x", (1, 3)))
+    network = builder.build(builder.apply(nk.ops.Pad(padding=((0, 0), (1, 0)), value=-1), squashed, name="y"))
+    quantized = nk.quantize(network, [nk.random_inputs(network)])
+    padded = quantized.outputs["y"].dequantize(runtime.load(quantized).run(nk.random_inputs(quantized))["y"])
+    assert padded[0, 0] == pytest.approx(-1, abs=quantized.outputs["y"].scale)

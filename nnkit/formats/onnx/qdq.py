@@ -67,6 +67,15 @@ def _is_selecting(operator: ops.Operator) -> bool:
     return isinstance(operator, SELECTING) or (isinstance(operator, Pooling) and operator.kind == "max")
 
 
+def _has_close_kernel(operator: ops.Operator, x: Tensor) -> bool:
+    """TFLite has no uint16 arithmetic, and its resizing drifts unless every position is a whole number of 1024ths."""
+    if isinstance(operator, ops.Resize):
+        positions = np.concatenate([operator.positions(x.shape, index) for index in range(len(operator.axes))])
+        if (positions * 1024 % 1).any():
+            return False
+    return x.dtype != np.uint16
+
+
 def _same_steps(a: TensorInfo, b: TensorInfo) -> bool:
     return (a.dtype, a.quantization) == (b.dtype, b.quantization)
 
@@ -134,9 +143,9 @@ class _Absorber:
         if not (target and isinstance(operator, COMPUTING)):
             return False
         inputs = self._weighted_inputs(layer) if isinstance(operator, WeightedSum) else self._plain_inputs(layer)
-        if not inputs or inputs[0].dtype != target.dtype:
+        if not inputs or inputs[0].dtype != target.dtype or not _has_close_kernel(operator, inputs[0]):
             return False
-        if isinstance(operator, ops.Concat):  # TFLite joins only int8 tensors that share a quantization
+        if isinstance(operator, ops.Concat | ops.Pad):  # TFLite's copy stored values
             inputs = tuple(self._requantized(tensor, target) for tensor in inputs)
         # TFLite's pooling does not rescale. Doing that afterwards is within a step unless the steps get much finer.
         keeps_steps = isinstance(operator, Pooling) and inputs[0].scale <= 2 * target.scale

@@ -6,9 +6,15 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
+# What Python and numpy raise at values that make no sense.
+NONSENSE = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+
 
 class NnkitError(Exception):
     """The base of every error that nnkit raises on purpose."""
+
+    def __str__(self) -> str:
+        return _printable_lines(super().__str__())
 
 
 class ModelError(NnkitError):
@@ -38,7 +44,17 @@ class NnkitWarning(UserWarning):
 _collected: ContextVar[list[str] | None] = ContextVar("collected", default=None)
 
 
+def printable(text: str) -> str:
+    """One line, with escapes for what could steer a terminal. For text from a model that is shown without quotes."""
+    return "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)
+
+
+def _printable_lines(message: str) -> str:
+    return "\n".join(map(printable, message.expandtabs().split("\n")))
+
+
 def warn(message: str) -> None:
+    message = _printable_lines(message)
     if (messages := _collected.get()) is None:
         warnings.warn(message, NnkitWarning, stacklevel=3)
     else:
@@ -64,4 +80,4 @@ def suggest(name: str, known: Iterable[str]) -> str:
     names = list(by_folded.values())
     if not names:
         return "There are none."
-    return f"Choose from {', '.join(names[:10])}{', ...' if len(names) > 10 else '.'}"
+    return f"Choose from {printable(', '.join(names[:10]))}{', ...' if len(names) > 10 else '.'}"

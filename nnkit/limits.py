@@ -6,6 +6,7 @@ from typing import Literal
 from nnkit.errors import ModelError
 
 GIB = 2**30
+OPEN_LOOP_WEIGHT = 5
 Limit = Literal["file_bytes", "layers", "nesting", "memory_bytes", "folding_operations"]
 
 
@@ -26,3 +27,9 @@ class Limits:
 
 
 limits = Limits()
+
+
+def check_open_loop(rounds: int, operators: int) -> None:
+    """A loop that only its condition ends may never end. Its operators count several times, so it is refused soon."""
+    what = f"A loop has not ended after {rounds:,} rounds. {OPEN_LOOP_WEIGHT} times its number of operators"
+    limits.check("layers", OPEN_LOOP_WEIGHT * operators, what)

@@ -63,6 +63,21 @@ class Quantization:
         shape = [-1 if axis == self.axis else 1 for axis in range(rank)]
         return np.asarray(self.scale, np.float32).reshape(shape), np.asarray(self.zero_point).reshape(shape)
 
+    def _check_fit(self, shape: Shape, dtype: np.dtype) -> None:
+        if dtype.kind not in "iu":
+            raise ModelError(f"Only integers can be quantized, not {dtype}")
+        if self.axis is None:
+            zero_points = [self.zero_point]
+            if not self.scale:
+                raise ModelError("A tensor's quantization scale cannot be zero")
+        else:
+            zero_points = [self.zero_point.min(), self.zero_point.max()]
+            if not 0 <= self.axis < len(shape) or shape[self.axis] != len(self.scale):
+                raise ModelError(f"{self} do not fit the shape {shape}")
+        bounds = np.iinfo(dtype)
+        if outside := [point for point in zero_points if not bounds.min <= point <= bounds.max]:
+            raise ModelError(f"The zero point {outside[0]} is outside {dtype}")
+
     def _key(self) -> tuple[bytes, bytes, int | None]:
         return np.asarray(self.scale).tobytes(), np.asarray(self.zero_point).tobytes(), self.axis
 
@@ -90,10 +105,8 @@ class TensorInfo:
         vars(self).update(shape=tuple(int(size) for size in self.shape), dtype=np.dtype(self.dtype))
         if any(size < 0 for size in self.shape):
             raise ModelError(f"The shape {self.shape} has a negative size")
-        if self.quantization and (axis := self.quantization.axis) is not None:
-            channels = len(self.quantization.scale)
-            if not 0 <= axis < self.rank or self.shape[axis] != channels:
-                raise ModelError(f"{channels} scales along axis {axis} do not fit the shape {self.shape}")
+        if self.quantization:
+            self.quantization._check_fit(self.shape, self.dtype)
 
     @property
     def rank(self) -> int:
@@ -162,7 +175,10 @@ class Tensor(TensorInfo):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.value is not None:
-            vars(self).update(value=_read_only(self.value))
+            value = np.asarray(self.value)
+            if (value.shape, value.dtype) != (self.shape, self.dtype):  # a device would read the wrong bytes
+                raise ModelError(f"Tensor {self.name!r} is {self}, but its value is {value.dtype}{list(value.shape)}")
+            vars(self).update(value=_read_only(value))
 
     @classmethod
     def constant(cls, name: str, value: ArrayLike, quantization: Quantization | None = None) -> "Tensor":

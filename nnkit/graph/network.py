@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nnkit.errors import InputError, ModelError, suggest
+from nnkit.errors import InputError, ModelError, printable, suggest
 from nnkit.graph.layer import Layer
 from nnkit.tensor import Tensor, TensorInfo
 
@@ -100,7 +100,7 @@ class Network:
             ", ".join(f"{tensor.name}: {tensor.dtype}{list(tensor.shape)}" for tensor in tensors)
             for tensors in (self.input_tensors, self.output_tensors)
         )
-        return f"<Network {self.name!r}: {len(self.layers)} layers, {inputs} -> {outputs}>"
+        return printable(f"<Network {self.name!r}: {len(self.layers)} layers, {inputs} -> {outputs}>")
 
     def _repr_html_(self) -> str:
         from nnkit.views.network import network_html

@@ -22,7 +22,7 @@ def reduce_to_float16(network: Network) -> Network:
         if tensor.dtype != np.float32:
             return tensor
         if tensor.value is not None:
-            return Tensor.constant(retyping.names.claim(f"{tensor.name}/float16"), tensor.value.astype(HALF))
+            return replace(_halved(tensor), name=retyping.names.claim(f"{tensor.name}/float16"))
         return retyping.convert(tensor, TensorInfo(tensor.shape, HALF), ops.Cast(dtype="float16"))
 
     def as_single(tensor: Tensor) -> Tensor:
@@ -44,6 +44,10 @@ def reduce_to_float16(network: Network) -> Network:
     return replace(network, layers=tuple(retyping.layers))
 
 
+def _halved(tensor: Tensor) -> Tensor:
+    return replace(tensor, dtype=HALF, value=None if tensor.value is None else tensor.value.astype(HALF))
+
+
 def _can_halve(layer: Layer) -> bool:
     """Whether the layer works on floats alone, and its outputs' type follows its inputs'."""
     floats = [tensor for tensor in layer.inputs if tensor.dtype == np.float32]
@@ -51,6 +55,6 @@ def _can_halve(layer: Layer) -> bool:
         return False
     if any((np.isfinite(t.value) & (np.abs(t.value) > HALF_MAX)).any() for t in floats if t.value is not None):
         return False
-    halved = [replace(tensor, dtype=HALF) if tensor in floats else tensor for tensor in layer.inputs]
+    halved = [_halved(tensor) if tensor.dtype == np.float32 else tensor for tensor in layer.inputs]
     inferred = infer_outputs(layer.name, layer.attributes, halved)
     return all(info.dtype == HALF for info, old in zip(inferred, layer.outputs, strict=True) if old.dtype == np.float32)

@@ -73,7 +73,7 @@ class _Quantizer:
     def quantized(self) -> Network:
         network, retyping = self._network, self._retyping
         if not self._chosen:
-            raise InputError(f"{network.name} has no float layer to quantize")
+            raise InputError(f"The network {network.name!r} has no float layer to quantize")
         for tensor in filter(_is_float, network.input_tensors):
             if self._chosen.intersection(network.consumers[tensor.name]):
                 retyping.define(tensor, retyped(tensor, TensorInfo(tensor.shape, INT8, self._measured(tensor))))

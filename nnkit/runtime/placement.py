@@ -5,11 +5,13 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from nnkit.errors import UnsupportedError, warn
+import numpy as np
+
+from nnkit.errors import BackendError, UnsupportedError, printable, warn
 from nnkit.graph.layer import Layer
 from nnkit.graph.network import Network
 from nnkit.graph.subgraph import Subgraph
-from nnkit.runtime.backend import Backend
+from nnkit.runtime.backend import Backend, Support
 from nnkit.runtime.blame import blaming
 from nnkit.runtime.config import Config
 
@@ -55,7 +57,7 @@ class Placer:
                     break
                 refusals[backend_id] = refusal
             else:
-                homeless.append(f"\n  {layer.name} ({layer.op}): {_listed(refusals)}")
+                homeless.append(f"\n  {printable(layer.name)} ({layer.op}): {_listed(refusals)}")
             if pinned in refusals:
                 warn(f"Layer {layer.name!r} is pinned to {pinned}, which cannot run it: {refusals[pinned]}")
         if homeless:
@@ -72,6 +74,8 @@ class Placer:
             return self._failures[layer, backend_id]
         with blaming(backend_id, f"to say whether it supports layer {layer.name!r}"):
             support = self._backends[backend_id].is_layer_supported(layer)
+            if not isinstance(support, Support | bool | np.bool_):  # a pair such as (False, "why") would count as true
+                raise BackendError(f"is_layer_supported must return nk.Support, not {support!r}")
         return None if support else getattr(support, "reason", "") or "not supported"
 
 

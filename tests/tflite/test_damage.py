@@ -43,7 +43,7 @@ DAMAGE = {
     "x.quantization.scale = [0.0]": "with no scale",
     "x.quantization.scale = [float('nan')]": "finite",
     "y.quantization.scale = [-1.0]": "not negative",
-    "y.quantization.zeroPoint = [300]": r"zero point \[300\] is outside int8",
+    "y.quantization.zeroPoint = [300]": r"zero point 300 is outside int8",
     "weights.quantization.scale = [1.0] * 77; weights.quantization.zeroPoint = [0]": "77 scales",
 }
 
@@ -81,7 +81,7 @@ def test_a_small_file_cannot_ask_for_a_huge_constant_or_an_endless_loop(monkeypa
     file.add("WHILE", np.array(True), dtype="bool", condSubgraphIndex=1, bodySubgraphIndex=1)
     file.new_graph()
     file.graph.outputs = [file.input(dtype="bool")]
-    with pytest.raises(ModelError, match="loops unrolled"):
+    with pytest.raises(ModelError, match="not ended after 51 rounds"):
         nk.load(file.content())
 
 

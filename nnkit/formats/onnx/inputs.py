@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from onnx import ValueInfoProto
 
-from nnkit.errors import InputError, UnsupportedError, suggest
+from nnkit.errors import InputError, UnsupportedError, printable, suggest
 from nnkit.formats.onnx.values import dtype_of
 from nnkit.tensor import Shape, TensorInfo
 
@@ -91,4 +91,4 @@ def _filled(sizes: tuple[Size, ...] | None, symbols: Mapping[str, int]) -> tuple
 
 
 def _shown(sizes: Sequence[Size]) -> str:
-    return f"({', '.join(map(str, sizes))}{',' if len(sizes) == 1 else ''})"
+    return printable(f"({', '.join(map(str, sizes))}{',' if len(sizes) == 1 else ''})")

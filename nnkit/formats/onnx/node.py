@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from nnkit import ops
-from nnkit.errors import UnsupportedError
+from nnkit.errors import UnsupportedError, printable
 from nnkit.formats.onnx.draft import Draft
 from nnkit.formats.onnx.inputs import Rebatch
 from nnkit.ops.base import require
@@ -122,4 +122,4 @@ class Node:
 def refuse(condition: object, what: str) -> None:
     """For what is valid ONNX, but beyond nnkit."""
     if condition:
-        raise UnsupportedError(f"nnkit does not support {what}")
+        raise UnsupportedError(f"nnkit does not support {printable(what)}")

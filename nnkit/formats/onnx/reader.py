@@ -7,12 +7,12 @@ import numpy as np
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 from onnx import ModelProto, ValueInfoProto, defs
 
-from nnkit.errors import ModelError, UnsupportedError
+from nnkit.errors import NONSENSE, ModelError, UnsupportedError
 from nnkit.formats.onnx.draft import Draft
 from nnkit.formats.onnx.inputs import Inputs
 from nnkit.formats.onnx.qdq import absorb_conversions
 from nnkit.formats.onnx.structure import opsets_of
-from nnkit.formats.onnx.translation import NONSENSE, Scope, Translation
+from nnkit.formats.onnx.translation import Scope, Translation
 from nnkit.formats.onnx.values import Store
 from nnkit.formats.onnx.vocabulary import CustomOperators, Vocabulary
 from nnkit.graph.network import Network

@@ -10,7 +10,7 @@ from typing import Any
 
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto
 
-from nnkit.errors import InputError, ModelError, NnkitError
+from nnkit.errors import NONSENSE, InputError, ModelError, NnkitError, printable
 from nnkit.formats.onnx import functions, standard
 from nnkit.formats.onnx.draft import Draft
 from nnkit.formats.onnx.inputs import Rebatch
@@ -22,9 +22,6 @@ from nnkit.limits import limits
 from nnkit.ops import Operator
 from nnkit.ops.base import require
 from nnkit.tensor import Tensor
-
-# What numpy, protobuf and Python raise at values that make no sense.
-NONSENSE = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 
 _signature = cache(inspect.signature)
 
@@ -125,7 +122,7 @@ class Translation:
 @contextlib.contextmanager
 def _blaming(proto: NodeProto) -> Iterator[None]:
     """Names the innermost layer in any error."""
-    where = f"Layer {label(proto)!r} ({qualified_type(proto)})"
+    where = f"Layer {label(proto)!r} ({printable(qualified_type(proto))})"
     try:
         yield
     except NnkitError as error:

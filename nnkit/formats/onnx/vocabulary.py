@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from onnx import FunctionProto, ModelProto, NodeProto
 
-from nnkit.errors import UnsupportedError
+from nnkit.errors import UnsupportedError, printable
 from nnkit.formats.onnx import standard
 from nnkit.formats.onnx.operators import CONVERTERS
 from nnkit.formats.onnx.structure import Opsets, label, qualified_type, with_nested
@@ -37,7 +37,7 @@ class Vocabulary:
         for node in with_nested([*nodes, *(node for function in self._functions.values() for node in function.node)]):
             if not self._knows(node, opsets):
                 unknown[qualified_type(node)][str(label(node))] = None
-        lines = "".join(f"\n  {kind}: {', '.join(layers)}" for kind, layers in unknown.items())
+        lines = "".join(f"\n  {printable(kind)}: {printable(', '.join(layers))}" for kind, layers in unknown.items())
         raise UnsupportedError(
             f"The model has operators that nnkit does not know:{lines}\nYou can define them with `operators=`."
         )

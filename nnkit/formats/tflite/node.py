@@ -8,7 +8,7 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from nnkit import ops
-from nnkit.errors import ModelError, UnsupportedError
+from nnkit.errors import ModelError, UnsupportedError, printable
 from nnkit.formats.tflite.parsing import Operation, integers
 from nnkit.formats.tflite.vocabulary import ACTIVATIONS, options_table
 from nnkit.ops.fused import FusedActivation
@@ -29,7 +29,7 @@ class Node:
     scope: "Scope"
 
     def __str__(self) -> str:
-        return f"Layer {self.name!r} ({self.operation.operator})"
+        return f"Layer {self.name!r} ({printable(self.operation.operator)})"
 
     def __getitem__(self, position: int) -> Tensor:
         """An input that must be there."""

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from nnkit.errors import ModelError
+from nnkit.errors import NONSENSE, ModelError, printable
 from nnkit.formats.tflite.vocabulary import OPERATOR_NAMES, SCHEMA_VERSION
 from nnkit.limits import limits
 
@@ -21,7 +21,7 @@ def blaming(culprit: str) -> Iterator[None]:
     """Whatever nonsense in a file makes Python or numpy raise becomes a ModelError."""
     try:
         yield
-    except (struct.error, ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
+    except (*NONSENSE, RecursionError, struct.error) as error:
         raise ModelError(f"{culprit}: {error}") from error
 
 
@@ -146,5 +146,5 @@ class _Parser:
         self._spend(len(indices), "tensor indices")
         for index in indices:
             if not lowest <= index < count:
-                raise ValueError(f"{user} uses tensor {index} of {count}")
+                raise ValueError(f"{printable(user)} uses tensor {index} of {count}")
         return indices

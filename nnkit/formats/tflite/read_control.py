@@ -11,7 +11,7 @@ from nnkit.formats.tflite.node import Node, Read, Reading, identity
 from nnkit.formats.tflite.parsing import Graph, text
 from nnkit.formats.tflite.scope import Scope
 from nnkit.graph.network import State
-from nnkit.limits import limits
+from nnkit.limits import check_open_loop, limits
 from nnkit.tensor import Tensor
 
 if TYPE_CHECKING:
@@ -60,9 +60,12 @@ def _if(node: Node) -> Reading:
 
 def _while(node: Node) -> Reading:
     """Unrolled, which works where a constant counts the rounds."""
-    options, values = node.required_options, node.inputs
+    options, values, reader = node.required_options, node.inputs, node.scope.reader
+    rounds, start = 0, reader.operations_read
     while _truth(node, _call(node, options.condSubgraphIndex, values)[0]):
         values = _call(node, options.bodySubgraphIndex, values)
+        rounds += 1
+        check_open_loop(rounds, reader.operations_read - start)
     return _deliver(node, values)
 
 

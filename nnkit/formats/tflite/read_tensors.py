@@ -62,11 +62,9 @@ def _quantization(entry: Any, dtype: np.dtype, name: str) -> Quantization | None
         raise UnsupportedError(f"Tensor {name!r} is quantized by blocks or by a custom scheme")
     if stored.scale is None or not np.any(stored.scale):  # old converters wrote a scale of 0 for none
         return None
-    zero_point = np.array(integers(stored.zeroPoint) or 0)
-    outside = (zero_point < np.iinfo(dtype).min) | (zero_point > np.iinfo(dtype).max)
-    require(not outside.any(), f"the zero point {zero_point[outside][:1].tolist()} is outside {dtype}")
     # Old converters gave a depthwise bias its weights' axis.
-    return Quantization(stored.scale, zero_point, 0 if len(integers(entry.shape)) == 1 else stored.quantizedDimension)
+    axis = 0 if len(integers(entry.shape)) == 1 else stored.quantizedDimension
+    return Quantization(stored.scale, integers(stored.zeroPoint) or 0, axis)
 
 
 def _densify(values: np.ndarray, shape: Shape, sparsity: Any) -> np.ndarray:

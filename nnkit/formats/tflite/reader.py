@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from nnkit import ops
-from nnkit.errors import InputError, ModelError, UnsupportedError, suggest
+from nnkit.errors import InputError, ModelError, UnsupportedError, printable, suggest
 from nnkit.formats.tflite import read_control, read_custom, read_layout, read_operators
 from nnkit.formats.tflite.batching import with_new_batch
 from nnkit.formats.tflite.node import Read
@@ -62,7 +62,7 @@ def _refuse_unknown(graphs: list[Graph], custom: Mapping[str, Read]) -> None:
                 names = [text(graph.tensors[index].name) or f"tensor_{index}" for index in operation.outputs[:1]]
                 unknown[operation.operator + " (custom)" * operation.is_custom] += names
     if unknown:
-        lines = "".join(f"\n  {operator}: {', '.join(layers)}" for operator, layers in unknown.items())
+        lines = "".join(f"\n  {printable(kind)}: {printable(', '.join(layers))}" for kind, layers in unknown.items())
         hint = "\nDefine a custom one with `nk.load(..., operators={name: Operator})`." * ("(custom):" in lines)
         raise UnsupportedError(f"The model has operators that nnkit does not know:{lines}{hint}")
 
@@ -79,7 +79,7 @@ class Reader:
         self.states: list[State] = []
         self.variables: dict[str, read_control.Variable] = defaultdict(read_control.Variable)
         self._layers: list[Layer] = []
-        self._operations = self._constant_bytes = 0
+        self.operations_read = self._constant_bytes = 0
         self._main = Scope(self, graphs[0])
         self._inputs = {self._main.names[index]: index for index in graphs[0].inputs}
 
@@ -108,8 +108,8 @@ class Reader:
         return (self._custom if operation.is_custom else READERS)[operation.operator]
 
     def count_operation(self) -> None:
-        self._operations += 1
-        limits.check("layers", self._operations, "The number of operators, with loops unrolled,")
+        self.operations_read += 1
+        limits.check("layers", self.operations_read, "The number of operators, with loops unrolled,")
 
     def reserve(self, nbytes: int) -> None:
         self._constant_bytes += nbytes

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from nnkit.errors import ModelError
+from nnkit.errors import ModelError, printable
 from nnkit.formats.tflite.node import Node
 from nnkit.formats.tflite.parsing import Graph, Operation, blaming, text
 from nnkit.formats.tflite.read_tensors import read_tensor
@@ -87,4 +87,4 @@ class Scope:
             return [operations[position] for position in graphlib.TopologicalSorter(needs).static_order()]
         except graphlib.CycleError as error:
             cycle = " -> ".join(self.layer_name(operations[position]) for position in error.args[1][:10])
-            raise ModelError(f"The layers form a cycle: {cycle}") from None
+            raise ModelError(f"The layers form a cycle: {printable(cycle)}") from None

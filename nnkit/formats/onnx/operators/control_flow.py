@@ -10,14 +10,11 @@ from nnkit import ops
 from nnkit.formats.onnx.node import Node, TensorList, refuse
 from nnkit.formats.onnx.operators.registry import converts
 from nnkit.formats.onnx.operators.shaping import concat
-from nnkit.limits import limits
+from nnkit.limits import check_open_loop, limits
 from nnkit.ops.base import normalize_axis, require
 from nnkit.tensor import Tensor
 
 Body = Callable[..., list[Any]]  # adds a graph's layers, given its inputs, and returns its outputs
-
-# A loop that only its condition ends may never end. Its nodes count several times over, so that it is refused soon.
-OPEN_LOOP_WEIGHT = 5
 
 
 @converts("If")
@@ -42,8 +39,7 @@ def loop(node: Node, count: Tensor | None = None, condition: Tensor | None = Non
         if not condition or going is condition:  # so nothing will end it early
             limits.check("layers", trips, "Its trip count")
         elif trips > limits.layers:
-            what = f"It has not ended after {index + 1:,} rounds. {OPEN_LOOP_WEIGHT} times its number of nodes"
-            limits.check("layers", OPEN_LOOP_WEIGHT * (node.draft.nodes_read - start), what)
+            check_open_loop(index + 1, node.draft.nodes_read - start)
         carried = tuple(results[: len(carried)])
         scanned.append(results[len(carried) :])
     refuse(not scanned and len(node.outputs) > len(carried), "scan outputs from a loop that never runs")

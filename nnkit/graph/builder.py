@@ -1,6 +1,7 @@
 """Making a network in Python, from numpy weights."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from numbers import Integral
 from typing import Any, Literal
 
 import numpy as np
@@ -17,7 +18,7 @@ from nnkit.tensor import Quantization, Shape, Tensor, TensorInfo
 
 Operand = Tensor | ArrayLike
 Pair = int | Sequence[int]
-PaddingRule = Literal["same", "valid"] | int | Sequence[Sequence[int]]
+PaddingRule = Literal["same", "valid"] | int | Sequence[Pair]
 
 
 class Builder:
@@ -35,6 +36,8 @@ class Builder:
     def input(
         self, name: str, shape: Sequence[int], dtype: DTypeLike = np.float32, quantization: Quantization | None = None
     ) -> Tensor:
+        if not all(isinstance(size, Integral) for size in shape):
+            raise InputError(f"Shapes are static, so the input {name!r} needs an integer for each size, not {shape}")
         self._inputs.append(TensorInfo(tuple(shape), np.dtype(dtype), quantization).named(self._names.claim(name)))
         return self._inputs[-1]
 
@@ -124,14 +127,13 @@ class Builder:
     ) -> Tensor:
         """The stride defaults to the kernel's size."""
         window = _window(x, _pair(kernel), kernel if stride is None else stride, padding, 1)
-        del window["dilation"]
         return self.apply(ops.Pooling2d(kind=kind, kernel=_pair(kernel), **window), x, **output)
 
     def add(self, a: Operand, b: Operand, *, activation: FusedActivation = None, **output: Any) -> Tensor:
         return self.apply(ops.Addition(activation=activation), a, b, **output)
 
-    def mean(self, x: Tensor, axes: Sequence[int], *, keep_dims: bool = False, **output: Any) -> Tensor:
-        return self.apply(ops.Mean(axes=tuple(axes), keep_dims=keep_dims), x, **output)
+    def mean(self, x: Tensor, axes: int | Sequence[int], *, keep_dims: bool = False, **output: Any) -> Tensor:
+        return self.apply(ops.Mean(axes=tuple(np.ravel(axes).tolist()), keep_dims=keep_dims), x, **output)
 
     def reshape(self, x: Tensor, shape: Sequence[int], **output: Any) -> Tensor:
         return self.apply(ops.Reshape(shape=tuple(shape)), x, **output)
@@ -140,11 +142,16 @@ class Builder:
         return self.apply(ops.Softmax(), x, **output)
 
     def build(self, *outputs: Tensor) -> Network:
+        if not outputs or not all(isinstance(output, Tensor) for output in outputs):
+            raise InputError("build takes each of the network's output tensors as an argument")
         return Network(tuple(self._layers), tuple(self._inputs), outputs, name=self._name)
 
 
 def _pair(value: Pair) -> Shape:
-    return tuple(np.broadcast_to(value, 2).tolist())
+    array = np.asarray(value)
+    if array.dtype.kind not in "iu" or array.shape not in ((), (2,)):
+        raise InputError(f"Expected an integer or a pair of them, but got {value!r}")
+    return tuple(np.broadcast_to(array, 2).tolist())
 
 
 def _kernel(weights: Operand) -> Shape:
@@ -156,11 +163,12 @@ def _window(x: Tensor, kernel: Shape, stride: Pair, rule: PaddingRule, dilation:
     if x.rank != 4 or len(kernel) != 2:
         raise InputError(f"A 2-D window needs NHWC data and 4-D weights, but got {x.shape} and a kernel of {kernel}")
     if not isinstance(rule, str):
-        padding = tuple(map(tuple, np.broadcast_to(rule, (2, 2)).tolist()))
+        padding = tuple(map(_pair, rule if isinstance(rule, Iterable) else (rule, rule)))
     elif rule.lower() == "same":
         padding = same_padding(x.shape[1:3], kernel, _pair(stride), _pair(dilation))
     elif rule.lower() == "valid":
         padding = NO_PADDING
     else:
-        raise InputError(f"Padding is 'same', 'valid', a number or ((top, bottom), (left, right)), not {rule!r}")
+        forms = "'same', 'valid', a number, (height, width) or ((top, bottom), (left, right))"
+        raise InputError(f"Padding is {forms}, not {rule!r}")
     return {"stride": _pair(stride), "padding": padding, "dilation": _pair(dilation)}

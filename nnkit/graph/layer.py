@@ -4,10 +4,11 @@ import functools
 import inspect
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import get_args
 
 import numpy as np
 
-from nnkit.errors import ModelError
+from nnkit.errors import NONSENSE, InputError, ModelError
 from nnkit.ops import Operands, Operator
 from nnkit.ops.fixed_point import Rounding
 from nnkit.tensor import Tensor, TensorInfo
@@ -17,6 +18,8 @@ _signature = functools.lru_cache(inspect.signature)
 
 def infer_outputs(name: str, attributes: Operator, inputs: Sequence[Tensor]) -> tuple[TensorInfo, ...]:
     """Applies the operator's shape rule, naming the layer in any error."""
+    if not isinstance(attributes, Operator):
+        raise ModelError(f"Layer {name!r} needs an operator, such as nk.ops.Softmax(), but got {attributes!r}")
     where = f"Layer {name!r} ({type(attributes).__name__})"
     try:
         _signature(type(attributes).infer).bind(attributes, *inputs)
@@ -26,6 +29,8 @@ def infer_outputs(name: str, attributes: Operator, inputs: Sequence[Tensor]) -> 
         outputs = attributes.infer(*inputs)
     except ModelError as error:
         raise ModelError(f"{where}: {error}") from None
+    except NONSENSE as error:
+        raise ModelError(f"{where} has inputs or attributes that do not fit it: {error}") from error
     return outputs if isinstance(outputs, tuple) else (outputs,)
 
 
@@ -59,11 +64,16 @@ class Layer:
 
     def with_constants(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
         """An array for every input, given those of the variable ones."""
+        if len(arrays) != len(self.variable_inputs):
+            names = [tensor.name for tensor in self.variable_inputs]
+            raise InputError(f"Layer {self.name!r} takes an array for each of {names}, but {len(arrays)} came")
         given = iter(arrays)
         return [next(given) if tensor.value is None else tensor.value for tensor in self.inputs]
 
     def reference(self, *arrays: np.ndarray, rounding: Rounding | None = None) -> tuple[np.ndarray, ...]:
         """Computes the outputs from the variable inputs, by the operator's definition."""
+        if rounding is not None and rounding not in get_args(Rounding):
+            raise InputError(f"The rounding {rounding!r} is not one of {', '.join(get_args(Rounding))}")
         operands = Operands(self.inputs, self.outputs, rounding)
         with np.errstate(all="ignore"):  # infinities and NaNs are results like any other
             results = self.attributes.compute(operands, *self.with_constants(arrays))

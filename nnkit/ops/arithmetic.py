@@ -12,7 +12,7 @@ from nnkit.ops import transcendental as fixed
 from nnkit.ops.base import Operands, Operator, require, require_choice
 from nnkit.ops.fixed_point import rescale, round_twice, split_scale
 from nnkit.ops.functions import divide, power
-from nnkit.ops.fused import FusedActivation, finish
+from nnkit.ops.fused import REAL_BOUNDS, FusedActivation, finish
 from nnkit.ops.real import on_reals
 from nnkit.ops.weighted import centred
 from nnkit.tensor import Shape, Tensor, TensorInfo
@@ -60,6 +60,7 @@ class Arithmetic(Operator):
     real: ClassVar[Callable[..., np.ndarray]]
 
     def infer(self, a: Tensor, b: Tensor) -> TensorInfo:
+        require_choice("activation", self.activation, REAL_BOUNDS)
         return broadcast_info(a, b)
 
     def compute(self, operands: Operands, a: np.ndarray, b: np.ndarray) -> np.ndarray:

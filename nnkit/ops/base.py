@@ -43,6 +43,9 @@ class Operator:
     Both methods name the operator's inputs as positional parameters, and return one result or a tuple of them.
     """
 
+    def __post_init__(self) -> None:
+        vars(self).update({name: _as_tuples(value) for name, value in vars(self).items()})
+
     def infer(self, *inputs: Any, **_: Any) -> TensorInfo | tuple[TensorInfo, ...]:
         """The shape rule: checks the input tensors and describes the outputs.
 
@@ -59,13 +62,18 @@ class Operator:
         return sum(output.size for output in operands.outputs)
 
 
+def _as_tuples(value: Any) -> Any:
+    """Lists become tuples, so that attributes hash and compare alike however they were spelt."""
+    return tuple(map(_as_tuples, value)) if type(value) in (list, tuple) else value
+
+
 def require(condition: object, message: str) -> None:
     if not condition:
         raise ModelError(message)
 
 
-def require_choice(attribute: str, value: object, choices: Collection[str]) -> None:
-    require(value in choices, f"the {attribute} {value!r} is not one of {', '.join(choices)}")
+def require_choice(attribute: str, value: object, choices: Collection[str | None]) -> None:
+    require(value in choices, f"the {attribute} {value!r} is not one of {', '.join(map(str, choices))}")
 
 
 def normalize_axis(axis: int, rank: int) -> int:

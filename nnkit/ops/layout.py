@@ -60,22 +60,26 @@ class StridedSlice(Movement):
 
     begin: tuple[int | None, ...]
     end: tuple[int | None, ...]
-    stride: tuple[int, ...] | None = None
+    stride: tuple[int, ...] = ()
     drop_axes: tuple[int, ...] = ()
     new_axes: tuple[int, ...] = ()
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        vars(self).update(stride=self.stride or (1,) * len(self.begin))
+
     @property
     def slices(self) -> tuple[slice, ...]:
-        return tuple(map(slice, self.begin, self.end, self.stride or (1,) * len(self.begin)))
+        return tuple(map(slice, self.begin, self.end, self.stride))
 
     def ranges(self, shape: Shape) -> tuple[range, ...]:
         """The indices taken along each axis."""
         return tuple(range(size)[taken] for size, taken in zip(shape, self.slices, strict=True))
 
     def infer(self, x: Tensor) -> TensorInfo:
-        lengths = {len(self.begin), len(self.end), len(self.stride or self.begin)}
+        lengths = {len(self.begin), len(self.end), len(self.stride)}
         require(lengths == {x.rank}, f"begin, end and stride need a value for each axis of {x.shape}")
-        require(0 not in (self.stride or ()), f"the stride {self.stride} has a zero")
+        require(0 not in self.stride, f"the stride {self.stride} has a zero")
         sizes = [len(taken) for taken in self.ranges(x.shape)]
         dropped = {normalize_axis(axis, x.rank) for axis in self.drop_axes}
         require(all(sizes[axis] == 1 for axis in dropped), f"the index {self.begin} is outside {x.shape}")

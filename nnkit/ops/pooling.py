@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 
 from nnkit.ops.base import Operands, Operator, require, require_choice
-from nnkit.ops.fused import FusedActivation, finish
+from nnkit.ops.fused import REAL_BOUNDS, FusedActivation, finish
 from nnkit.ops.real import on_reals
 from nnkit.ops.windows import NO_PADDING, Padding, Window
 from nnkit.tensor import Shape, Tensor, TensorInfo
@@ -18,7 +18,7 @@ FEW_TAPS = 2**14
 
 @dataclass(frozen=True, kw_only=True)
 class Pooling(Operator):
-    """The kind "l2" is the root of the mean square. `dilation` defaults to ones.
+    """The kind "l2" is the root of the mean square.
 
     Padding takes no part, except that an average counts `counted_padding`, the part next to the data, as zeros.
     """
@@ -27,22 +27,23 @@ class Pooling(Operator):
     kernel: Shape
     stride: Shape = (1, 1)
     padding: Padding = NO_PADDING
-    dilation: Shape | None = None
+    dilation: Shape = (1, 1)
     counted_padding: Padding | None = None
     activation: FusedActivation = None
 
     @property
     def window(self) -> Window:
-        return Window(self.kernel, self.stride, self.padding, self.dilation or (1,) * len(self.kernel))
+        return Window(self.kernel, self.stride, self.padding, self.dilation)
 
     def is_plain(self, operands: Operands) -> bool:
         """Whether this is a maximum or an average of stored values as they are, with no gaps and no counted padding."""
         data, output = operands.inputs[0], operands.output
-        has_extras = max(self.window.dilation) > 1 or np.any(self.counted_padding or 0)
+        has_extras = max(self.dilation) > 1 or np.any(self.counted_padding or 0)
         return self.kind != "l2" and not has_extras and data.quantization == output.quantization
 
     def infer(self, x: Tensor) -> TensorInfo:
         require_choice("kind", self.kind, ("max", "average", "l2"))
+        require_choice("activation", self.activation, REAL_BOUNDS)
         sizes = self.window.output_sizes(x.shape)
         covered = all(max(pad) < span for pad, span in zip(self.padding, self.window.extent, strict=True))
         require(covered or self.counted_padding, f"with the padding {self.padding}, a window would hold no data")
@@ -91,3 +92,4 @@ class Pooling3d(Pooling):
 
     stride: Shape = (1, 1, 1)
     padding: Padding = ((0, 0),) * 3
+    dilation: Shape = (1, 1, 1)

@@ -6,10 +6,10 @@ from typing import ClassVar
 
 import numpy as np
 
-from nnkit.ops.base import Operands, Operator, require
+from nnkit.ops.base import Operands, Operator, require, require_choice
 from nnkit.ops.dynamic_range import quantize_on_the_fly
 from nnkit.ops.fixed_point import Rounding, rescale
-from nnkit.ops.fused import FusedActivation, finish
+from nnkit.ops.fused import REAL_BOUNDS, FusedActivation, finish
 from nnkit.ops.real import to_real
 from nnkit.tensor import Shape, Tensor, TensorInfo
 
@@ -29,6 +29,7 @@ class WeightedSum(Operator):
         raise NotImplementedError
 
     def infer(self, x: Tensor, weights: Tensor, bias: Tensor | None = None) -> TensorInfo:
+        require_choice("activation", self.activation, REAL_BOUNDS)
         shape = self.output_shape(x.shape, weights.shape)
         require(bias is None or bias.shape == shape[-1:], f"the bias must have {shape[-1]} values, but is {bias}")
         for tensor in (x, weights):

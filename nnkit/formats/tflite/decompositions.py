@@ -116,7 +116,7 @@ def _transpose_convolution(layer: Layer, conv: Any, x: Term, weights: Term, *bia
 
 
 def _pooling(layer: Layer, pool: Any, x: Term) -> Any:
-    is_dense_2d = len(pool.kernel) == 2 and max(pool.window.dilation) == 1
+    is_dense_2d = len(pool.kernel) == 2 and max(pool.dilation) == 1
     if is_dense_2d and not np.any(pool.counted_padding) and padding_code(x.tensor, pool.window) is not None:
         return None
     if is_dense_2d and (pool.kind == "max" or pool.counted_padding == pool.padding):

@@ -74,8 +74,8 @@ def adapt(layer: Layer, rank: int) -> Adapted | None:
         case ops.BroadcastTo() if output.rank == rank:
             return Adapted(replace(operator, shape=reordered(output.shape)), moved)
         case ops.StridedSlice(drop_axes=(), new_axes=()):
-            begin, end, stride = operator.begin, operator.end, operator.stride and reordered(operator.stride)
-            return Adapted(replace(operator, begin=reordered(begin), end=reordered(end), stride=stride), moved)
+            begin, end, stride = map(reordered, (operator.begin, operator.end, operator.stride))
+            return Adapted(replace(operator, begin=begin, end=end, stride=stride), moved)
         case ops.Reshape() if output.rank > 2 and output.shape[:2] == layer.inputs[0].shape[:2]:
             shape = tuple(output.shape[axis] for axis in channels_last(output.rank))
             return Adapted(replace(operator, shape=shape), channels_first(output.rank))

@@ -121,9 +121,7 @@ def _pool(node: Node, kind: Any, x: Tensor, ceil_mode: int, counts_padding: int,
     operator = (ops.Pooling3d if x.rank == 5 else ops.Pooling2d)(
         kind=kind,
         kernel=window.kernel,
-        stride=window.stride,
-        padding=padding,
-        dilation=window.dilation if max(window.dilation) > 1 else None,
+        **_placement(replace(window, padding=padding)),
         counted_padding=window.padding if counts_padding and np.any(window.padding) else None,
     )
     return _slide(node, operator, x)

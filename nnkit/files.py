@@ -1,4 +1,4 @@
-"""Writing a user's file so that it is never left half written."""
+"""Users' paths, and writing a file so that it is never left half written."""
 
 import errno
 import os
@@ -11,10 +11,15 @@ from pathlib import Path
 from nnkit.errors import InputError
 
 
+def expanded(path: str | os.PathLike[str]) -> Path:
+    """With `~` expanded. That of an unknown user stays as it is, where pathlib would raise."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
 def real_path(path: str | os.PathLike[str]) -> Path:
     """Absolute, with `~` expanded and links followed."""
     try:
-        return Path(os.path.realpath(os.path.expanduser(path)))  # noqa: PTH111 (pathlib raises for an unknown user)
+        return Path(os.path.realpath(expanded(path)))
     except (TypeError, ValueError) as error:
         raise InputError(f"{path!r} is not a path: {error}") from None
 

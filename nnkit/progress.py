@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
-from nnkit.errors import Cancelled
+from nnkit.errors import Cancelled, InputError
 
 Item = TypeVar("Item")
 
@@ -45,6 +45,8 @@ class Progress:
 @contextmanager
 def reporting(progress: Progress | None) -> Iterator[Progress]:
     """The caller's progress object or, without one, a bar that shows while long work lasts."""
+    if progress is not None and not isinstance(progress, Progress):
+        raise InputError(f"progress must be an nk.Progress or None, but is {progress!r}")
     bar = _Bar()
     try:
         yield progress or Progress(bar.show)

@@ -1,13 +1,14 @@
 """Turning a photo into a model's input."""
 
+import contextlib
 import os
 from collections.abc import Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 import numpy as np
 
 from nnkit.errors import InputError
+from nnkit.files import expanded
 from nnkit.graph.network import Network
 from nnkit.tensor import TensorInfo
 
@@ -34,23 +35,30 @@ def image_input(
     `(mean, deviation)` of `(pixel - mean) / deviation`. They are quantized if the input is. Without it, an 8-bit
     input gets the pixels themselves, spread over its type's range, and any other input is an error.
     """
-    info = _only_input(target) if isinstance(target, Network) else target
+    info = _input_of(target)
     channels_first, (height, width, channels) = _geometry(info)
     pixels = _pixels(image, (width, height), channels)
     if scaling is not None:
-        mean, deviation = map(np.asarray, _mean_and_deviation(scaling, channels))
-        values = info.quantize((pixels - mean) / deviation)
-    elif info.dtype.itemsize == 1:
+        mean, deviation = _mean_and_deviation(scaling, channels)
+        real = (pixels - mean) / deviation
+        values = info.quantize(real)
+        if info.dtype.kind != "f" and not info.quantization and (values != real).any():
+            raise InputError(f"The input {info} has no quantization, so it cannot hold the scaling {scaling!r}")
+    elif info.dtype in (np.int8, np.uint8):
         values = (pixels.astype(np.int16) + np.iinfo(info.dtype).min).astype(info.dtype)
     else:
         raise InputError(f"A {info.dtype} input needs the scaling that the model was trained with: {list(SCALINGS)}")
     return np.broadcast_to(values.transpose(2, 0, 1) if channels_first else values, info.shape).copy()
 
 
-def _only_input(network: Network) -> TensorInfo:
-    if len(network.inputs) != 1:
-        raise InputError(f"The network has the inputs {list(network.inputs)}, so pass one: net.inputs[name]")
-    return network.input_tensors[0]
+def _input_of(target: Network | TensorInfo) -> TensorInfo:
+    if isinstance(target, TensorInfo):
+        return target
+    if not isinstance(target, Network):
+        raise InputError(f"The target must be a network or net.inputs[name], but is {target!r}")
+    if len(target.inputs) != 1:
+        raise InputError(f"The network has the inputs {list(target.inputs)}, so pass one: net.inputs[name]")
+    return target.input_tensors[0]
 
 
 def _geometry(info: TensorInfo) -> tuple[bool, tuple[int, ...]]:
@@ -62,24 +70,32 @@ def _geometry(info: TensorInfo) -> tuple[bool, tuple[int, ...]]:
     raise InputError(f"The input {info} is no image: it needs 1 or 3 channels, before or after its height and width")
 
 
-def _mean_and_deviation(scaling: str | tuple, channels: int) -> tuple:
-    pair = SCALINGS.get("".join(scaling.split()).lower(), ()) if isinstance(scaling, str) else tuple(scaling)
-    if len(pair) != 2 or not np.all(pair[1]) or any(np.size(part) not in (1, channels) for part in pair):
-        raise InputError(
-            f"The scaling {scaling!r} does not suit {channels} channels. Use one of {list(SCALINGS)}, "
-            "or (mean, deviation)."
-        )
-    return pair
+def _mean_and_deviation(scaling: Any, channels: int) -> tuple[np.ndarray, np.ndarray]:
+    pair = SCALINGS.get("".join(scaling.split()).lower(), ()) if isinstance(scaling, str) else scaling
+    with contextlib.suppress(TypeError, ValueError):
+        mean, deviation = (np.broadcast_to(np.asarray(part, float), channels) for part in pair)
+        if deviation.all():
+            return mean, deviation
+    raise InputError(
+        f"The scaling {scaling!r} does not suit {channels} channels. Use one of {list(SCALINGS)}, or (mean, deviation)."
+    )
 
 
 def _pixels(source: "str | os.PathLike[str] | BinaryIO | Image", size: tuple[int, int], channels: int) -> np.ndarray:
     from PIL import Image, ImageOps
 
     if not isinstance(source, Image.Image):
+        if not (isinstance(source, str | os.PathLike) or hasattr(source, "read")):
+            raise InputError(
+                f"An image is a path, an open file or a Pillow image, not {type(source).__name__}. "
+                "PIL.Image.fromarray takes an array, and io.BytesIO takes bytes."
+            )
         try:
-            with Image.open(Path(source).expanduser() if isinstance(source, str | os.PathLike) else source) as opened:
+            with Image.open(expanded(source) if isinstance(source, str | os.PathLike) else source) as opened:
                 return _pixels(opened, size, channels)
-        except (OSError, Image.DecompressionBombError) as error:
+        except Image.UnidentifiedImageError:
+            raise InputError("Cannot read the image: it is damaged, or in no format that Pillow knows") from None
+        except (OSError, ValueError, Image.DecompressionBombError) as error:
             raise InputError(f"Cannot read the image: {error}") from None
     image = ImageOps.exif_transpose(source)
     if image.mode.startswith("I;16"):  # Pillow would clip these, not scale them

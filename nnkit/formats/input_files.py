@@ -3,12 +3,12 @@
 import io
 import os
 import re
-import zipfile
-from pathlib import Path, PurePath
+from pathlib import PurePath
 
 import numpy as np
 
 from nnkit.errors import InputError
+from nnkit.files import expanded
 from nnkit.formats.arrays import Arrays, bind_inputs
 from nnkit.formats.images import image_input
 from nnkit.graph.network import Network
@@ -16,7 +16,7 @@ from nnkit.graph.network import Network
 
 def read_file(path: str | os.PathLike[str]) -> bytes:
     try:
-        return Path(path).expanduser().read_bytes()
+        return expanded(path).read_bytes()
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}") from None
 
@@ -26,7 +26,7 @@ def decode_arrays(content: bytes, file_name: str) -> np.ndarray | Arrays:
     try:
         loaded = np.load(io.BytesIO(content), allow_pickle=False)
         return loaded if isinstance(loaded, np.ndarray) else dict(loaded)
-    except (ValueError, EOFError, OSError, zipfile.BadZipFile):
+    except Exception:  # numpy passes on whatever zipfile, zlib, the tokenizer or the allocator raises
         raise InputError(f"{file_name} is damaged, or holds something other than plain numpy arrays") from None
 
 

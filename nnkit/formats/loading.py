@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from nnkit.errors import InputError, ModelError
+from nnkit.files import expanded
 from nnkit.graph.footprint import check_footprint
 from nnkit.graph.network import Network
 from nnkit.limits import limits
@@ -41,8 +42,10 @@ def load(
     """
     if not isinstance(source, str | os.PathLike | bytes | bytearray | memoryview):
         raise InputError(f"A model is loaded from a path or from bytes, not from a {type(source).__name__}")
-    # Links stay: external data lies beside the name that was given. pathlib would raise for an unknown user.
-    path = Path(os.path.expanduser(source)) if isinstance(source, str | os.PathLike) else None  # noqa: PTH111
+    if not isinstance(operators or {}, Mapping):
+        raise InputError(f"`operators` must map names in the file to operators, but is {operators!r}")
+    # Links stay: external data lies beside the name that was given.
+    path = expanded(source) if isinstance(source, str | os.PathLike) else None
     content = _read(path) if path else bytes(source)  # type: ignore[arg-type]
     limits.check("file_bytes", len(content), "The model's size in bytes")
     network = simplify(_parse(content, path, _checked(shapes or {}), operators or {}))

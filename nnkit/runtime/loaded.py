@@ -51,7 +51,8 @@ class LoadedNetwork:
     @property
     def devices(self) -> dict[str, str]:
         """What computes for each backend that has layers."""
-        return {backend: self.backends[backend].probe() for backend in dict.fromkeys(s.backend for s in self.steps)}
+        working = dict.fromkeys(step.backend for step in self.steps)
+        return {backend: str(self.backends[backend].probe() or "") for backend in working}
 
     def run(self, sources: Mapping[str, np.ndarray]) -> Arrays:
         """From the inputs and the state to the outputs and the next state."""

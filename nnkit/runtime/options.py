@@ -1,5 +1,6 @@
 """Options: declared once by a backend, and given by users in ordered groups."""
 
+import copy
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from os import PathLike, fspath
@@ -26,6 +27,8 @@ class Option:
     choices: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
+        if isinstance(self.choices, str) or (self.range and self.type not in (int, float)):
+            raise InputError(f"Option {self.name} may have a tuple of choices or, if it is a number, a range")
         vars(self).update(choices=tuple(self.choices))
         if self.type not in (bool, int, float, str):
             raise InputError(f"The default of option {self.name} must be a bool, int, float or str: {self.default!r}")
@@ -107,11 +110,12 @@ class BackendOptions:
 
 def as_groups(options: BackendOptions | Iterable[BackendOptions]) -> tuple[BackendOptions, ...]:
     """Copies of the groups, so that a later `add` changes nothing that was made from them."""
-    groups: list[Any] = [options] if isinstance(options, BackendOptions | dict | str) else list(options or ())
+    is_many = isinstance(options, Iterable) and not isinstance(options, BackendOptions | dict | str)
+    groups: list[Any] = list(options) if is_many else [] if options is None else [options]
     for group in groups:
         if not isinstance(group, BackendOptions):
             raise InputError(f"Options must be nk.BackendOptions, but {group!r} came")
-    return tuple(group.__copy__() for group in groups)
+    return tuple(map(copy.copy, groups))
 
 
 def resolve(backend_id: str, declared: Sequence[Option], groups: Iterable[BackendOptions]) -> dict[str, Value]:

@@ -53,8 +53,10 @@ class Step:
                 self.workload.close()
 
     def _checked(self, results: Sequence[np.ndarray]) -> tuple[np.ndarray, ...]:
-        if not isinstance(results, tuple | list) or len(results) != len(self.outputs):
+        if not isinstance(results, tuple | list):
             raise BackendError(f"it must return a tuple of {len(self.outputs)} arrays, not {type(results).__name__}")
+        if len(results) != len(self.outputs):
+            raise BackendError(f"it must return a tuple of {len(self.outputs)} arrays, but returned {len(results)}")
         arrays = tuple(map(np.asarray, results))
         for tensor, array in zip(self.outputs, arrays, strict=True):
             if array.shape != tensor.shape or array.dtype != tensor.dtype:

@@ -78,6 +78,30 @@ def test_scaling_is_stated_and_never_guessed():
         nk.image_input(io.BytesIO(b"not a photo"), RGB_BYTES)
 
 
+@pytest.mark.parametrize(
+    ("image", "target", "scaling", "message"),
+    [
+        (GREY, RGB_BYTES, None, "not ndarray. PIL.Image.fromarray"),
+        ("~nobody_here/cat.png", RGB_BYTES, None, "No such file"),
+        (Image.fromarray(GREY), "image", None, "must be a network"),
+        (Image.fromarray(GREY), FLOAT, 255, "does not suit"),
+        (Image.fromarray(GREY), RGB_BYTES, "-1..1", "no quantization, so it cannot hold"),
+    ],
+    ids=["array", "unknown user", "name", "one number", "plain bytes"],
+)
+def test_a_mistake_with_a_photo_is_named(image, target, scaling, message):
+    with pytest.raises(nk.NnkitError, match=message):
+        nk.image_input(image, target, scaling)
+
+
+def test_a_damaged_array_file_is_named():
+    content = io.BytesIO()
+    np.save(content, IMAGE)
+    for damage in (b"(1, 28, 28, 1 , }" + b" " * 12, b"(1, 28, 28, 1" + b"0" * 12 + b"), }"):
+        with pytest.raises(nk.NnkitError, match="damaged"):
+            decode_inputs(FLOAT, content.getvalue().replace(b"(1, 28, 28, 1), }" + b" " * 12, damage), "x.npy")
+
+
 def test_array_files_are_never_unpickled():
     content = io.BytesIO()
     np.save(content, np.array([{}]), allow_pickle=True)

@@ -99,3 +99,28 @@ def test_networks_and_configs_pickle(runtime):
     net, restored = pickle.loads(pickle.dumps((NET, config)))
     assert restored == config
     np.testing.assert_equal(runtime.load(net, restored).run(IMAGE), runtime.load(NET).run(IMAGE))
+
+
+def test_a_pair_is_not_taken_for_support(register):
+    register("Acme", type("Pair", (Convolutions,), {"is_layer_supported": lambda self, layer: (False, "never")}))
+    with pytest.raises(nk.NnkitError, match=r"Acme .* must return nk.Support, not \(False, 'never'\)"):
+        nk.Runtime().load(NET, ["Acme", "CpuRef"])
+
+
+def test_a_probe_may_say_nothing(register):
+    register("Acme", type("Quiet", (Convolutions,), {"probe": lambda self: None}))
+    assert nk.Runtime().load(NET, ["Acme", "CpuRef"]).devices["Acme"] == ""
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        (lambda: nk.Runtime().load(NET, progress=True), "must be an nk.Progress"),
+        (lambda: nk.Config("CpuRef", 5), "must be nk.BackendOptions"),
+        (lambda: nk.Option("Mode", "a", choices="ab"), "a tuple of choices"),
+        (lambda: nk.Option("Mode", "a", range=(0, 1)), "if it is a number, a range"),
+    ],
+)
+def test_an_argument_of_the_wrong_kind_is_named(mistake, message):
+    with pytest.raises(nk.NnkitError, match=message):
+        mistake()

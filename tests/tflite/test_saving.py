@@ -91,3 +91,17 @@ def test_what_cannot_be_saved_names_its_layer_and_leaves_the_file_alone(tmp_path
     with pytest.raises(UnsupportedError, match=r"'mask' \(ElementwiseBinary\) cannot be saved.*bitwise_and"):
         alone(Layer("mask", ops.ElementwiseBinary(function="bitwise_and"), (x, x), (y,))).save(path)
     assert path.read_bytes() == b"earlier"
+
+
+@pytest.mark.parametrize(("dtype", "zero_point"), [(np.int16, 5), (np.uint16, 0)])
+def test_16_bit_types_that_litert_would_not_load_are_refused(dtype, zero_point):
+    x, y = (Tensor((2,), dtype, Quantization(0.1, zero_point), name=name) for name in "xy")
+    with pytest.raises(UnsupportedError, match="only int16 with a zero point of 0"):
+        write_tflite(alone(Layer("y", ops.Addition(), (x, x), (y,))))
+
+
+def test_an_onnx_file_is_not_overwritten_with_tflite(tmp_path):
+    (path := tmp_path / "model.ONNX").write_bytes(b"earlier")
+    with pytest.raises(nk.NnkitError, match="only as TFLite"):
+        nk.examples.network().save(path)
+    assert path.read_bytes() == b"earlier"

@@ -36,6 +36,7 @@ LACKING_INT64 = (ops.Division, ops.ArgMinMax, "abs", "floor_div", "power", "sign
 def retype(layer: Layer, terms: Sequence[Term]) -> list[Term] | None:
     """The layer's outputs, made in another type, or None if its own will do."""
     operator, tensors = layer.attributes, (*layer.inputs, *layer.outputs)
+    _check_16_bit_types(layer)
     if isinstance(operator, CONVERSIONS):
         return None
     if any(tensor.dtype.kind == "f" and tensor.dtype != FLOAT32 for tensor in tensors):
@@ -57,6 +58,17 @@ def retype(layer: Layer, terms: Sequence[Term]) -> list[Term] | None:
     if all(tensor.dtype == np.uint8 for tensor in tensors) and getattr(operator, "function", "") in FUNCTION_TYPES:
         return _with_sign(layer, terms, np.int8)
     return _with_sign(layer, terms, np.int8) if _is_8_bit_product(layer) else _in_float(layer, terms)
+
+
+def _check_16_bit_types(layer: Layer) -> None:
+    """LiteRT cannot even dequantize these. It only moves them, and makes them of an 8-bit softmax."""
+    if isinstance(layer.attributes, Movement | ops.Cast):
+        return
+    is_8_bit_softmax = isinstance(layer.attributes, ops.Softmax) and layer.inputs[0].dtype.itemsize == 1
+    for tensor in () if is_8_bit_softmax else (*layer.inputs, *layer.outputs):
+        is_off_centre = tensor.dtype == np.int16 and np.any(tensor.zero_point)
+        if is_off_centre or (tensor.dtype == np.uint16 and tensor.quantization):
+            raise UnsupportedError(f"{tensor.name!r} is {tensor}, and LiteRT has only int16 with a zero point of 0")
 
 
 def _is_8_bit_product(layer: Layer) -> bool:

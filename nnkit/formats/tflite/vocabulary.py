@@ -38,7 +38,6 @@ LSTM_ACTIVATIONS: dict[int, str | None] = {**ACTIVATIONS, schema.ActivationFunct
 PLAIN: dict[str, ops.Operator] = {
     "ADD_N": ops.AddN(),
     "DEQUANTIZE": ops.Dequantize(),
-    "L2_NORMALIZATION": ops.L2Normalization(),
     "LOGISTIC": ops.Activation(function="sigmoid"),
     "LOG_SOFTMAX": ops.LogSoftmax(),
     "LOGICAL_AND": ops.LogicalBinary(function="and"),

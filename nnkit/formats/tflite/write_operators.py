@@ -250,7 +250,7 @@ def custom(layer: Layer, operator: ops.Operator, name: str | None = None) -> Wri
     return Written(name or layer.op, layer.inputs, custom_options=options)
 
 
-def _resized(operator: str, layer: Layer) -> Written:
+def _taking_shape(operator: str, layer: Layer) -> Written:
     return Written(operator, (*layer.inputs, integers(layer, "shape", layer.outputs[0].shape)))
 
 
@@ -264,7 +264,7 @@ WRITERS: dict[type, Callable[[Layer, Any], Written]] = {
         "BATCH_MATMUL", layer, adjX=op.transpose_a, adjY=op.transpose_b, asymmetricQuantizeInputs=op.asymmetric_inputs
     ),
     ops.BatchToSpaceNd: lambda layer, _: _taking("BATCH_TO_SPACE_ND", layer, "block", "crops"),
-    ops.BroadcastTo: lambda layer, _: _resized("BROADCAST_TO", layer),
+    ops.BroadcastTo: lambda layer, _: _taking_shape("BROADCAST_TO", layer),
     ops.Cast: _cast,
     ops.Concat: lambda layer, op: _taking("CONCATENATION", layer, axis=op.axis),
     ops.CumSum: lambda layer, op: _taking("CUMSUM", layer, "axis", exclusive=op.exclusive, reverse=op.reverse),
@@ -286,7 +286,7 @@ WRITERS: dict[type, Callable[[Layer, Any], Written]] = {
     ops.Pooling2d: _pooling,
     ops.Quantize: lambda layer, _: _taking("QUANTIZE", layer),
     ops.Reduce: lambda layer, op: _taking(REDUCER_NAMES[op.function], layer, "axes", keepDims=op.keep_dims),
-    ops.Reshape: lambda layer, _: _resized("RESHAPE", layer),
+    ops.Reshape: lambda layer, _: _taking_shape("RESHAPE", layer),
     ops.Resize: _resize,
     ops.ReverseV2: lambda layer, _: _taking("REVERSE_V2", layer, "axes"),
     ops.Rfft2d: lambda layer, _: _taking("RFFT2D", layer, "length"),

@@ -8,8 +8,8 @@ import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from nnkit.errors import UnsupportedError
-from nnkit.files import write_file
+from nnkit.errors import InputError, UnsupportedError
+from nnkit.files import real_path, write_file
 from nnkit.formats.tflite.lowering import Lowering
 from nnkit.formats.tflite.versions import version_of
 from nnkit.formats.tflite.vocabulary import SCHEMA_VERSION, TYPE_CODES, options_table
@@ -22,6 +22,8 @@ INITIALIZER = 1  # the index of the graph that gives variables their first value
 
 
 def save_tflite(network: Network, path: str | os.PathLike[str]) -> None:
+    if real_path(path).suffix.lower() == ".onnx":  # it may be the very file that the network came from
+        raise InputError(f"A network is saved only as TFLite, so {os.fspath(path)!r} is the wrong name for it")
     write_file(path, write_tflite(network))
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from nnkit.errors import InputError
+from nnkit.files import expanded
 
 PathLike = str | os.PathLike[str]
 
@@ -32,4 +33,4 @@ def search_paths(given: PathLike | Iterable[PathLike] | None) -> list[Path]:
 
 
 def _absolute(path: PathLike) -> Path:
-    return Path(os.path.expanduser(path)).absolute()  # noqa: PTH111 (pathlib's raises on an unknown user)
+    return expanded(path).absolute()

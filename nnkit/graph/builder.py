@@ -147,7 +147,7 @@ class Builder:
         return Network(tuple(self._layers), tuple(self._inputs), outputs, name=self._name)
 
 
-def _pair(value: Pair) -> Shape:
+def _pair(value: Pair) -> tuple[int, int]:
     array = np.asarray(value)
     if array.dtype.kind not in "iu" or array.shape not in ((), (2,)):
         raise InputError(f"Expected an integer or a pair of them, but got {value!r}")

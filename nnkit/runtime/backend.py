@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from numbers import Real
 from types import MappingProxyType
 from typing import Any, ClassVar
 
@@ -42,6 +43,11 @@ class Workload:
     artifacts: Mapping[str, Any] = field(default_factory=dict)
     close: Callable[[], None] | None = None
     run_into: RunInto | None = None
+
+    def __post_init__(self) -> None:
+        tolerance = self.artifacts.get("tolerance", 0)
+        if not (isinstance(tolerance, Real) and float(tolerance) >= 0):
+            raise BackendError(f"a workload's tolerance must be a number of at least 0, not {tolerance!r}")
 
     def __call__(self, *arrays: np.ndarray) -> Sequence[np.ndarray]:
         return self.run(*arrays)

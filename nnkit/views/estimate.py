@@ -1,6 +1,7 @@
 """The Ethos-N78 estimate, in words and in HTML."""
 
 import textwrap
+from collections import defaultdict
 from collections.abc import Iterator
 
 import pandas as pd
@@ -20,10 +21,7 @@ MOST_ROWS = 300
 def summary(estimate: Estimate) -> str:
     lines = [f"Ethos-N78 estimate for {shorten(estimate.name, 60)}: {_hardware(estimate)}", *_findings(estimate)]
     if len(estimate.limits):
-        lines += ["", "Broken limits:"]
-        for (limit, found, allowed), rows in estimate.limits.groupby(["limit", "found", "allowed"], sort=False):
-            names = ", ".join(map(shorten, rows.layer[:3])) + (f" and {len(rows) - 3} more" if len(rows) > 3 else "")
-            lines += [f"  {names}:", _wrapped(f"{limit} is {found}; allowed: {allowed}", indent=4)]
+        lines += ["", "Broken limits:", *_broken_limits(estimate.limits)]
     return "\n".join([*lines, "", _wrapped(CAVEAT)])
 
 
@@ -65,6 +63,17 @@ def _findings(estimate: Estimate) -> Iterator[str]:
         yield f"Winograd is used in {count(with_winograd, 'layer')}. EthosnRef shows the error that it adds."
     if short := int((accepted.reason != "").sum()):
         yield f"BlockConfigs leaves no usable block for {count(short, 'layer')}, counted here as if it did."
+
+
+def _broken_limits(limits: pd.DataFrame) -> Iterator[str]:
+    """Layers that break a limit alike are listed together, and their limits under one heading."""
+    by_layers = defaultdict(list)
+    for (limit, found, allowed), rows in limits.groupby(["limit", "found", "allowed"], sort=False):
+        by_layers[tuple(rows.layer)].append(f"{limit} is {found}; allowed: {allowed}")
+    for layers, broken in by_layers.items():
+        rest = f" and {len(layers) - 3} more" if len(layers) > 3 else ""
+        yield f"  {', '.join(map(shorten, layers[:3]))}{rest}:"
+        yield from (_wrapped(line, indent=4) for line in broken)
 
 
 def _cycle_table(estimate: Estimate) -> str:

@@ -99,3 +99,11 @@ def test_any_output_can_be_shown(shape, value):
     tensor = nk.TensorInfo(shape, np.float32).named("x")
     arrays = {"x": np.full(shape, value, np.float32)}
     assert "Output" in outputs.run_html(nk.Network((), (tensor,), (tensor,)), arrays, arrays, {})
+
+
+def test_a_layer_that_breaks_several_limits_is_named_once():
+    builder = nk.Builder()
+    x = builder.conv2d(builder.input("x", (2, 16, 16, 4)), np.ones((4, 11, 11, 4)), stride=3, name="odd")
+    estimate = nk.estimate(nk.quantize(net := builder.build(x), [nk.random_inputs(net)]))
+    assert len(estimate.limits) > 1
+    assert repr(estimate).count("odd:") == 1

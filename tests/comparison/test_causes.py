@@ -1,5 +1,6 @@
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -68,6 +69,31 @@ def test_a_fault_is_confirmed_in_a_backend_that_also_rounds_otherwise():
     with nk.dynamic_backends(Acme=backend_with({"conv_1": without_zero_point})):
         row = differing(nk.compare(NETWORK, None, "Acme"))
     assert (row.cause.item(), row.confidence.item()) == ("zero-point offset", "confirmed")
+
+
+def test_a_mistake_in_nearly_all_channels_is_not_put_down_to_their_scales():
+    with nk.dynamic_backends(Acme=backend_with({"conv_2": lambda x: replace(x, inputs=x.inputs[:2]).reference})):
+        assert differing(nk.compare(NETWORK, None, "Acme")).cause.item() == "unknown"
+
+
+def test_wrapping_is_confirmed_in_a_backend_that_also_rounds_otherwise():
+    def wrapping(layer):
+        output = replace(layer.outputs[0], dtype=np.int32)
+        wide = replace(layer, attributes=replace(layer.attributes, activation=None), outputs=[output])
+        return lambda x: (wide.reference(x, rounding="single")[0].astype(np.int8),)
+
+    network = nk.load(model_path("person_detect_int8"))
+    with nk.dynamic_backends(Acme=backend_with({network.layers[2].name: wrapping})):
+        row = differing(nk.compare(network, None, "Acme"))
+    assert (row.cause.item(), row.confidence.item()) == ("overflow", "confirmed")
+
+
+@pytest.mark.parametrize("bits", [14, 16, 17])
+def test_an_accumulator_that_saturates_on_the_way_is_given_its_width(bits):
+    config = nk.Config(["NarrowAccumulator", "CpuRef"], nk.BackendOptions("NarrowAccumulator", AccumulatorBits=bits))
+    with nk.dynamic_backends(Path(__file__).parents[2] / "examples/plugins/Example_Narrow_backend.py"):
+        layers = nk.compare(NETWORK, X, config).layers.set_index("layer")
+    assert layers.explanation["conv_2"].endswith(f"more than {bits} bits")
 
 
 def test_a_pattern_alone_is_only_likely():

@@ -93,6 +93,12 @@ def test_a_range_that_is_too_narrow_is_a_fault_called_clipping():
     assert set(bright.cause[bright.verdict == "fault"]) == {"clipping"}
 
 
+def test_an_input_beyond_its_range_is_called_clipping_too():
+    first = nk.compare(FLOAT, 2 * X - 1, INT8).layers.iloc[0]
+    assert (first.verdict, first.cause) == ("fault", "clipping")
+    assert "holds 0 to 1, but this one needs -1 to" in first.explanation
+
+
 def test_a_backends_fault_does_not_hide_in_quantization_noise():
     three_up = editing(lambda y: np.minimum(y, 124) + 3)
     with nk.dynamic_backends(Acme=backend_with({"conv_2": three_up})):

@@ -25,6 +25,7 @@ CHANNEL_SCALES = "per-channel scales"
 SHIFT = "shifted output"
 OVERFLOW = "overflow"
 NOISE = "quantization noise"
+CLIPPING = "clipping"
 ERROR = "error"
 DYNAMIC_RANGE = "dynamic-range quantization"
 

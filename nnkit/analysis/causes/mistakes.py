@@ -71,7 +71,12 @@ def _wrapped_output(clamping: str, case: Case) -> np.ndarray:
     unclamped = replace(case.operator, activation=None) if case.activation and clamping != "before" else case.operator
     wide = case.recomputed_as(replace(case.output, dtype=np.dtype(np.int32)), attributes=unclamped)
     narrow = wide.astype(case.output.dtype)
-    return np.clip(narrow, *output_bounds(case.activation, case.output)) if clamping == "after" else narrow
+    if clamping == "after":
+        return np.clip(narrow, *output_bounds(case.activation, case.output))
+    # Where values wrap, a step of other rounding carries one from an end of the type to the other.
+    limits = np.iinfo(narrow.dtype)
+    is_across = np.abs(narrow.astype(np.int64) - case.actual) == limits.max - limits.min
+    return narrow if np.array_equal(narrow, case.expected) else np.where(is_across, case.actual, narrow)
 
 
 def _narrow_accumulator(narrow: Any, bias_last: bool, case: Case) -> np.ndarray | None:

@@ -97,14 +97,15 @@ def running_saturation(case: Case) -> Cause | None:
     if not case.is_integer_sum:
         return None
     wrong, right = wrong_values(case), case.expected.astype(np.int64)
-    for bits in ACCUMULATOR_BITS:
+    for bits in reversed(ACCUMULATOR_BITS):  # any wider one would fit too
         if np.abs(case.sums - case.bias).max() < 2 ** (bits - 1):
             continue
         sums = saturated(case.sums - case.bias, bits) + case.bias
         pull = finish(case.rescale(sums), case.activation, case.output) - right
         if (large := np.abs(pull) > 1).sum() > 7:
             towards_zero = ((case.actual - right) * pull > 0)[large].mean()
-            if towards_zero > 0.95 and wrong[~large & _live(case)].mean() < 0.5:
+            others = wrong[~large & _live(case)]
+            if towards_zero > 0.95 and others.sum() < others.size / 2:
                 return Cause(kinds.OVERFLOW, LIKELY, f"falls short wherever a sum needs more than {bits} bits")
     return None
 
@@ -116,6 +117,8 @@ def some_channels(cases: Sequence[Case]) -> Cause | None:
     wrong, live = (np.concatenate([_by_channel(mask(case)) for case in cases]) for mask in (wrong_values, _live))
     guilty, chances = wrong.any(axis=0), (live | wrong).sum(axis=0)
     channels, count = len(guilty), int(guilty.sum())
+    if count > channels / 2:  # almost any mistake spares a few channels
+        return None
     ways = math.lgamma(channels + 1) - math.lgamma(count + 1) - math.lgamma(channels - count + 1)
     if ways + wrong.sum() * math.log(chances[guilty].sum() / chances.sum()) >= UNLIKELY:
         return None

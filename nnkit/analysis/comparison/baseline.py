@@ -126,14 +126,16 @@ class Baseline:
             tensor.name: self.stored(tensor) for tensor in loaded.network.input_tensors
         } | loaded.network.zero_state()
 
-    def on_same_inputs(self, layer: Layer, inputs: Arrays) -> Arrays | None:
+    def on_same_inputs(self, layer: Layer, inputs: Arrays, *, of_network: bool = False) -> Arrays | None:
         """What the reference makes of the inputs that a layer really got, if converting them lost something.
 
-        That loss, such as clipping, belongs to the layer before. Only a network's own input has no such layer.
+        That loss, such as clipping, belongs to the layer before. The network's own inputs have no such layer,
+        so they count only with `of_network`.
         """
         network = self.run.network
         pairs = [(t, self.pairing[t.name].tensor) for t in layer.variable_inputs if self.is_converted(t)]
-        values = {new.name: convert(inputs[t.name], t, new) for t, new in pairs if new.name in network.producers}
+        wanted = ((t, new) for t, new in pairs if of_network or new.name in network.producers)
+        values = {new.name: convert(inputs[t.name], t, new) for t, new in wanted}
         if not values:
             return None
 

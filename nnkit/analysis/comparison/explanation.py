@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from nnkit.analysis.causes.case import CONFIRMED, NOISE, Case, Cause
+from nnkit.analysis.causes.case import CLIPPING, CONFIRMED, NOISE, Case, Cause
 from nnkit.analysis.causes.diagnosis import Rerun, diagnose, settle
 from nnkit.analysis.comparison.baseline import Baseline
 from nnkit.analysis.comparison.findings import CLOSE, EXACT, FAULT, CandidateFindings, LayerFinding
@@ -45,20 +45,38 @@ def _causes(finding: LayerFinding, baseline: Baseline, rerun: Rerun | None) -> l
         if largest_error(case.expected, finding.expected[tensor.name]) > allowed >= case.error or not case.error:
             return [Cause("changed layer", CONFIRMED, "is computed correctly, but is not the reference's layer")]
     elif case.error <= allowed:
-        return [_lost_in_conversion(finding, tensor)]
+        return [_clipped_input(finding, case, baseline) or _lost_in_conversion(finding, tensor)]
     elif case.error > finding.declared_tolerance:
         finding.verdict = FAULT
     return diagnose(case, rerun)
 
 
+def _clipped_input(finding: LayerFinding, case: Case, baseline: Baseline) -> Cause | None:
+    """The network's input may not fit the range that it was quantized for, which its first layer then shows."""
+    for ours in finding.layer.variable_inputs:
+        theirs = baseline.pairing[ours.name].tensor if baseline.is_converted(ours) else None
+        if theirs and ours.quantization and theirs.name not in baseline.run.network.producers:
+            real, (low, high) = theirs.dequantize(baseline.run.values[theirs.name]), _real_range(ours)
+            if real.min() < low - ours.scale or real.max() > high + ours.scale:
+                clipped_too = baseline.on_same_inputs(finding.layer, finding.inputs, of_network=True)
+                if baseline.measure(case.output, case.actual, clipped_too).error < finding.isolated.error / 2:
+                    ranges = f"holds {low:.3g} to {high:.3g}, but this one needs {real.min():.3g} to {real.max():.3g}"
+                    return Cause(CLIPPING, CONFIRMED, f"reads the network's input, which {ranges}")
+    return None
+
+
+def _real_range(tensor: Tensor) -> np.ndarray:
+    limits = np.iinfo(tensor.dtype)
+    return tensor.dequantize(np.array([limits.min, limits.max]))
+
+
 def _lost_in_conversion(finding: LayerFinding, tensor: Tensor) -> Cause:
     actual, expected = finding.actual[tensor.name], finding.expected[tensor.name]
     if tensor.quantization and actual.dtype.kind == "f":
-        limits = np.iinfo(tensor.dtype)
-        low, high = tensor.dequantize(np.array([limits.min, limits.max]))
+        low, high = _real_range(tensor)
         needed = f"{expected.min():.3g} to {expected.max():.3g}"
         if largest_error(actual, np.clip(expected, low, high)) < finding.isolated.error / 2:
-            return Cause("clipping", CONFIRMED, f"holds {low:.3g} to {high:.3g}, but this input needs {needed}")
+            return Cause(CLIPPING, CONFIRMED, f"holds {low:.3g} to {high:.3g}, but this input needs {needed}")
         if tensor.scale > finding.tolerance * span_of(expected):
             return Cause(NOISE, CONFIRMED, f"has steps of {tensor.scale:.3g}, too coarse for values from {needed}")
     return Cause(NOISE, CONFIRMED, "is computed correctly, but in another precision")

@@ -2,7 +2,8 @@
 
 import numpy as np
 import pytest
-from kernel_cases import Sketch, check, posing_as, reference_values
+from devices import posing_as
+from kernel_cases import Sketch, check, reference_values
 
 from nnkit import ops
 from nnkit.backends.gpu_acc.builder import Builder

@@ -7,7 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from kernel_cases import Sketch, check, network, pointwise, posing_as, reference_values
+from devices import posing_as
+from kernel_cases import Sketch, check, network, pointwise, reference_values
 from oracles import assert_agrees
 
 import nnkit as nk

@@ -1,7 +1,6 @@
 """Every kernel family and schedule against the operators' definitions: natively, emulated, and under Oclgrind."""
 
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -9,31 +8,8 @@ import sys
 import kernel_cases
 import numpy as np
 import pytest
-from kernel_cases import DTYPES, FAMILIES, Sketch, check_schedules, network, posing_as
-
-from nnkit.backends.gpu_acc.device import Device
-
-AS_GPU = {"is_cpu": False, "can_chain": False, "instructions": None}
-# What the AVX-512 instructions do, from Intel's manual, for CPUs that lack them.
-EMULATION = """
-static int byte_products(int a, int b) {
-    const int4 products = convert_int4(as_uchar4(a)) * convert_int4(as_char4(b));
-    return products.x + products.y + products.z + products.w;
-}
-static int word_products(int a, int b) { return as_short2(a).x * as_short2(b).x + as_short2(a).y * as_short2(b).y; }
-#define vpdpbusd byte_products
-#define vpdpwssd word_products
-#define vpmaddwd word_products
-#define EMULATE(products, sums, a, b) for (int i = 0; i < sizeof(sums) / 4; i++) sums[i] += products((a)[i], (b)[i]);
-"""
-# The same for the GPUs' extensions, from their specifications.
-EXTENSIONS = """
-static int sum_of_lanes(int4 lanes) { return lanes.x + lanes.y + lanes.z + lanes.w; }
-#define dot_4x8packed_us_int(a, b) sum_of_lanes(convert_int4(as_uchar4(a)) * convert_int4(as_char4(b)))
-static int signed_dot(char4 a, char4 b) { return sum_of_lanes(convert_int4(a) * convert_int4(b)); }
-#define arm_dot signed_dot
-"""
-ASSEMBLY = re.compile(r'__asm__\("(vp\w+) [^"]*"\s*: "\+v"\((\w+)\)[^:]*: "v"\((.*?)\), "v"\((.*)\)\);')
+from devices import AS_GPU, emulating, posing_as
+from kernel_cases import DTYPES, FAMILIES, Sketch, check_schedules, network
 
 
 def networks(dtypes):
@@ -63,18 +39,13 @@ def test_the_portable_twins(traits):
 def test_avx512_kernels_with_their_instructions_emulated(instructions, dtypes):
     if posing_as().instructions != "avx2":
         pytest.skip("only a CPU with AVX2 alone needs this")
-    device = posing_as(instructions=instructions)
-    device.build = lambda source, options: Device.build(
-        device, EMULATION + ASSEMBLY.sub(r"EMULATE(\1, \2, \3, \4)", source), options
-    )
-    assert check_schedules(device, networks(dtypes), level=0)
+    assert check_schedules(emulating(instructions), networks(dtypes), level=0)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("instructions", ["khr_dot", "arm_dot"])
 def test_gpu_dot_products_with_their_functions_emulated(instructions):
-    device = posing_as(**AS_GPU | {"instructions": instructions})
-    device.build = lambda source, options=(): Device.build(device, EXTENSIONS + source, options)
+    device = emulating(instructions)
     assert device.can_use(instructions)
     nets = [network(FAMILIES[name], dtype) for name in ("first_layer", "dense") for dtype in ("int8", "uint8")]
     assert check_schedules(device, nets, level=0)
@@ -111,14 +82,14 @@ def test_random_convolutions(dtype):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", ["cpu", "gpu"])
-@pytest.mark.parametrize(("dtype", "level"), [("uint8", 3), ("float32", 1)])
-def test_oclgrind_finds_no_invalid_access_or_race(kind, dtype, level, tmp_path):
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("kind", kernel_cases.KINDS)
+def test_oclgrind_finds_no_invalid_access_or_race(kind, dtype, tmp_path):
     if not shutil.which("oclgrind"):
         (pytest.fail if os.environ.get("CI") else pytest.skip)("Oclgrind is not installed")
     log = tmp_path / "log"
     checks = ["oclgrind", "--data-races", "--uniform-writes", "--log", log]
-    command = [*checks, sys.executable, kernel_cases.__file__, kind, str(level), dtype]
+    command = [*checks, sys.executable, kernel_cases.__file__, kind, dtype]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     assert result.returncode == 0, result.stderr[-3000:]
     assert result.stdout.startswith("Oclgrind")

@@ -3,24 +3,30 @@
 As a script it checks one kind of device in a process of its own, which is how Oclgrind runs it.
 """
 
-import copy
 import dataclasses
 import sys
 
 import numpy as np
+from devices import AS_GPU, emulating, posing_as
 from oracles import assert_agrees
 
 from nnkit import ops
 from nnkit.backends.gpu_acc.builder import Builder as KernelBuilder
-from nnkit.backends.gpu_acc.device import choose_device
 from nnkit.backends.gpu_acc.planning import plan_subgraph
 from nnkit.backends.gpu_acc.program import Program
+from nnkit.backends.gpu_acc.task import TOP_LEVEL
 from nnkit.formats.arrays import random_inputs
 from nnkit.graph.builder import Builder
 from nnkit.graph.subgraph import Subgraph
 from nnkit.tensor import Quantization
 
 DTYPES = ("float32", "int8", "uint8")
+KINDS = {
+    "gpu": lambda: posing_as(**AS_GPU),
+    "cpu": lambda: posing_as(is_cpu=True, lanes=16),
+    "avx2": lambda: emulating("avx2"),
+    "avx512_vnni": lambda: emulating("avx512_vnni"),
+}
 
 
 class Sketch(Builder):
@@ -123,15 +129,6 @@ def network(make, dtype):
     return sketch.build(*make(sketch))
 
 
-def posing_as(lanes=None, **traits):
-    """The machine's device with some of its traits changed, such as `is_cpu` or `instructions`."""
-    device = copy.copy(choose_device().device)
-    vars(device).update(traits)
-    if lanes:
-        device.__class__ = type("Wider", (type(device),), {"lanes": lanes})
-    return device
-
-
 def reference_values(net, seed=0):
     values = dict(random_inputs(net, seed))
     for layer in net.layers:
@@ -163,9 +160,7 @@ def check_schedules(device, nets, level):
 
 
 if __name__ == "__main__":
-    kind, level, dtype = sys.argv[1:]
-    posing = posing_as(is_cpu=True, lanes=16) if kind == "cpu" else posing_as(is_cpu=False)
-    # Each tunable family meets every schedule on one shape, and the likeliest on the others.
-    levels = {make: int(level) if make in (pointwise, depthwise) else min(int(level), 1) for make in FAMILIES.values()}
-    count = sum(check_schedules(posing, [network(make, dtype)], level) for make, level in levels.items())
+    kind, dtype = sys.argv[1:]
+    posing = KINDS[kind]()
+    count = sum(check_schedules(posing, [network(make, dtype)], TOP_LEVEL) for make in FAMILIES.values())
     print(posing, "ran", count, "kernels")

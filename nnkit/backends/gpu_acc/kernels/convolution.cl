@@ -6,10 +6,12 @@
 #if STAGED
 #define TAPS_H 1
 #define TAPS_W 1
+#define ROW_SPACE STAGE
 typedef STAGE const STAGED_ELEMENT *row_pointer;
 #else
 #define TAPS_H KERNEL_H
 #define TAPS_W KERNEL_W
+#define ROW_SPACE global
 typedef global const element *row_pointer;
 #endif
 
@@ -55,7 +57,7 @@ INLINE int sum_of(SIZES, row_pointer row, IN(int) ones, int part) {
     typedef int16 loose_int16 __attribute__((aligned(1)));
     int16 sums = 0;
     UNROLL_BY(1) for (size_t k = 0; k < DEPTH; k += 16) {
-        const int16 inputs = *(const loose_int16 *)(size_t)(row + k * PACK);
+        const int16 inputs = *(ROW_SPACE const loose_int16 *)(row + k * PACK);
         __asm__("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(inputs), "v"(*(global const int16 *)(ones + k)));
     }
     return __builtin_reduce_add(sums);

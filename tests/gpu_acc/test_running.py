@@ -16,7 +16,7 @@ from nnkit import ops
 from nnkit.backends.gpu_acc import chained, device, generic
 from nnkit.backends.gpu_acc.builder import Builder
 from nnkit.backends.gpu_acc.planning import plan_subgraph
-from nnkit.backends.gpu_acc.program import Program
+from nnkit.backends.gpu_acc.program import BuildError, Program
 from nnkit.graph.subgraph import Subgraph
 
 EITHER_LAUNCHER = pytest.mark.parametrize("traits", [{}, {"can_chain": False}], ids=["chained", "queued"])
@@ -129,6 +129,16 @@ def test_a_kernel_that_fails_to_build_moves_only_its_layer(runtime, monkeypatch)
     assert "failed to build" in model.placement.reason[1]
     values = reference_values(net)
     assert_agrees(*model.run(values["x"]).values(), values[net.output_tensors[0].name])
+
+
+def test_a_work_group_past_the_device_s_limit_is_refused_at_loading():
+    net, posing = stack_of_convolutions("int8", depth=1), posing_as(can_chain=False)
+    plan = plan_subgraph(Subgraph.of(net, net.layers), posing)
+    (task,) = plan.tasks
+    huge = dataclasses.replace(task.default, work_group=(1, 2 * posing.handle.max_work_group_size, 1), staged=False)
+    with pytest.raises(BuildError, match="work groups of") as raised:
+        Program(plan, Builder(posing), {task: huge})
+    assert raised.value.layers == net.layers
 
 
 @pytest.mark.parametrize(("dtype", "relaxed"), [("float32", True), ("int8", False)])

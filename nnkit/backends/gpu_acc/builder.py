@@ -8,7 +8,7 @@ from typing import Any
 
 from nnkit.backends.gpu_acc.device import Device, cl, first_error
 from nnkit.backends.gpu_acc.kernel import Kernel
-from nnkit.backends.gpu_acc.source import isolated, read
+from nnkit.backends.gpu_acc.source import isolated, numbered, read
 
 FAST_MATH = ("-cl-fast-relaxed-math", "-cl-denorms-are-zero")
 
@@ -94,5 +94,5 @@ def _as_function(kernel: Kernel, number: int) -> str:
     body = isolated(kernel.source.replace(f"kernel void {kernel.name}(", head), number)
     indices = range(len(kernel.arguments))
     pointers = "; ".join(f"global void *a{i} = (global void *)addresses[{i}]" for i in indices)
-    call = f"{kernel.name}_{number}(id0, id1, id2, {', '.join(f'a{i}' for i in indices)})"
+    call = f"{numbered(kernel.name, number)}(id0, id1, id2, {', '.join(f'a{i}' for i in indices)})"
     return f"{body}ITEM_LOOP(items_{number}, {pointers}, {call})\n"

@@ -10,8 +10,9 @@ from nnkit.backends.gpu_acc.builder import Library
 from nnkit.backends.gpu_acc.device import Device, cl
 from nnkit.backends.gpu_acc.kernel import SLACK, Kernel, copy_flipping_sign, flip_sign
 from nnkit.backends.gpu_acc.launching import ALIGNMENT, Times, Work
+from nnkit.backends.gpu_acc.source import numbered
 from nnkit.runtime.memory import plan_memory
-from nnkit.tensor import Tensor
+from nnkit.tensor import Shape, Tensor
 
 
 class Place(NamedTuple):
@@ -21,7 +22,7 @@ class Place(NamedTuple):
 
 class GroupTooLarge(Exception):
     def __init__(self, kernel: Kernel) -> None:
-        super().__init__(f"the device cannot run its kernel in groups of {kernel.local_size} items")
+        super().__init__(f"the device lacks the items or the local memory for work groups of {kernel.local_size}")
         self.kernel = kernel
 
 
@@ -77,15 +78,22 @@ class QueuedLauncher:
         return sum(sizes.values()), {name: Place(allocate(nbytes)) for name, nbytes in sizes.items()}
 
     def _bind(self, kernel: Kernel, library: Library) -> Any:
-        handle = cl.Kernel(library.program, f"{kernel.name}_{library.numbers[kernel.source]}")
-        group = kernel.local_size or ()
-        limit = handle.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self._device.handle)
-        if math.prod(group) > limit or not self._device.allows_group(group):
+        handle = cl.Kernel(library.program, numbered(kernel.name, library.numbers[kernel.source]))
+        if not self._can_launch(handle, kernel.local_size or ()):
             raise GroupTooLarge(kernel)
         buffers, offsets = zip(*map(self._place, kernel.arguments), strict=True)
         for index, argument in enumerate([*buffers, *np.array(offsets, np.uint64)]):
             handle.set_arg(index, argument)
         return handle
+
+    def _can_launch(self, handle: Any, group: Shape) -> bool:
+        """A built kernel's registers may lower the device's limit on a group's items."""
+        device, info = self._device.handle, cl.kernel_work_group_info
+        return (
+            self._device.allows_group(group)
+            and math.prod(group) <= handle.get_work_group_info(info.WORK_GROUP_SIZE, device)
+            and handle.get_work_group_info(info.LOCAL_MEM_SIZE, device) <= device.local_mem_size
+        )
 
     def _place(self, argument: Tensor | np.ndarray) -> Place:
         if isinstance(argument, Tensor):

@@ -36,12 +36,17 @@ def literal(value: int | float | str) -> str:
     return f"({value:.9e}f)" if math.isfinite(value) else f"({value})".replace("inf", "INFINITY")
 
 
-def isolated(source: str, index: int) -> str:
-    """The source made fit to stand beside others: `_index` follows its top-level names, and its macros end with it."""
+def numbered(name: str, number: int) -> str:
+    """No such name starts with another, since Oclgrind would then give both kernels the local memory of each."""
+    return f"{name}_{number}_"
+
+
+def isolated(source: str, number: int) -> str:
+    """The source made fit to stand beside others: its top-level names are numbered, and its macros end with it."""
     macros = dict.fromkeys(_MACRO.findall(source))
     names = dict.fromkeys(
         name for name in _TYPE.findall(source) + _FUNCTION_OR_TABLE.findall(source) if name not in macros
     )
-    before = "".join(f"#define {name} {name}_{index}\n" for name in names)
+    before = "".join(f"#define {name} {numbered(name, number)}\n" for name in names)
     after = "".join(f"#undef {name}\n" for name in [*names, *macros])
     return f"{before}{source}\n{after}"

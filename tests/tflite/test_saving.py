@@ -105,3 +105,19 @@ def test_an_onnx_file_is_not_overwritten_with_tflite(tmp_path):
     with pytest.raises(nk.NnkitError, match="only as TFLite"):
         nk.examples.network().save(path)
     assert path.read_bytes() == b"earlier"
+
+
+@pytest.mark.parametrize(
+    ("operator", "shapes"),
+    [
+        (ops.BatchMatMul(transpose_b=True), [(2, 1, 3, 2, 4, 5), (2, 1, 1, 3, 5)]),
+        (ops.Pad(padding=((0, 1), (0, 0), (2, 0), (0, 0), (0, 0), (1, 1)), value=1), [(2, 1, 3, 2, 4, 5)]),
+        (ops.Transpose(permutation=()), [()]),
+        (ops.StridedSlice(begin=(), end=()), [()]),
+    ],
+)
+@pytest.mark.parametrize("storage", [(np.float32, None), (np.int8, Quantization(0.02, 3))], ids=["float32", "int8"])
+def test_ranks_that_litert_lacks(runtime, operator, shapes, storage):
+    builder = nk.Builder()
+    inputs = [builder.input("x", shape, *storage) for shape in shapes]
+    assert_same_in_litert(runtime, builder.build(builder.apply(operator, *inputs)))

@@ -4,6 +4,7 @@ Each function takes the layer, its operator and a `Term` for each input. It retu
 """
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -24,6 +25,8 @@ from nnkit.formats.tflite.write_operators import (
 from nnkit.graph.layer import Layer
 from nnkit.ops import arithmetic, reduction, unary
 from nnkit.tensor import Tensor
+
+MOST_AXES = 5  # of LiteRT's PAD and BATCH_MATMUL
 
 
 def decompose(layer: Layer, terms: Sequence[Term]) -> list[Term] | None:
@@ -169,13 +172,38 @@ def _top_k(layer: Layer, top: Any, x: Any) -> Any:
     return [values.swapaxes(top.axis, -1), indices.astype(top.index_dtype).swapaxes(top.axis, -1)]
 
 
+def _matmul(layer: Layer, product: Any, a: Term, b: Term) -> Any:
+    output = layer.outputs[0]
+    if output.rank <= MOST_AXES:
+        return None
+    a, b = (side.apply(ops.BroadcastTo(shape=output.shape[:-2] + side.shape[-2:])) for side in (a, b))
+    return a.reshape((-1, *a.shape[-2:])).apply(product, b.reshape((-1, *b.shape[-2:])), like=output)
+
+
+def _pad_each_axis(pad: Any, x: Term) -> Term:
+    for axis, sides in enumerate(pad.padding):
+        outer, inner = x.shape[:axis], x.shape[axis + 1 :]
+        if any(sides):
+            flat = x.reshape((math.prod(outer), x.shape[axis], math.prod(inner)))
+            x = flat.apply(replace(pad, padding=((0, 0), sides, (0, 0)))).reshape((*outer, -1, *inner))
+    return x
+
+
 def _pad(layer: Layer, pad: Any, x: Term) -> Any:
+    if x.ndim > MOST_AXES:
+        return _pad_each_axis(pad, x)
     fits = all(max(sides) <= size - (pad.mode == "reflect") for sides, size in zip(pad.padding, x.shape, strict=True))
     if x.ndim and (pad.mode == "constant" or (pad.mode in ("reflect", "symmetric") and fits)):
         return None
     for axis, sides in enumerate(pad.padding):
         x = x.take(np.pad(np.arange(x.shape[axis]), sides, pad.mode), axis)
     return x
+
+
+def _strided_slice(layer: Layer, taken: Any, x: Term) -> Any:
+    if taken.new_axes:
+        return x.apply(replace(taken, new_axes=()))
+    return None if x.ndim else x
 
 
 def _depth_to_space(layer: Layer, blocks: Any, x: Term) -> Any:
@@ -249,6 +277,7 @@ RULES: dict[type, Callable[..., Any]] = {
     ops.Activation: _activation,
     ops.AddN: _add_n,
     ops.ArgMinMax: _arg_min_max,
+    ops.BatchMatMul: _matmul,
     ops.DepthToSpace: _depth_to_space,
     ops.ElementwiseBinary: _binary,
     ops.ElementwiseUnary: _unary,
@@ -265,7 +294,8 @@ RULES: dict[type, Callable[..., Any]] = {
     ops.Resize: _resize,
     ops.ReverseV2: _reverse,
     ops.ScatterUpdate: _scatter,
-    ops.StridedSlice: lambda _, taken, x: x.apply(replace(taken, new_axes=())) if taken.new_axes else None,
+    ops.StridedSlice: _strided_slice,
     ops.TopK: _top_k,
+    ops.Transpose: lambda _, __, x: None if x.ndim else x,
     ops.TransposeConvolution2d: _transpose_convolution,
 }

@@ -8,6 +8,7 @@ from onnxruntime import quantization
 from onnxruntime.quantization import QuantFormat, QuantType
 from oracles import litert_tensors
 
+import nnkit as nk
 from nnkit.formats.arrays import random_inputs
 
 RNG = np.random.default_rng(0)
@@ -160,3 +161,9 @@ def test_padding_with_a_value_may_change_the_scale():
 def test_resizing_is_quantized_only_where_tflites_positions_are_exact(factor, dtype):
     model = between_conversions('Resize <mode="linear"> (a, , factors)', "int8", 8, factors=[1, 1, factor, factor])
     assert assert_matches_ort(model, steps=1).layer("b").outputs[0].dtype == dtype
+
+
+def test_a_huge_quantized_resize_is_refused_before_its_positions_are_made():
+    model = between_conversions('Resize <mode="linear"> (a, , , sizes)', "int8", 8, sizes=[1, 2, 2**40, 1])
+    with pytest.raises(nk.NnkitError, match="memory_bytes"):
+        load(model)

@@ -8,9 +8,11 @@ import numpy as np
 from nnkit import ops
 from nnkit.graph.layer import Layer
 from nnkit.graph.network import Network
+from nnkit.limits import limits
 from nnkit.ops.activation import CLIPS
 from nnkit.ops.pooling import Pooling
 from nnkit.ops.weighted import WeightedSum
+from nnkit.ops.windows import WIDEST_ITEM
 from nnkit.passes.rewriting import names_in, rebuild, rewire
 from nnkit.tensor import Quantization, Tensor, TensorInfo
 
@@ -70,6 +72,7 @@ def _is_selecting(operator: ops.Operator) -> bool:
 def _has_close_kernel(operator: ops.Operator, x: Tensor) -> bool:
     """TFLite has no uint16 arithmetic, and its resizing drifts unless every position is a whole number of 1024ths."""
     if isinstance(operator, ops.Resize):
+        limits.check("memory_bytes", WIDEST_ITEM * sum(operator.size), "The size in bytes of a Resize's positions")
         positions = np.concatenate([operator.positions(x.shape, index) for index in range(len(operator.axes))])
         if (positions * 1024 % 1).any():
             return False

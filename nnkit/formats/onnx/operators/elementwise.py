@@ -9,6 +9,7 @@ from nnkit import ops
 from nnkit.formats.onnx.node import Node, refuse
 from nnkit.formats.onnx.operators.registry import converts, converts_each
 from nnkit.formats.onnx.values import dtype_of
+from nnkit.ops.activation import CLIPS
 from nnkit.ops.base import require_choice
 from nnkit.tensor import Tensor
 
@@ -55,12 +56,7 @@ ACTIVATIONS = {
     "Swish": ops.Activation(function="swish"),
     "HardSigmoid": ops.Activation(function="hard_sigmoid", alpha=0.2, beta=0.5),
 }
-NAMED_CLIPS: dict[tuple[float, float], str] = {
-    (0, math.inf): "relu",
-    (0, 6): "relu6",
-    (-1, 1): "relu_n1_to_1",
-    (0, 1): "relu_0_to_1",
-}
+NAMED_CLIPS = {bounds: name for name, bounds in CLIPS.items()}
 
 
 @converts_each(PLAIN)

@@ -13,7 +13,7 @@ from oracles import assert_agrees
 
 import nnkit as nk
 from nnkit import ops
-from nnkit.backends.gpu_acc import chained, device, generic
+from nnkit.backends.gpu_acc import chained, device, driver, generic
 from nnkit.backends.gpu_acc.builder import Builder
 from nnkit.backends.gpu_acc.planning import plan_subgraph
 from nnkit.backends.gpu_acc.program import BuildError, Program
@@ -46,14 +46,14 @@ def test_threads_share_a_program(traits):
 @EITHER_LAUNCHER
 def test_an_interrupt_leaves_the_program_usable(traits, monkeypatch):
     net = stack_of_convolutions("int8")
-    program, enqueue = program_for(net, **traits), device.cl.enqueue_nd_range_kernel
+    program, enqueue = program_for(net, **traits), driver.cl.enqueue_nd_range_kernel
 
     def interrupted(*arguments):
         enqueue(*arguments)
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(device.cl, "enqueue_nd_range_kernel", interrupted)
+        patch.setattr(driver.cl, "enqueue_nd_range_kernel", interrupted)
         with pytest.raises(KeyboardInterrupt):
             check(program, reference_values(net))
     check(program, reference_values(net, seed=1))

@@ -4,7 +4,8 @@ from functools import cached_property, partial
 from typing import Any, NoReturn
 
 from nnkit.backends.gpu_acc.builder import Builder
-from nnkit.backends.gpu_acc.device import HOW_TO_GET_A_DRIVER, Choice, Device, choose_device, refuse_after_fork
+from nnkit.backends.gpu_acc.device import Choice, Device, choose_device
+from nnkit.backends.gpu_acc.driver import HOW_TO_GET_A_DRIVER, refuse_after_fork
 from nnkit.backends.gpu_acc.planning import plan_subgraph, refusal
 from nnkit.backends.gpu_acc.profiling import measure_peaks, trace
 from nnkit.backends.gpu_acc.program import BuildError, Program

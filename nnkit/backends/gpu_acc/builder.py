@@ -6,7 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from nnkit.backends.gpu_acc.device import Device, cl, first_error
+from nnkit.backends.gpu_acc.device import Device
+from nnkit.backends.gpu_acc.driver import cl, first_error
 from nnkit.backends.gpu_acc.kernel import Kernel
 from nnkit.backends.gpu_acc.source import isolated, numbered, read
 

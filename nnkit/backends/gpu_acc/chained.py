@@ -2,7 +2,6 @@
 
 import math
 import mmap
-import os
 import time
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -10,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from nnkit.backends.gpu_acc.builder import Library
-from nnkit.backends.gpu_acc.device import Device, cl
+from nnkit.backends.gpu_acc.device import Device
+from nnkit.backends.gpu_acc.driver import cl, usable_cores
 from nnkit.backends.gpu_acc.kernel import SLACK, Kernel, copy_flipping_sign, flip_sign
 from nnkit.backends.gpu_acc.launching import ALIGNMENT, Times, Work
 from nnkit.runtime.memory import plan_memory
@@ -130,8 +130,7 @@ class ChainedLauncher:
 
 
 def _worker_count(device: Device) -> int:
-    units = device.handle.max_compute_units
-    return min(units, len(os.sched_getaffinity(0))) if hasattr(os, "sched_getaffinity") else units
+    return min(device.handle.max_compute_units, len(usable_cores()))
 
 
 def _aligned_like(array: np.ndarray) -> np.ndarray:

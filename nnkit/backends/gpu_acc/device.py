@@ -2,9 +2,7 @@
 
 import functools
 import math
-import os
 import platform
-import sys
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,14 +11,10 @@ from typing import Any
 
 import numpy as np
 
+from nnkit.backends.gpu_acc.driver import cl, first_error, list_devices
 from nnkit.backends.gpu_acc.source import Defines, source_of
 from nnkit.errors import BackendError
 
-HOW_TO_GET_A_DRIVER = (
-    "Install your GPU's OpenCL driver or, to run on the CPU, `conda install -c conda-forge pocl-cpu`, "
-    "`apt install pocl-opencl-icd` or nnkit's `opencl-cpu` extra. "
-    "If PoCL is installed, it needs room in a cache folder that it can write: set POCL_CACHE_DIR."
-)
 # The instruction sets that have code of their own, best first, with the lanes of their vectors.
 X86_LANES = {"avx512_vnni": 16, "avx512bw": 16, "avx2": 8}
 GPU_DOT_PRODUCTS = {
@@ -29,33 +23,6 @@ GPU_DOT_PRODUCTS = {
     "nvidia_dp4a": "cl_nv_device_attribute_query",
 }
 PORTABLE_LANES = 4
-
-
-def _import_pyopencl() -> Any:
-    # The .icd file of Intel's pip package names a path that does not exist, so show the loader the library itself.
-    intel_runtime = Path(sys.prefix, "lib", "libintelocl.so")
-    if intel_runtime.exists() and not any(Path("/etc/OpenCL/vendors").glob("*.icd")):
-        os.environ.setdefault("OCL_ICD_VENDORS", str(intel_runtime))
-    import pyopencl
-
-    return pyopencl
-
-
-cl = _import_pyopencl()
-
-
-@functools.cache
-def _first_user() -> int:
-    return os.getpid()
-
-
-def refuse_after_fork() -> None:
-    """A driver's threads do not survive a fork, so the child would wait for them for ever."""
-    if _first_user() != os.getpid():
-        raise BackendError(
-            "OpenCL cannot run in a process that was forked after its parent had used it. "
-            "Start workers with multiprocessing's 'spawn' or 'forkserver' method"
-        )
 
 
 class Device:
@@ -163,7 +130,7 @@ def choose_among(handles: list[Any]) -> Choice:
 def choose_device(wanted: str = "") -> Choice:
     """`wanted` is "gpu", "cpu", or a part of a device's or driver's name, in any case. Empty means any."""
     try:
-        handles = [handle for driver in cl.get_platforms() for handle in driver.get_devices()]
+        handles = list_devices()
     except cl.Error as error:
         return Choice(None, (f"No OpenCL driver answered ({error})",))
     matching = [handle for handle in handles if wanted.strip().casefold() in describe(handle).casefold()]
@@ -175,9 +142,3 @@ def choose_device(wanted: str = "") -> Choice:
 def describe(handle: Any) -> str:
     kind = "GPU" if handle.type & cl.device_type.GPU else "CPU" if handle.type & cl.device_type.CPU else "accelerator"
     return f"{handle.name.strip()} ({kind}, {handle.platform.name})"
-
-
-def first_error(error: Exception) -> str:
-    """The compiler's first complaint, or else the first line."""
-    lines = [line.strip() for line in str(error).splitlines()] or [repr(error)]
-    return next((line for line in lines if "error" in line), lines[0])[:300]

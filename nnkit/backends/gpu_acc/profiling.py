@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nnkit.backends.gpu_acc.device import Device, cl
+from nnkit.backends.gpu_acc.device import Device
+from nnkit.backends.gpu_acc.driver import cl
 from nnkit.backends.gpu_acc.program import Event, Program
 from nnkit.backends.gpu_acc.source import source_of
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from nnkit.backends.gpu_acc.builder import Builder, Library
 from nnkit.backends.gpu_acc.chained import ChainedLauncher
-from nnkit.backends.gpu_acc.device import cl, first_error, refuse_after_fork
+from nnkit.backends.gpu_acc.driver import cl, first_error, refuse_after_fork
 from nnkit.backends.gpu_acc.kernel import FAULT, Kernel, Schedule
 from nnkit.backends.gpu_acc.launching import Launcher, Work
 from nnkit.backends.gpu_acc.queued import GroupTooLarge, QueuedLauncher

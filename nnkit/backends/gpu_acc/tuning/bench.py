@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from nnkit.backends.gpu_acc.builder import Builder
-from nnkit.backends.gpu_acc.device import cl
+from nnkit.backends.gpu_acc.driver import cl
 from nnkit.backends.gpu_acc.kernel import Schedule
 from nnkit.backends.gpu_acc.program import Program
 from nnkit.backends.gpu_acc.task import Plan, Task

@@ -48,8 +48,8 @@ def test_an_interrupt_leaves_the_program_usable(traits, monkeypatch):
     net = stack_of_convolutions("int8")
     program, enqueue = program_for(net, **traits), driver.cl.enqueue_nd_range_kernel
 
-    def interrupted(*arguments):
-        enqueue(*arguments)
+    def interrupted(*arguments, **keywords):
+        enqueue(*arguments, **keywords)
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:

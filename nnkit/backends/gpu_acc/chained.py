@@ -69,9 +69,11 @@ class ChainedLauncher:
         uploads = [_duration(self._take_input, tensor, arrays[tensor.name]) for tensor in self._work.inputs]
         places = {tensor.name: self._place_output(tensor, arrays[tensor.name]) for tensor in self._work.outputs}
         self._counters.fill(0)
+        gate = cl.UserEvent(self._queue.context)  # or this thread, still queueing, would take a core from the first
         try:
-            events = [self._launch_step(index) for index in range(len(self._work.kernels))]
+            events = [self._launch_step(index, gate) for index in range(len(self._work.kernels))]
         finally:
+            gate.set_status(cl.command_execution_status.COMPLETE)
             self._queue.finish()
         kernels = [(event.profile.queued, event.profile.start, event.profile.end) for event in events]
         downloads = [_duration(copy_flipping_sign, place, arrays[name]) for name, place in places.items()]
@@ -120,13 +122,13 @@ class ChainedLauncher:
             kernel.set_arg(index, argument)
         return kernel
 
-    def _launch_step(self, index: int) -> Any:
+    def _launch_step(self, index: int, gate: Any) -> Any:
         self._part.set_arg(3, np.uint32(index))
         self._part.set_arg(4, np.uint32(index + 1))
-        return self._launch(self._part)
+        return self._launch(self._part, [gate])
 
-    def _launch(self, kernel: Any) -> Any:
-        return cl.enqueue_nd_range_kernel(self._queue, kernel, (self._workers,), (1,))
+    def _launch(self, kernel: Any, after: Sequence[Any] = ()) -> Any:
+        return cl.enqueue_nd_range_kernel(self._queue, kernel, (self._workers,), (1,), wait_for=after)
 
 
 def _worker_count(device: Device) -> int:

@@ -35,6 +35,9 @@ class FullyConnected(WeightedSum):
     def quantizes_asymmetrically(self, weights: TensorInfo) -> bool:
         return self.asymmetric_inputs
 
+    def scales_in_turn(self, weights: TensorInfo) -> bool:
+        return False
+
     def hybrid_sums(self, weights: TensorInfo, x: np.ndarray, w: np.ndarray) -> np.ndarray:
         sums = hybrid_product(x.reshape(-1, w.shape[1]), w.T, weights.scale, asymmetric=self.asymmetric_inputs)
         return sums.reshape(self.output_shape(x.shape, w.shape))

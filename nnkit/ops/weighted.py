@@ -65,8 +65,11 @@ class WeightedSum(Operator):
         asymmetric = self.quantizes_asymmetrically(weights)
         steps, scale = quantize_on_the_fly(x, tuple(range(1, x.ndim)), asymmetric=asymmetric)
         sums, weight_scale = self.accumulate(steps, w).astype(np.float32), np.asarray(weights.scale, np.float32)
-        # LiteRT's own order: the last digit can tip a rounding when the next layer quantizes these.
-        return sums * weight_scale * scale if asymmetric and self.channel_axis == 0 else sums * (weight_scale * scale)
+        return sums * weight_scale * scale if self.scales_in_turn(weights) else sums * (weight_scale * scale)
+
+    def scales_in_turn(self, weights: TensorInfo) -> bool:
+        """Whether LiteRT applies both scales one by one. The last digit can tip a rounding in the next layer."""
+        return self.quantizes_asymmetrically(weights) and self.channel_axis == 0
 
     def integer_sums(self, operands: Operands, x: np.ndarray, w: np.ndarray, bias: np.ndarray | None) -> np.ndarray:
         """The exact int64 accumulators, bias included."""

@@ -1,9 +1,11 @@
 """Which layers share a kernel, and that sharing changes no result."""
 
+import functools
+
 import numpy as np
 import pytest
 from devices import posing_as
-from kernel_cases import Sketch, check, reference_values
+from kernel_cases import Sketch, check, elementwise_runs, reference_values
 
 from nnkit import ops
 from nnkit.backends.gpu_acc.builder import Builder
@@ -60,6 +62,21 @@ def preprocessing(s):
     return [s.apply(ops.Dequantize(), activation(s, centred, "tanh"))]
 
 
+def spelled_out_hard_swish(s):
+    x = s.data(1, 4, 4, 8)
+    bounded = activation(s, s.add(x, 3.0), "relu6")
+    return [s.apply(ops.Division(), s.apply(ops.Multiplication(), x, bounded), 6.0)]
+
+
+def sum_of_six(s):
+    return [functools.reduce(s.add, [s.data(3, 5) for _ in range(6)])]
+
+
+def residual_after_a_curve(s):
+    x = s.data(1, 4, 4, 8)
+    return [s.add(activation(s, x, "tanh"), s.conv(x, 8))]
+
+
 @pytest.fixture(scope="module")
 def builder():
     return Builder(posing_as())
@@ -77,6 +94,11 @@ def builder():
         (padded_and_clipped, "int8", [3]),
         (padded_with_ones, "int8", [1, 1, 1]),
         (preprocessing, "int8", [3]),
+        (spelled_out_hard_swish, "float32", [4]),
+        (sum_of_six, "float32", [3, 2]),
+        (residual_after_a_curve, "float32", [1, 2]),
+        (elementwise_runs, "float32", [2, 2]),
+        (elementwise_runs, "int8", [1, 2, 1]),
     ],
 )
 def test_fusion(builder, make, dtype, layers_in_each_task):

@@ -123,7 +123,7 @@ def test_a_kernel_that_fails_to_build_moves_only_its_layer(runtime, monkeypatch)
         generic, "kernels", lambda layer: [dataclasses.replace(k, source=f"{k.source}\n#error no") for k in make(layer)]
     )
     sketch = Sketch("float32")
-    net = sketch.build(sketch.apply(ops.ElementwiseUnary(function="abs"), sketch.conv(sketch.data(1, 32, 32, 16), 16)))
+    net = sketch.build(sketch.apply(ops.L2Normalization(), sketch.conv(sketch.data(1, 32, 32, 16), 16)))
     model = runtime.load(net, ["GpuAcc", "CpuRef"])
     assert model.placement.backend.tolist() == ["GpuAcc", "CpuRef"]
     assert "failed to build" in model.placement.reason[1]

@@ -9,11 +9,11 @@ import kernel_cases
 import numpy as np
 import pytest
 from devices import AS_GPU, emulating, posing_as
-from kernel_cases import DTYPES, FAMILIES, Sketch, check_schedules, network
+from kernel_cases import COMPOSITES, DTYPES, FAMILIES, Sketch, check_schedules, network
 
 
 def networks(dtypes):
-    return [network(make, dtype) for make in FAMILIES.values() for dtype in dtypes]
+    return [network(make, dtype) for make in (*FAMILIES.values(), *COMPOSITES) for dtype in dtypes]
 
 
 def test_the_default_schedules_are_exact():
@@ -79,6 +79,25 @@ def random_convolution(dtype, seed):
 @pytest.mark.parametrize("dtype", ["float32", "uint8"])
 def test_random_convolutions(dtype):
     assert check_schedules(posing_as(), [random_convolution(dtype, seed) for seed in range(40)], level=0) == 40
+
+
+def random_transposed_convolution(dtype, seed):
+    sketch, draw = Sketch(dtype), np.random.default_rng(seed).integers
+    stride, groups = draw(1, 4, 2), int(draw(1, 3))
+    window = {
+        "stride": stride.tolist(),
+        "padding": draw(0, 3, (2, 2)).tolist(),
+        "output_padding": draw(0, 4, 2).tolist(),
+    }
+    x = sketch.data(draw(1, 3), draw(5, 8), draw(5, 8), groups * draw(1, 7))
+    return sketch.build(sketch.transposed(x, groups * draw(1, 7), stride + draw(0, 3, 2), groups, **window))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", ["float32", "int8"])
+def test_random_transposed_convolutions_run_as_plain_ones(dtype):
+    nets = [random_transposed_convolution(dtype, seed) for seed in range(20)]
+    assert check_schedules(posing_as(), nets, level=0) > 3 * len(nets)
 
 
 @pytest.mark.slow

@@ -56,11 +56,17 @@ class Sketch(Builder):
         bias = self.random.integers(-3000, 3000, shape[axis], np.int32)
         return method(x, weights, bias, quantization=self.steps(zero_point), **attributes)
 
-    def conv(self, x, channels, kernel=(1, 1), **attributes):
-        return self.weighted(self.conv2d, x, (channels, *kernel, x.shape[-1]), **attributes)
+    def conv(self, x, channels, kernel=(1, 1), groups=1, **attributes):
+        return self.weighted(self.conv2d, x, (channels, *kernel, x.shape[-1] // groups), groups=groups, **attributes)
 
-    def depthwise(self, x, kernel=(3, 3), **attributes):
-        return self.weighted(self.depthwise_conv2d, x, (1, *kernel, x.shape[-1]), axis=3, **attributes)
+    def depthwise(self, x, kernel=(3, 3), multiplier=1, **attributes):
+        return self.weighted(self.depthwise_conv2d, x, (1, *kernel, x.shape[-1] * multiplier), axis=3, **attributes)
+
+    def transposed(self, x, channels, kernel, groups=1, **attributes):
+        def apply(x, weights, bias, **options):
+            return self.apply(ops.TransposeConvolution2d(groups=groups, **attributes), x, weights, bias, **options)
+
+        return self.weighted(apply, x, (channels, *kernel, x.shape[-1] // groups))
 
 
 def pointwise(s):
@@ -115,13 +121,44 @@ def images(s):
 
 def halves(s):
     x = s.input("half", (1, 3, 5, 7), np.float16)
-    return [s.pool2d(s.conv2d(x, s.random.integers(-1, 2, (5, 1, 1, 7)).astype(np.float16)), "max", 2)]
+    pooled = s.pool2d(s.conv2d(x, s.random.integers(-1, 2, (5, 1, 1, 7)).astype(np.float16)), "max", 2)
+    return [s.apply(ops.Multiplication(), s.add(pooled, s.input("shift", (5,), np.float16)), pooled)]
 
 
+def elementwise_runs(s):
+    x = s.data(2, 3, 6, 11)
+    gate = s.apply(ops.Activation(function="sigmoid"), x, quantization=s.steps(0, 1 / 256))
+    excited = s.apply(ops.Multiplication(), s.data(2, 1, 1, 11), x, quantization=s.steps())
+    return [
+        s.apply(ops.Multiplication(), x, gate, quantization=s.steps()),
+        s.apply(ops.Subtraction(activation="relu"), excited, s.data(3, 6, 1), quantization=s.steps()),
+    ]
+
+
+def dynamic_range(s):
+    def weights(*shape):
+        steps = Quantization(s.random.uniform(0.5, 1, shape[0]) / 100, 0, axis=0)
+        return s.constant(s.random.integers(-127, 128, shape, np.int8), steps)
+
+    image, rows = s.input("image", (2, 5, 9, 7), np.float32), s.input("rows", (3, 5), np.float32)
+    return [s.conv2d(image, weights(3, 1, 1, 7), np.ones(3), activation="relu"), s.dense(rows, weights(2, 5))]
+
+
+def rewritten(s):
+    x = s.data(1, 2, 3, 4)
+    return [
+        s.conv(x, 6, groups=2),
+        s.transposed(x, 3, (3, 2), stride=(2, 1), padding=((1, 0), (0, 1))),
+        s.depthwise(s.data(1, 3, 3, 1), (2, 2), multiplier=3),
+    ]
+
+
+# Those whose schedules all get tried, and those that only put more kernels around such ones.
 FAMILIES = {
     make.__name__: make
-    for make in (pointwise, first_layer, dilated, dense, depthwise, strided_depthwise, without_weights, images, halves)
+    for make in (pointwise, first_layer, dilated, dense, depthwise, strided_depthwise, without_weights, images)
 }
+COMPOSITES = (halves, elementwise_runs, dynamic_range, rewritten)
 
 
 def network(make, dtype):
@@ -163,4 +200,5 @@ if __name__ == "__main__":
     kind, dtype = sys.argv[1:]
     posing = KINDS[kind]()
     count = sum(check_schedules(posing, [network(make, dtype)], TOP_LEVEL) for make in FAMILIES.values())
+    count += check_schedules(posing, [network(make, dtype) for make in COMPOSITES], level=0)
     print(posing, "ran", count, "kernels")

@@ -1,6 +1,7 @@
 """Finding the layers that one kernel can compute together."""
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -15,6 +16,8 @@ from nnkit.graph.subgraph import Subgraph
 from nnkit.ops.activation import CLIPS
 from nnkit.ops.windows import add_padding
 from nnkit.tensor import Tensor
+
+LONGEST_RUN = 16
 
 
 class Fuser:
@@ -38,9 +41,10 @@ class Fuser:
         self.taken.update(fused.layers)
         return fused
 
-    def lookup_from(self, layer: Layer) -> list[Layer]:
+    def run_from(self, layer: Layer, takes: Callable[[Sequence[Layer]], bool]) -> list[Layer]:
+        """As many layers, each the only reader of the one before, as a family takes together."""
         run = [layer]
-        while (after := self._only_reader(run[-1].outputs[0])) and lookup.continues(after):
+        while len(run) < LONGEST_RUN and (after := self._only_reader(run[-1].outputs[0])) and takes([*run, after]):
             run.append(after)
         self.taken.update(run)
         return run
@@ -98,7 +102,7 @@ def _clip_of(layer: Layer) -> tuple[float, float] | None:
     operator, x, y = layer.attributes, layer.inputs[0], layer.outputs[0]
     if not isinstance(operator, ops.Activation) or x.info != y.info:
         return None
-    if lookup.starts(layer):
+    if lookup.takes([layer]):
         (table,) = lookup.tables([layer]).view(np.uint8)
         low, high = int(table[0]), int(table[-1])
         return (low, high) if np.array_equal(table, np.arange(256).clip(low, high)) else None

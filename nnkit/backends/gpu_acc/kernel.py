@@ -75,6 +75,11 @@ def _lookup(index: int, value: float) -> str:
     return f"as_float(sizes.at[{index}])" if isinstance(value, float) else f"sizes.at[{index}]"
 
 
+def scratch(owner: Tensor, role: str, shape: Shape) -> Tensor:
+    """Room for floats that only one layer's kernels use."""
+    return Tensor(shape, np.dtype(np.float32), name=f"{owner.name}/<{role}>")
+
+
 def storage_offset(tensor: TensorInfo) -> int:
     """Dot product instructions want unsigned activations, so int8 is stored 128 higher."""
     return 128 if tensor.dtype == np.int8 else 0

@@ -1,30 +1,26 @@
 """Which layers GpuAcc takes, and the tasks that run them."""
 
+import itertools
 from dataclasses import replace
 from types import ModuleType
 
 from nnkit import ops
-from nnkit.backends.gpu_acc import generic
+from nnkit.backends.gpu_acc import generic, rewrites
 from nnkit.backends.gpu_acc.device import Device
-from nnkit.backends.gpu_acc.families import convolution, depthwise, halves, images, lookup, simple
+from nnkit.backends.gpu_acc.families import convolution, depthwise, dynamic_range, elementwise, images, lookup, simple
 from nnkit.backends.gpu_acc.families.epilogue import Fused
 from nnkit.backends.gpu_acc.fusion import Fuser
-from nnkit.backends.gpu_acc.kernel import SLACK, Kernel, Schedule
+from nnkit.backends.gpu_acc.generic.source import Refusal
+from nnkit.backends.gpu_acc.kernel import SLACK
 from nnkit.backends.gpu_acc.task import Plan, Task
 from nnkit.graph.layer import Layer
 from nnkit.graph.subgraph import Subgraph
 from nnkit.tensor import Tensor
 
-WEIGHTED = (convolution, depthwise)
-SINGLE = (
-    simple.addition,
-    simple.pooling,
-    simple.mean,
-    simple.softmax,
-    images.resize,
-    images.transposition,
-    halves.conversion,
-)
+WEIGHTED = (depthwise, convolution)
+RUNS = (lookup, elementwise)
+SINGLE = (simple.addition, simple.pooling, simple.mean, simple.softmax, images.resize, images.transposition)
+REWRITES = (rewrites.in_float32, dynamic_range.parts, rewrites.by_group, rewrites.by_phase)
 
 
 def refusal(layer: Layer, device: Device) -> str | None:
@@ -34,9 +30,12 @@ def refusal(layer: Layer, device: Device) -> str | None:
         return "a tensor is empty, or has 2**30 values or more"
     if (largest := max(tensor.nbytes for tensor in tensors)) + SLACK > device.handle.max_mem_alloc_size:
         return f"a tensor of {largest} bytes is larger than the device's largest buffer"
-    if _is_alias(layer) or lookup.starts(layer) or _weighted_family(layer):
-        return None
-    return None if _single_task(layer, device) else generic.refusal(layer)
+    if not (_is_alias(layer) or _run_family(layer)):
+        try:
+            _tasks_of(layer, device)
+        except Refusal as reason:
+            return str(reason)
+    return None
 
 
 def plan_subgraph(subgraph: Subgraph, device: Device, fast_math: bool = False) -> Plan:
@@ -45,9 +44,10 @@ def plan_subgraph(subgraph: Subgraph, device: Device, fast_math: bool = False) -
         if family := _weighted_family(layer):
             fused = fuser.around_weighted_sum(layer)
             groups[fused.layers[-1]] = family.task(fused, device)
-        elif layer not in fuser.taken and lookup.starts(layer):
-            run = fuser.lookup_from(layer)
-            groups[run[-1]] = lookup.task(run, device)
+    for layer in subgraph.layers:
+        if layer not in fuser.taken and (family := _run_family(layer)):
+            run = fuser.run_from(layer, family.takes)
+            groups[run[-1]] = family.task(run, device)
 
     tasks: list[Task] = []
     aliases: dict[str, Tensor] = {}
@@ -73,19 +73,19 @@ def _weighted_family(layer: Layer) -> ModuleType | None:
     return next((family for family in WEIGHTED if family.takes(layer)), None)
 
 
-def _single_task(layer: Layer, device: Device) -> Task | None:
-    return next(filter(None, (make(layer, device) for make in SINGLE)), None)
+def _run_family(layer: Layer) -> ModuleType | None:
+    return next((family for family in RUNS if family.takes([layer])), None)
 
 
 def _tasks_of(layer: Layer, device: Device) -> list[Task]:
-    if task := _single_task(layer, device):
-        return [task]
+    """For the layer alone. Raises `Refusal` if there are none."""
     if family := _weighted_family(layer):
         return [family.task(Fused.of(layer), device)]
-    if parts := halves.in_float32(layer):
-        return [replace(task, layers=(layer,)) for part in parts for task in _tasks_of(part, device)]
-    return [_fixed_task(layer, kernel) for kernel in generic.kernels(layer)]
-
-
-def _fixed_task(layer: Layer, kernel: Kernel) -> Task:
-    return Task.of(layer, lambda _: kernel, Schedule(lanes=1))
+    if family := _run_family(layer):
+        return [family.task([layer], device)]
+    if task := next(filter(None, (make(layer, device) for make in SINGLE)), None):
+        return [task]
+    if parts := next(filter(None, (rewrite(layer, device) for rewrite in REWRITES)), None):
+        tasks = ([part] if isinstance(part, Task) else _tasks_of(part, device) for part in parts)
+        return [replace(task, layers=(layer,)) for task in itertools.chain(*tasks)]
+    return [Task.fixed(layer, kernel) for kernel in generic.kernels(layer)]

@@ -32,6 +32,11 @@ class Task:
         """One layer's, with nothing to tune."""
         return cls((layer,), layer.variable_inputs, layer.outputs, kernel, default)
 
+    @classmethod
+    def fixed(cls, layer: Layer, kernel: Kernel) -> "Task":
+        """One of the layer's kernels, which is already made."""
+        return cls.of(layer, lambda _: kernel, Schedule(lanes=1))
+
     def candidates(self, level: int) -> list[Schedule]:
         """The default, then what each tuning level up to this one adds."""
         added = (schedule for step in range(1, level + 1) for schedule in self.alternatives(step))

@@ -1,4 +1,4 @@
-"""Convolutions, and dense layers, which are pointwise convolutions."""
+"""Convolutions, also as dense layers and as depthwise ones with one input channel."""
 
 import functools
 import math
@@ -13,6 +13,7 @@ from nnkit.backends.gpu_acc.families.shapes import image_sizes, tap_sizes, vecto
 from nnkit.backends.gpu_acc.kernel import Kernel, Schedule, make_kernel
 from nnkit.backends.gpu_acc.task import Task
 from nnkit.graph.layer import Layer
+from nnkit.ops.convolution import SlidingSum
 from nnkit.ops.windows import NO_PADDING, Window
 from nnkit.tensor import ceil_div, round_up
 
@@ -22,12 +23,14 @@ POINTWISE = Window((1, 1), (1, 1), NO_PADDING, (1, 1))
 def takes(layer: Layer) -> bool:
     operator = layer.attributes
     is_dense = isinstance(operator, ops.FullyConnected)
-    is_2d = isinstance(operator, ops.Convolution2d) and operator.groups == 1 and layer.inputs[0].rank == 4
-    return (is_dense or is_2d) and is_plain_weighted_sum(layer)
+    is_whole = isinstance(operator, ops.Convolution2d) and operator.groups == 1
+    is_grey = isinstance(operator, ops.DepthwiseConvolution2d) and layer.inputs[0].shape[-1] == 1
+    return (is_dense or ((is_whole or is_grey) and layer.inputs[0].rank == 4)) and is_plain_weighted_sum(layer)
 
 
 def task(fused: Fused, device: Device) -> Task:
-    taps, depth = math.prod(_window(fused).kernel), fused.core.inputs[1].shape[-1]
+    taps = math.prod(_window(fused).kernel)
+    depth = fused.core.inputs[1].size // (fused.channels * taps)
     pack = device.pack if fused.x.quantization else 1
     product = Product(fused.output.size // fused.channels, fused.channels, taps, depth, pack)
     return Task(
@@ -42,7 +45,7 @@ def task(fused: Fused, device: Device) -> Task:
 
 def _window(fused: Fused) -> Window:
     operator = fused.operator
-    return operator.window(fused.core.inputs[1].shape) if isinstance(operator, ops.Convolution2d) else POINTWISE
+    return operator.window(fused.core.inputs[1].shape) if isinstance(operator, SlidingSum) else POINTWISE
 
 
 def _kernel(fused: Fused, product: Product, device: Device, schedule: Schedule) -> Kernel:

@@ -28,36 +28,38 @@ MOST_TABLES = 4  # one for each channel, if a constant differs by channel
 RESULTS = {1: "uchar", 2: "ushort", 4: "uint"}
 
 
-def continues(layer: Layer) -> bool:
-    """Whether each output value depends only on the value in its place of the one variable input, and its channel."""
-    if not (isinstance(layer.attributes, ELEMENTWISE) and len({t.name for t in layer.variable_inputs}) == 1):
+def takes(layers: Sequence[Layer]) -> bool:
+    """Whether each output value depends only on its channel and on the byte in its place of one variable input."""
+    x = next(iter(layers[0].variable_inputs), None)
+    if not x or x.dtype not in (np.int8, np.uint8):
         return False
-    x, y = layer.variable_inputs[0], layer.outputs[0]
+    known = {x.name, *(layer.outputs[0].name for layer in layers)}
+    return all(_maps_values(layer) and all(t.name in known for t in layer.variable_inputs) for layer in layers)
+
+
+def _maps_values(layer: Layer) -> bool:
+    y = layer.outputs[0]
     is_per_tensor = all(not t.quantization or t.quantization.axis is None for t in (*layer.inputs, y))
-    constants = (tensor for tensor in layer.inputs if tensor.is_constant)
-    repeats = all(t.size == 1 or (t.size == t.shape[-1] and t.size <= MOST_TABLES) for t in constants)
-    return x.shape == y.shape and y.dtype.itemsize in RESULTS and is_per_tensor and repeats
-
-
-def starts(layer: Layer) -> bool:
-    return continues(layer) and layer.variable_inputs[0].dtype in (np.int8, np.uint8)
+    repeats = all(t.size == 1 or t.size == t.shape[-1] <= MOST_TABLES for t in layer.inputs if t.is_constant)
+    fits = repeats and all(tensor.shape == y.shape for tensor in layer.variable_inputs)
+    return isinstance(layer.attributes, ELEMENTWISE) and y.dtype.itemsize in RESULTS and is_per_tensor and fits
 
 
 def tables(layers: Sequence[Layer]) -> np.ndarray:
     """[channel, stored input] to stored output, by the operators' own definitions."""
     period = max(tensor.size if tensor.is_constant else 1 for layer in layers for tensor in layer.inputs)
-    stored = np.arange(256, dtype=np.uint8).view(layers[0].variable_inputs[0].dtype)
-    values = np.repeat(flip_sign(stored)[:, None], period, axis=1)
+    x = layers[0].variable_inputs[0]
+    values = {x.name: np.repeat(flip_sign(np.arange(256, dtype=np.uint8).view(x.dtype))[:, None], period, axis=1)}
 
     def resized(tensor: Tensor) -> Tensor:
         if tensor.value is None:
-            return tensor.with_shape(values.shape).named(tensor.name)
+            return tensor.with_shape((256, period)).named(tensor.name)
         return Tensor.constant(tensor.name, tensor.value.reshape(1, -1), tensor.quantization)
 
     for layer in layers:
         small = Layer(layer.name, layer.attributes, tuple(map(resized, layer.inputs)), (resized(layer.outputs[0]),))
-        (values,) = small.reference(*[values] * len(small.variable_inputs))
-    return flip_sign(values).T
+        (values[layer.outputs[0].name],) = small.reference(*(values[tensor.name] for tensor in small.variable_inputs))
+    return flip_sign(values[layers[-1].outputs[0].name]).T
 
 
 def task(layers: Sequence[Layer], device: Device) -> Task:

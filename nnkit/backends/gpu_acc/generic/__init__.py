@@ -3,20 +3,17 @@
 from collections.abc import Callable
 
 from nnkit import ops
+from nnkit.backends.gpu_acc import formulas
 from nnkit.backends.gpu_acc.generic import along_axes, products, recurrent, windows
 from nnkit.backends.gpu_acc.generic.elementwise import elementwise
 from nnkit.backends.gpu_acc.generic.indexing import gather
 from nnkit.backends.gpu_acc.generic.movement import movement
-from nnkit.backends.gpu_acc.generic.source import Refusal, need
+from nnkit.backends.gpu_acc.generic.source import need
 from nnkit.backends.gpu_acc.kernel import Kernel
 from nnkit.graph.layer import Layer
 
 FAMILIES: dict[Callable[[Layer], list[Kernel]], tuple[type[ops.Operator], ...]] = {
-    elementwise: (
-        *(ops.Activation, ops.Prelu, ops.ElementwiseUnary, ops.Cast, ops.Quantize, ops.Dequantize),
-        *(ops.Addition, ops.Subtraction, ops.Multiplication, ops.Division, ops.Maximum, ops.Minimum),
-        *(ops.ElementwiseBinary, ops.Comparison, ops.LogicalBinary, ops.Select),
-    ),
+    elementwise: formulas.OPERATORS,
     movement: (
         *(ops.Reshape, ops.Transpose, ops.StridedSlice, ops.Pad, ops.Tile, ops.BroadcastTo, ops.ReverseV2),
         *(ops.Concat, ops.Stack, ops.Splitter, ops.Unstack),
@@ -48,11 +45,3 @@ def kernels(layer: Layer) -> list[Kernel]:
     sizes = [tensor.size for tensor in (*layer.inputs, *layer.outputs)]
     need(min(sizes) > 0 and sum(sizes) < 2**31, "a tensor is empty, or they have 2**31 values or more")
     return KERNELS[type(layer.attributes)](layer)
-
-
-def refusal(layer: Layer) -> str | None:
-    try:
-        kernels(layer)
-    except Refusal as reason:
-        return str(reason)
-    return None

@@ -24,11 +24,11 @@ def movement(layer: Layer) -> list[Kernel]:
         flat = origins.ravel()
         for tensor, start in zip(data, starts, strict=False):
             if (places := np.flatnonzero((flat >= start) & (flat < start + tensor.size))).size:
-                kernels.append(_copy(tensor, output, flat[places] - start, places, _translation(layer, tensor)))
+                kernels.append(copy(tensor, output, flat[places] - start, places, _translation(layer, tensor)))
         if (places := np.flatnonzero(flat == FILL)).size:
             value = output.quantize(np.full(LONGEST_RUN, getattr(operator, "value", 0)))
             fill = Tensor.constant(f"{output.name}/<fill>", value)
-            kernels.append(_copy(fill, output, np.arange(places.size) % _run_length(places), places, None))
+            kernels.append(copy(fill, output, np.arange(places.size) % _run_length(places), places))
     return kernels
 
 
@@ -61,7 +61,9 @@ def _run_length(*indices: np.ndarray) -> int:
     return max(length for length in range(1, LONGEST_RUN + 1) if common % length == 0)
 
 
-def _copy(x: Tensor, y: Tensor, origins: np.ndarray, places: np.ndarray, translation: Tensor | None) -> Kernel:
+def copy(x: Tensor, y: Tensor, origins: np.ndarray, places: np.ndarray, translation: Tensor | None = None) -> Kernel:
+    """From flat positions in x to flat positions in y."""
+    origins, places = origins.ravel(), places.ravel()
     need(x.dtype == y.dtype, f"no moving from {x.dtype} to {y.dtype}")
     run, source = _run_length(origins, places), Source("copy")
     value, target = f"{source.pointer(x)}[from + k]", f"{source.pointer(y)}[to + k]"

@@ -3,14 +3,13 @@
 import numpy as np
 
 from nnkit import ops
-from nnkit.backends.gpu_acc.generic.source import Source, coordinates, flat_index, is_float, loop, need, scratch
+from nnkit.backends.gpu_acc.generic.source import Source, coordinates, flat_index, is_float, loop, need
 from nnkit.backends.gpu_acc.generic.windows import window_loops
 from nnkit.backends.gpu_acc.kernel import Kernel
 from nnkit.graph.layer import Layer
 from nnkit.ops.convolution import SlidingSum
 from nnkit.ops.fixed_point import Rounding, narrow_multiplier, split_scale
 from nnkit.ops.weighted import WeightedSum
-from nnkit.tensor import Tensor
 
 
 def convolution(layer: Layer) -> list[Kernel]:
@@ -62,19 +61,14 @@ def _weighted_sum(layer: Layer, name: str, loops: list[str], indices: tuple[str,
     """`indices` are of the input and the weight, inside `loops`, which leave `blocks` open."""
     operator, (x, weights, *bias), y, source = layer.attributes, layer.inputs, layer.outputs[0], Source(name)
     assert isinstance(operator, WeightedSum)
-    kernels, offset = [], source.stored(bias[0], "channel") if bias else "0"
-    if operator.is_hybrid(layer.operands):
-        rows = x.size // weights.shape[1] if isinstance(operator, ops.FullyConnected) else x.shape[0]
-        kernel, x, scales = _quantize_rows(x, y, rows, operator.quantizes_asymmetrically(weights))
-        row_scale = source.stored(scales, f"i / {y.size // rows}")
-        kernels, result = [kernel], f"total * {source.per_channel(weights.scale, 'channel')} * {row_scale} + {offset}"
-    elif x.quantization:
+    need(not operator.is_hybrid(layer.operands), "dynamic-range weights must be constant, with float32 data and bias")
+    offset = source.stored(bias[0], "channel") if bias else "0"
+    if x.quantization:
         rounding = operator.litert_rounding(layer.operands)
         result = _rescaled(source, f"total + {offset}", operator.output_scale(layer.operands), rounding)
     else:
         result = f"total + {offset}"
     return [
-        *kernels,
         source.kernel(
             y.size,
             f"const int channel = i % {y.shape[-1]};",
@@ -85,16 +79,6 @@ def _weighted_sum(layer: Layer, name: str, loops: list[str], indices: tuple[str,
             source.store(y, "i", result, operator.activation),
         ),
     ]
-
-
-def _quantize_rows(x: Tensor, y: Tensor, rows: int, asymmetric: bool) -> tuple[Kernel, Tensor, Tensor]:
-    """For dynamic range: a kernel, and the steps and the scale of each row that it makes."""
-    need(x.dtype == np.float32, f"no dynamic-range weights on {x.dtype}")
-    source, length = Source("quantize_rows"), x.size // rows
-    steps, scales = scratch(y, "steps", x.size), scratch(y, "scales", rows)
-    origin, target = (f"{source.pointer(tensor)} + i * {length}" for tensor in (x, steps))
-    scale = f"quantize_on_the_fly({origin}, {length}, {int(asymmetric)}, {target})"
-    return source.kernel(rows, source.store(scales, "i", scale)), steps, scales
 
 
 def _rescaled(source: Source, value: str, scale: np.ndarray, rounding: Rounding) -> str:

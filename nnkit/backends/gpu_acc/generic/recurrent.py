@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from nnkit import ops
-from nnkit.backends.gpu_acc.generic.source import Source, is_float, loop, need, rescaled, scratch
+from nnkit.backends.gpu_acc.generic.source import Source, is_float, loop, need, rescaled
 from nnkit.backends.gpu_acc.generic.tables import every_value
-from nnkit.backends.gpu_acc.kernel import Kernel
+from nnkit.backends.gpu_acc.kernel import Kernel, scratch
 from nnkit.backends.gpu_acc.source import literal
 from nnkit.graph.layer import Layer
 from nnkit.ops import transcendental as fixed
@@ -128,7 +128,7 @@ class _FloatCell(_Cell):
                 continue
             need(data.dtype == np.float32, f"no dynamic-range weights on {data.dtype}")
             depth = weights.shape[1]
-            steps = scratch(self.cell, kind, self.cell.shape[0] * depth)
+            steps = scratch(self.cell, kind, (self.cell.shape[0], depth))
             self.operands[kind] = steps, f"i * {depth}"
             statements.append(
                 f"const float {kind}_scale = quantize_on_the_fly({self.source.pointer(data)} + {start}, {depth}, "

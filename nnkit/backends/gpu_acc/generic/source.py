@@ -2,17 +2,16 @@
 
 import math
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 
 from nnkit.backends.gpu_acc.kernel import Kernel
-from nnkit.backends.gpu_acc.source import literal
+from nnkit.backends.gpu_acc.source import literal, source_of
 from nnkit.ops.fixed_point import split_scale
 from nnkit.ops.fused import FusedActivation, output_bounds
 from nnkit.tensor import Shape, Tensor, TensorInfo, round_up
 
-PRELUDE = Path(__file__).with_name("prelude.cl").read_text()
+PRELUDE = source_of({"real": "float"}, ["reals", "generic"])
 ITEM_MULTIPLE = 64  # leaves the driver a good choice of work-group size
 STORAGE_TYPES = {
     "bool": "uchar",
@@ -134,8 +133,3 @@ def loop(variable: str, count: int) -> str:
 def rescaled(value: str, scale: float) -> str:
     """An integer times a real scale, with LiteRT's two roundings."""
     return "round_twice({}, {}, {})".format(value, *split_scale(scale))
-
-
-def scratch(owner: Tensor, role: str, size: int) -> Tensor:
-    """Room for floats that only one layer's kernels use."""
-    return Tensor((size,), np.dtype(np.float32), name=f"{owner.name}/<{role}>")

@@ -34,6 +34,7 @@ typedef WIDE(ELEMENT) elements;
 typedef WIDE(NUMBER) numbers;
 typedef WIDE(int) ints;
 typedef WIDE(float) floats;
+typedef floats real;
 
 // A load may run past the end of a tensor, into the slack that every buffer has.
 #if X86  // Clang's own forms build several times faster than the library's

@@ -1,0 +1,91 @@
+"""What each elementwise operator computes, in OpenCL C. Those that make floats from floats hold for vectors too."""
+
+from collections.abc import Mapping
+
+from nnkit import ops
+from nnkit.backends.gpu_acc.source import literal
+from nnkit.graph.layer import Layer
+
+OPERATORS = (
+    *(ops.Activation, ops.Prelu, ops.ElementwiseUnary, ops.Cast, ops.Quantize, ops.Dequantize),
+    *(ops.Addition, ops.Subtraction, ops.Multiplication, ops.Division, ops.Maximum, ops.Minimum),
+    *(ops.ElementwiseBinary, ops.Comparison, ops.LogicalBinary, ops.Select),
+)
+SOFTPLUS = "(fmax(a, 0.0f) + log1p(exp(-fabs(a))))"
+BUILT_IN = ("floor", "ceil", "sqrt", "rsqrt", "exp", "log", "erf", "sin", "cos", "tan", "tanh", "sinh", "cosh", "atan")
+
+# By operator or by function. The inputs are a, b and c.
+ANY_TYPE = {
+    "Addition": "a + b",
+    "Subtraction": "a - b",
+    "Multiplication": "a * b",
+    "Select": "a ? b : c",
+    "Cast": "a",
+    "Dequantize": "a",
+    "equal": "a == b",
+    "not_equal": "a != b",
+    "greater": "a > b",
+    "greater_equal": "a >= b",
+    "less": "a < b",
+    "less_equal": "a <= b",
+    "neg": "-a",
+    "square": "a * a",
+    "squared_difference": "(a - b) * (a - b)",
+}
+INTEGER = {
+    **ANY_TYPE,
+    "Maximum": "max(a, b)",
+    "Minimum": "min(a, b)",
+    "Division": "b == -1 ? -a : b ? a / b : 0",  # the two cases that would trap
+    "floor_div": "b == -1 ? -a : b ? a / b - (a % b && (a < 0) != (b < 0)) : 0",
+    "floor_mod": "b == -1 || !b ? 0 : a % b + (a % b && (a < 0) != (b < 0) ? b : 0)",
+    "abs": "a < 0 ? -a : a",
+    "and": "a && b",
+    "or": "a || b",
+    "xor": "a != b",
+    "logical_not": "!a",
+}
+FLOAT = {
+    **ANY_TYPE,
+    **{name: f"{name}(a)" for name in BUILT_IN},
+    "Maximum": "larger(a, b)",
+    "Minimum": "smaller(a, b)",
+    "Division": "divide(a, b)",
+    "Prelu": "a >= 0 ? a : a * b",
+    "abs": "fabs(a)",
+    "round": "rint(a)",
+    "sign": "a != a ? a : sign(a)",
+    "reciprocal": "1 / a",
+    "power": "pow(a, (real)b)",
+    "floor_div": "floor(divide(a, b))",
+    "relu": "larger(a, 0)",
+    "relu6": "limit(a, 0, 6)",
+    "relu_n1_to_1": "limit(a, -1, 1)",
+    "relu_0_to_1": "limit(a, 0, 1)",
+    "clip": "smaller(larger(a, {alpha}), {beta})",
+    "leaky_relu": "a > 0 ? a : {alpha} * a",
+    "elu": "a > 0 ? a : {alpha} * expm1(a)",
+    "selu": "{beta} * (a > 0 ? a : {alpha} * expm1(a))",
+    "celu": "a > 0 ? a : {alpha} * expm1(a / {alpha})",
+    "thresholded_relu": "a > {alpha} ? a : 0",
+    "sigmoid": "1 / (1 + exp(-a))",
+    "hard_sigmoid": "limit({alpha} * a + {beta}, 0, 1)",
+    "hard_swish": "a * limit(a + 3, 0, 6) / 6",
+    "swish": "a / (1 + exp(-{alpha} * a))",
+    "gelu": "0.5f * a * (1 + erf(a * M_SQRT1_2_F))",
+    "gelu_tanh": "a / (1 + exp(-2 * M_2_SQRTPI_F * M_SQRT1_2_F * (a + 0.044715f * a * a * a)))",
+    "softplus": SOFTPLUS,
+    "softsign": "a / (1 + fabs(a))",
+    "mish": f"a * tanh({SOFTPLUS})",
+}
+
+
+def name_of(layer: Layer) -> str:
+    return getattr(layer.attributes, "function", layer.op)
+
+
+def formula(layer: Layer, table: Mapping[str, str]) -> str | None:
+    if type(layer.attributes) not in OPERATORS or name_of(layer) not in table:
+        return None
+    parameters = {key: literal(float(getattr(layer.attributes, key, 0))) for key in ("alpha", "beta")}
+    return table[name_of(layer)].format(**parameters)

@@ -1,0 +1,55 @@
+"""The vector kernel for floats: every formula, and every way to broadcast."""
+
+import contextlib
+import itertools
+
+import numpy as np
+import pytest
+from devices import AS_GPU, posing_as
+from kernel_cases import check_schedules
+
+import nnkit as nk
+from nnkit import ops
+from nnkit.backends.gpu_acc import formulas
+
+AWKWARD = [0, -0.0, 0.5, -0.5, 1, -1, 1.5, 2.5, -2.5, 3, -3, 6, 7.25, -20, 20, np.inf, -np.inf, np.nan]
+
+
+def operators():
+    for name in formulas.FLOAT:
+        if name[0].isupper():
+            if name not in ("Cast", "Dequantize", "Select"):
+                yield getattr(ops, name)(), 2
+            continue
+        yield ops.Activation(function=name, alpha=0.25, beta=0.75), 1
+        yield ops.ElementwiseUnary(function=name), 1
+        yield ops.ElementwiseBinary(function=name), 2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("dtype", "tolerance"), [(np.float32, 1e-5), (np.float16, 1e-3)])
+def test_every_formula_at_awkward_values(runtime, dtype, tolerance):
+    build, outputs = nk.Builder(), []
+    arrays = dict(zip("ab", np.array(np.meshgrid(AWKWARD, AWKWARD), dtype), strict=True))
+    inputs = [build.input(name, array.shape, dtype) for name, array in arrays.items()]
+    for operator, count in operators():
+        with contextlib.suppress(nk.NnkitError):  # the function is another family's
+            name = getattr(operator, "function", type(operator).__name__)
+            outputs.append(build.apply(operator, *inputs[:count], name=name))
+    assert len(outputs) >= 48
+    net = build.build(*outputs)
+    model, expected = runtime.load(net, "GpuAcc"), runtime.load(net, "CpuRef").run(arrays)
+    assert all("STATEMENTS" in source for source in model.kernel_sources.values())
+    for name, actual in model.run(arrays).items():
+        np.testing.assert_allclose(actual, expected[name], rtol=tolerance, atol=1e-6, err_msg=name)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("traits", [{}, AS_GPU], ids=["as it is", "as a GPU"])
+def test_every_way_to_broadcast(traits):
+    build, shape = nk.Builder(), (2, 3, 17, 4)
+    whole = build.input("whole", shape)
+    parts = [build.input("part", sizes) for sizes in itertools.product(*((1, size) for size in shape))]
+    outputs = [build.apply(ops.Subtraction(), part, whole) for part in parts]
+    outputs += [build.apply(ops.Subtraction(), a, b) for a, b in zip(parts, reversed(parts), strict=True)]
+    assert check_schedules(posing_as(**traits), [build.build(*outputs)], level=0) == 32

@@ -119,6 +119,10 @@ def images(s):
     ]
 
 
+def matrices(s):
+    return [s.apply(ops.BatchMatMul(), s.data(2, 1, 5, 3), s.data(2, 3, 19), quantization=s.steps(scale=0.2))]
+
+
 def halves(s):
     x = s.input("half", (1, 3, 5, 7), np.float16)
     pooled = s.pool2d(s.conv2d(x, s.random.integers(-1, 2, (5, 1, 1, 7)).astype(np.float16)), "max", 2)
@@ -148,6 +152,7 @@ def rewritten(s):
     x = s.data(1, 2, 3, 4)
     return [
         s.conv(x, 6, groups=2),
+        s.apply(ops.BatchMatMul(transpose_a=True, transpose_b=True), x, s.data(8, 3), quantization=s.steps(scale=0.2)),
         s.transposed(x, 3, (3, 2), stride=(2, 1), padding=((1, 0), (0, 1))),
         s.depthwise(s.data(1, 3, 3, 1), (2, 2), multiplier=3),
     ]
@@ -156,7 +161,17 @@ def rewritten(s):
 # Those whose schedules all get tried, and those that only put more kernels around such ones.
 FAMILIES = {
     make.__name__: make
-    for make in (pointwise, first_layer, dilated, dense, depthwise, strided_depthwise, without_weights, images)
+    for make in (
+        pointwise,
+        first_layer,
+        dilated,
+        dense,
+        depthwise,
+        strided_depthwise,
+        without_weights,
+        images,
+        matrices,
+    )
 }
 COMPOSITES = (halves, elementwise_runs, dynamic_range, rewritten)
 

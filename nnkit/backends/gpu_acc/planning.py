@@ -7,7 +7,16 @@ from types import ModuleType
 from nnkit import ops
 from nnkit.backends.gpu_acc import generic, rewrites
 from nnkit.backends.gpu_acc.device import Device
-from nnkit.backends.gpu_acc.families import convolution, depthwise, dynamic_range, elementwise, images, lookup, simple
+from nnkit.backends.gpu_acc.families import (
+    convolution,
+    depthwise,
+    dynamic_range,
+    elementwise,
+    images,
+    lookup,
+    matrices,
+    simple,
+)
 from nnkit.backends.gpu_acc.families.epilogue import Fused
 from nnkit.backends.gpu_acc.fusion import Fuser
 from nnkit.backends.gpu_acc.generic.source import Refusal
@@ -19,8 +28,16 @@ from nnkit.tensor import Tensor
 
 WEIGHTED = (depthwise, convolution)
 RUNS = (lookup, elementwise)
-SINGLE = (simple.addition, simple.pooling, simple.mean, simple.softmax, images.resize, images.transposition)
-REWRITES = (rewrites.in_float32, dynamic_range.parts, rewrites.by_group, rewrites.by_phase)
+SINGLE = (
+    simple.addition,
+    simple.pooling,
+    simple.mean,
+    simple.softmax,
+    images.resize,
+    images.transposition,
+    matrices.product,
+)
+REWRITES = (rewrites.in_float32, dynamic_range.parts, rewrites.by_group, rewrites.by_phase, rewrites.transposing_first)
 
 
 def refusal(layer: Layer, device: Device) -> str | None:

@@ -10,6 +10,7 @@ import numpy as np
 from nnkit import ops
 from nnkit.backends.gpu_acc.device import Device
 from nnkit.backends.gpu_acc.families.epilogue import is_plain_weighted_sum
+from nnkit.backends.gpu_acc.families.matrices import is_plain_product
 from nnkit.backends.gpu_acc.generic.movement import copy
 from nnkit.backends.gpu_acc.kernel import scratch
 from nnkit.backends.gpu_acc.task import Task
@@ -24,7 +25,7 @@ MOST_ON_A_CPU, MOST_ON_A_GPU = 64, 4  # convolutions in place of one. On a GPU e
 
 def in_float32(layer: Layer, device: Device) -> Parts:
     """float16 is computed as CpuRef does it: in float32, between two conversions."""
-    if not isinstance(layer.attributes, WeightedSum | ops.Pooling2d):
+    if not isinstance(layer.attributes, WeightedSum | ops.Pooling2d | ops.Mean | ops.Softmax):
         return []
     (x, *constants), (y,) = layer.inputs, layer.outputs
     if not (x.dtype == y.dtype == np.float16 and layer.variable_inputs == (x,)):
@@ -35,6 +36,18 @@ def in_float32(layer: Layer, device: Device) -> Parts:
         replace(layer, inputs=(wide_x, *constants), outputs=(wide_y,)),
         Layer(wide_y.name, ops.Cast(dtype="float16"), (wide_y,), (y,)),
     ]
+
+
+def transposing_first(layer: Layer, device: Device) -> Parts:
+    """A matrix product reads vectors along the rows of its right side."""
+    product = layer.attributes
+    if not (isinstance(product, ops.BatchMatMul) and product.transpose_b and is_plain_product(layer)):
+        return []
+    a, b = layer.inputs
+    swap = ops.Transpose(permutation=(*range(b.rank - 2), b.rank - 1, b.rank - 2))
+    swapped = swap.infer(b).named(f"{layer.outputs[0].name}/<transposed>")
+    plain = replace(layer, attributes=replace(product, transpose_b=False), inputs=(a, swapped))
+    return [Layer(swapped.name, swap, (b,), (swapped,)), plain]
 
 
 def by_group(layer: Layer, device: Device) -> Parts:

@@ -6,13 +6,14 @@ from dataclasses import replace
 import numpy as np
 
 from nnkit import ops
-from nnkit.backends.gpu_acc.device import PORTABLE_LANES, Device
+from nnkit.backends.gpu_acc.device import Device
 from nnkit.backends.gpu_acc.families.scales import LARGEST_SCALE, UNUSED, addition_constants, round_twice_fields
 from nnkit.backends.gpu_acc.families.shapes import (
     are_plain,
     channel_items,
     gpu_group,
     image_sizes,
+    lanes_for,
     sweeping_schedule,
     tap_sizes,
     vector_defines,
@@ -121,13 +122,13 @@ def softmax(layer: Layer, device: Device) -> Task | None:
             ["softmax"],
             device,
             schedule,
-            defines={**vector_defines(y, schedule.lanes, device, schedule), **constants},
+            defines={**vector_defines(y, depth, device, schedule), **constants},
             sizes={"ROW_COUNT": rows, "DEPTH": depth, "BETA": float(operator.beta)},
             items=(schedule.work_group[0], rows),
             arguments=(x, operator.exponentials(x).astype(np.int32) if x.quantization else UNUSED, y),
         )
 
-    default = Schedule(PORTABLE_LANES)
+    default = Schedule(lanes_for(depth, device))
     if not device.is_cpu:
         size = math.prod(gpu_group(device, 1))
         default = replace(default, work_group=(size, 1, 1) if depth >= size else (1, size, 1), specialized=True)

@@ -35,6 +35,10 @@ typedef WIDE(NUMBER) numbers;
 typedef WIDE(int) ints;
 typedef WIDE(float) floats;
 typedef floats real;
+typedef union {
+    floats all;
+    float at[LANES];
+} float_lanes;
 
 // A load may run past the end of a tensor, into the slack that every buffer has.
 #if X86  // Clang's own forms build several times faster than the library's
@@ -59,6 +63,8 @@ typedef elements loose_elements __attribute__((aligned(1)));
 #define READ(pointer) CONVERT(NUMBER, LOAD(pointer))
 
 #define FOR_EACH_ROW UNROLL for (int r = 0; r < ROWS; r++)
+#define FOR_EACH_COLUMN UNROLL for (int v = 0; v < VECTORS; v++)
+#define FOR_EACH_LANE UNROLL for (int lane = 0; lane < LANES; lane++)
 // The work item's share of `count` channels, a vector at a time.
 #define FOR_EACH_VECTOR(channel, count) \
     for (int channel = get_global_id(0) * SWEEP * LANES, end = AT_MOST(channel + SWEEP * LANES, count); \
@@ -67,6 +73,13 @@ typedef elements loose_elements __attribute__((aligned(1)));
 INLINE numbers bound(numbers values, number low, number high) {
     values = AT_LEAST(values, (numbers)(low));
     return AT_MOST(values, (numbers)(high));
+}
+
+// Keeps the first `count` lanes. Unless RAGGED, that is all of them.
+INLINE floats first_lanes(floats values, int count, float rest) {
+    float_lanes positions;
+    FOR_EACH_LANE positions.at[lane] = lane;
+    return !RAGGED ? values : positions.all < (float)count ? values : (floats)(rest);
 }
 
 // Stores the first `count` lanes. Unless RAGGED, that is all of them.

@@ -46,7 +46,6 @@ typedef int loose_int __attribute__((aligned(1)));
 #define FIRST_BLOCK get_global_id(2) * SWEEP
 #define FOR_EACH_BLOCK UNROLL_BY(1) for (int block = first_block; block < end; block++)
 #endif
-#define FOR_EACH_COLUMN UNROLL for (int v = 0; v < VECTORS; v++)
 #define FOR_EACH_TAP \
     UNROLL_BY(1) for (int ky = 0; ky < TAPS_H; ky++) UNROLL_BY(1) for (int kx = 0; kx < TAPS_W; kx++)
 

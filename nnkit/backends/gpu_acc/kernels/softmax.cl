@@ -29,6 +29,7 @@ INLINE int one_over_one_plus(int x) {
 #define COMBINE(value, combined)
 #endif
 #define FOR_EACH_VALUE for (int i = member; i < DEPTH; i += GROUP_W)
+#define FOR_EACH_RUN for (int i = member * LANES; i < DEPTH; i += GROUP_W * LANES)
 
 kernel void softmax(IN(size_table) table, IN(element) x, IN(int) exponentials, global element *restrict y) {
     SIZES = *table;
@@ -40,10 +41,10 @@ kernel void softmax(IN(size_table) table, IN(element) x, IN(int) exponentials, g
     x += get_global_id(1) * DEPTH;
     y += get_global_id(1) * DEPTH;
     number largest = x[0], total = 0;
-    FOR_EACH_VALUE largest = AT_LEAST(largest, x[i]);
-    COMBINE(largest, AT_LEAST(largest, other))
 
 #if QUANTIZED
+    FOR_EACH_VALUE largest = AT_LEAST(largest, x[i]);
+    COMBINE(largest, AT_LEAST(largest, other))
     FOR_EACH_VALUE total += shift_right_rounding(exponentials[largest - x[i]], SUM_BITS);
     COMBINE(total, total + other)
     const int headroom = clz(total), reciprocal = one_over_one_plus(((uint)total << headroom) - (1U << 31));
@@ -52,8 +53,17 @@ kernel void softmax(IN(size_table) table, IN(element) x, IN(int) exponentials, g
         y[i] = min(shift_right_rounding(share, SUM_BITS - headroom + 31 - 8), 255);
     }
 #else
-    FOR_EACH_VALUE total += y[i] = exp((x[i] - largest) * BETA);
+    float_lanes most = {(floats)(largest)}, sums = {(floats)(0)};
+    FOR_EACH_RUN {
+        const floats values = first_lanes(LOAD(x + i), DEPTH - i, largest);
+        most.all = AT_LEAST(most.all, values);
+    }
+    FOR_EACH_LANE largest = AT_LEAST(largest, most.at[lane]);
+    COMBINE(largest, AT_LEAST(largest, other))
+    FOR_EACH_RUN sums.all += first_lanes(exp((LOAD(x + i) - largest) * BETA), DEPTH - i, 0);
+    FOR_EACH_LANE total += sums.at[lane];
     COMBINE(total, total + other)
-    FOR_EACH_VALUE y[i] /= total;
+    // The exponentials are made again, since a vector read back from `y` could stray into another item's row.
+    FOR_EACH_RUN write(exp((LOAD(x + i) - largest) * BETA) / total, y + i, DEPTH - i);
 #endif
 }

@@ -4,13 +4,12 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from nnkit.errors import InputError, UnsupportedError, warn
+from nnkit.errors import InputError, UnsupportedError, printable, warn
 from nnkit.files import write_file
 from nnkit.graph.subgraph import Subgraph
 from nnkit.runtime.loaded import LoadedNetwork
 from nnkit.runtime.placement import partition
 from nnkit.runtime.step import Step
-from nnkit.views.text import printable
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -10,7 +10,6 @@ import warnings
 from collections.abc import Sequence
 
 from nnkit.errors import NnkitError
-from nnkit.views.text import printable
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -29,18 +28,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = build_parser().parse_args(argv)
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: _complain(f"warning: {message}")
+            warnings.showwarning = lambda message, *_, **__: print(f"nnkit: warning: {message}", file=sys.stderr)
             return arguments.command(arguments)
     except NnkitError as error:
-        _complain(str(error))
+        print(f"nnkit: {error}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:  # the reader has seen enough, as `head` does
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit would fail too
         return 141
-
-
-def _complain(message: str) -> None:
-    """A message may quote names from a model, which must not steer the terminal."""
-    print("nnkit:", "\n".join(map(printable, message.split("\n"))), file=sys.stderr)

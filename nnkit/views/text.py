@@ -3,10 +3,7 @@
 import math
 import re
 
-
-def printable(text: str) -> str:
-    """On one line, and without the control characters that could steer a terminal."""
-    return "".join(character if character.isprintable() else " " for character in text)
+from nnkit.errors import printable
 
 
 def excerpt(message: str, width: int = 400) -> str:

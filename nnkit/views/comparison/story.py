@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from nnkit.errors import printable
 from nnkit.views import html
-from nnkit.views.text import printable
 
 WIDTH = 100
 Fact = tuple[str, str]

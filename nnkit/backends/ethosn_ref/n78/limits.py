@@ -37,9 +37,6 @@ def _tensor(tensor: Tensor, layer: Layer, npu: Variant) -> Broken:
     yield from check(tensor.size, "number of values", 0, "1 or more")
     yield from check(batch == 1, "batch", batch, "1")
     yield from check(np.size(tensor.scale) == 1, "data quantization", "per channel", "per tensor")
-    if is_8_bit:
-        low, high = np.iinfo(tensor.dtype).min, np.iinfo(tensor.dtype).max
-        yield from check(low <= np.max(tensor.zero_point) <= high, "zero point", tensor.zero_point, f"{low} to {high}")
     deepest = npu.sram_bytes // 64
     fits = channels <= deepest or width == 1 or layer.op == "FullyConnected"
     yield from check(fits, "number of channels", channels, f"up to {deepest} in {npu.sram_kib} KiB of SRAM")

@@ -134,10 +134,10 @@ def _sliding_sum(conv: Any, layer: Layer, strides: Sequence[Shape]) -> Broken:
 def _weighted_sum(layer: Layer) -> Broken:
     (x, weights, *biases), output = layer.inputs, layer.outputs[0]
     yield from check(all(t.is_constant for t in layer.inputs[1:]), "source of weights or bias", "computed", "constant")
-    if not (x.quantization and weights.quantization):
-        return  # the types' limit says it all
+    if not (x.quantization and weights.quantization) or np.size(x.scale) > 1 or np.size(output.scale) > 1:
+        return  # the limits on every tensor say it all
     product = x.scale * np.asarray(weights.scale, np.float64)
-    scale = float(product.max() / output.scale) if output.scale else np.inf
+    scale = float(product.max() / output.scale)
     yield from check(weights.dtype.itemsize == 1, "weight type", weights.dtype, "int8, uint8")
     yield from check(scale < 65536, "input scale * weight scale / output scale", scale, "below 65536")
     for bias in biases:

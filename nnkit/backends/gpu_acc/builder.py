@@ -64,7 +64,7 @@ def _side_by_side(kernels: Sequence[Kernel]) -> str:
 def _with_offsets(kernel: Kernel) -> str:
     """Adds an offset in bytes for each pointer, so that tensors can share a buffer.
 
-    Sub-buffers would do the same, but NVIDIA's driver crashes a process that releases overlapping ones.
+    Sub-buffers would do the same, but processes that used overlapping ones crashed on NVIDIA's driver.
     """
 
     def extended(head: re.Match[str]) -> str:

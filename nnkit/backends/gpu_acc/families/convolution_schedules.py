@@ -99,7 +99,8 @@ def _cpu_schedule(product: Product, device: Device, lanes: int, rows: int, vecto
         parts = round_up(parts, cores)
     # Staging joins short taps into one long row, and widens bytes once where the multiplication needs that.
     staged = product.pack == 2 or (product.taps > 1 and product.depth < 8 * product.pack)
-    schedule = Schedule(lanes, rows, vectors, sweep=ceil_div(blocks, parts), staged=staged)
+    steps = 2 if product.pack == 1 else 1
+    schedule = Schedule(lanes, rows, vectors, sweep=ceil_div(blocks, parts), steps=steps, staged=staged)
     return schedule if _fits(product, device, schedule) else replace(schedule, staged=False)
 
 
@@ -120,7 +121,7 @@ def _cpu_alternatives(product: Product, device: Device, level: int) -> Iterator[
         yield from ranked if level > 2 and lanes == default.lanes else ranked[: 5 if lanes == default.lanes else 1]
     for schedule in [default, *others[: 2 * (level - 2)]]:
         yield replace(schedule, staged=not schedule.staged)
-        yield replace(schedule, steps=2)
+        yield replace(schedule, steps=1 if schedule.steps > 1 else 2)
         yield replace(schedule, sweep=1)
         yield replace(schedule, work_group=(1, min(16, device.handle.max_work_group_size), 1))
         if level > 2:

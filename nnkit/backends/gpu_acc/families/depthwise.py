@@ -81,9 +81,11 @@ def _ranked(fused: Fused, device: Device) -> list[Schedule]:
         taps = window.kernel[1]
         return ceil_div(width, rows) * (max(rows, 6) * taps + min(span(rows), rows * taps) + 4 * rows + 6)
 
+    is_roomy = window.kernel[0] <= 3 and device.lanes == 16  # with AVX2's 16 registers, unrolling the rows is slower
+    steps = window.kernel[0] if is_roomy or not device.is_cpu else 1
+
     def schedule(rows: int) -> Schedule:
         items = batch * height * ceil_div(width, rows)
-        steps = window.kernel[0] if window.kernel[0] <= 3 or not device.is_cpu else 1
         return replace(sweeping_schedule(device, channels, items), rows=rows, steps=steps)
 
     possible = [rows for rows in (1, 2, 3, 4, 5, 6, 7, 8) if rows <= width and span(rows) <= WIDEST_SPAN]
@@ -92,15 +94,20 @@ def _ranked(fused: Fused, device: Device) -> list[Schedule]:
 
 def _alternatives(fused: Fused, device: Device, level: int) -> Iterator[Schedule]:
     default, *others = _ranked(fused, device)
+
+    def unrolled_or_not(schedule: Schedule) -> Schedule:
+        return replace(schedule, steps=1 if schedule.steps > 1 else _window(fused).kernel[0])
+
     yield from others[: (2, 4, 8)[level - 1]]
     if level == 1:
+        yield unrolled_or_not(default)
         return
     for schedule in [default, *others[: 2 * (level - 2)]]:
         if not device.is_cpu:
             width = channel_items(fused.channels, schedule)
             yield from (replace(schedule, work_group=gpu_group(device, width, size)) for size in (32, 128, 256))
             continue
-        yield replace(schedule, steps=1 if schedule.steps > 1 else _window(fused).kernel[0])
+        yield unrolled_or_not(schedule)
         yield replace(schedule, sweep=ceil_div(schedule.sweep, 2))
         yield replace(schedule, work_group=(1, min(2, device.handle.max_work_group_size), 1))
         for lanes in lane_choices(device)[:level]:

@@ -7,6 +7,8 @@ import sys
 import pytest
 from devices import posing_as
 
+from nnkit.backends.gpu_acc import driver
+
 SCRIPT = """
 import os, sys
 os.sched_setaffinity(0, map(int, sys.argv[1:]))
@@ -28,4 +30,13 @@ def test_threads_get_a_core_each_and_none_that_the_process_may_not_use(cores, se
     if not (posing_as().can_chain and sys.platform == "linux" and os.sched_getaffinity(0) >= {0, 1}):
         pytest.skip("this needs PoCL on Linux, and its first two cores")
     command = [sys.executable, "-c", SCRIPT, *cores.split()]
-    assert subprocess.check_output(command, env=os.environ | settings, text=True).strip() == masks
+    clean = {name: value for name, value in os.environ.items() if not driver.POCL_THREAD_SETTING.fullmatch(name)}
+    assert subprocess.check_output(command, env=clean | settings, text=True).strip() == masks
+
+
+def test_nothing_is_pinned_where_the_system_forbids_it(monkeypatch):
+    def forbidden(*_):
+        raise PermissionError
+
+    monkeypatch.setattr(os, "sched_setaffinity", forbidden, raising=False)
+    assert driver.pocl_thread_settings() == {}

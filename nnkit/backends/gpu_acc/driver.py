@@ -63,6 +63,10 @@ def pocl_thread_settings() -> dict[str, str]:
     cores = usable_cores()
     if cores != set(range(len(cores))) or any(map(POCL_THREAD_SETTING.fullmatch, os.environ)):
         return {}
+    try:
+        os.sched_setaffinity(0, cores)  # changes nothing, but fails where PoCL would abort, as in a strict sandbox
+    except (AttributeError, OSError):
+        return {}
     count = str(len(cores))
     return {"POCL_AFFINITY": "1", "POCL_CPU_MAX_CU_COUNT": count, "POCL_MAX_PTHREAD_COUNT": count}  # new name and old
 

@@ -84,5 +84,9 @@ class BatchMatMul(Operator):
         rounding = operands.rounding or ("16-bit" if left.dtype.itemsize == 2 else "double")
         return finish(rescale(sums, self.output_scale(operands), rounding), None, output)
 
+    def depth(self, operands: Operands) -> int:
+        """Products in each sum."""
+        return operands.inputs[0].shape[-2 if self.transpose_a else -1]
+
     def count_operations(self, operands: Operands) -> int:
-        return 2 * operands.output.size * operands.inputs[0].shape[-2 if self.transpose_a else -1]
+        return 2 * operands.output.size * self.depth(operands)

@@ -47,7 +47,7 @@ def refusal(layer: Layer, device: Device) -> str | None:
         return "a tensor is empty, or has 2**30 values or more"
     if (largest := max(tensor.nbytes for tensor in tensors)) + SLACK > device.handle.max_mem_alloc_size:
         return f"a tensor of {largest} bytes is larger than the device's largest buffer"
-    if not (_is_alias(layer) or _run_family(layer)):
+    if not (_is_alias(layer) or _weighted_family(layer) or _run_family(layer)):
         try:
             _tasks_of(layer, device)
         except Refusal as reason:

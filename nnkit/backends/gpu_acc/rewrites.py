@@ -56,7 +56,7 @@ def by_group(layer: Layer, device: Device) -> Parts:
         return []
     (x, *constants), (y,) = layer.inputs, layer.outputs
     units = y.shape[-1] // conv.groups
-    inputs, outputs = (_split(tensor, f"{y.name}/<{role}", conv.groups) for tensor, role in ((x, "in"), (y, "out")))
+    inputs, outputs = _split(x, f"{y.name}/<input>", conv.groups), _split(y, f"{y.name}/<output>", conv.groups)
     convolutions = []
     for group, (own_x, own_y) in enumerate(zip(inputs, outputs, strict=True)):
         own = [_channels(tensor, slice(group * units, (group + 1) * units)) for tensor in constants]
@@ -74,13 +74,14 @@ def by_phase(layer: Layer, device: Device) -> Parts:
     if conv.groups > 1 or conv.dilation != (1, 1) or any(np.less(weights.shape[1:3], conv.stride)):
         return []
     parts: Parts = []
+    outputs = _positions(y)
     for rows, columns in itertools.product(_phases(layer, 0), _phases(layer, 1)):
         taps = np.asarray(weights.value)[:, rows.taps, columns.taps][:, ::-1, ::-1]
         inputs = (x, Tensor.constant(weights.name, taps, weights.quantization), *bias)
         plain = ops.Convolution2d(padding=(rows.padding, columns.padding), activation=conv.activation)
         name = f"{y.name}/<phase {rows.taps.start} {columns.taps.start}>"
         phase = y.with_shape(infer_outputs(name, plain, inputs)[0].shape).named(name)
-        origins, places = _positions(phase)[:, rows.kept, columns.kept], _positions(y)[:, rows.places, columns.places]
+        origins, places = _positions(phase)[:, rows.kept, columns.kept], outputs[:, rows.places, columns.places]
         parts += [Layer(name, plain, inputs, (phase,)), Task.fixed(layer, copy(phase, y, origins, places))]
     return parts
 
@@ -118,7 +119,7 @@ def _positions(tensor: Tensor) -> np.ndarray:
 
 def _split(tensor: Tensor, prefix: str, count: int) -> tuple[Tensor, ...]:
     part = tensor.with_shape((*tensor.shape[:-1], tensor.shape[-1] // count))
-    return tuple(part.named(f"{prefix} {number}>") for number in range(count))
+    return tuple(part.named(f"{prefix} {number}") for number in range(count))
 
 
 def _channels(constant: Tensor, channels: slice) -> Tensor:

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from nnkit import ops
-from nnkit.backends.gpu_acc.device import PORTABLE_LANES, Device
+from nnkit.backends.gpu_acc.device import Device
 from nnkit.backends.gpu_acc.families import elementwise
 from nnkit.backends.gpu_acc.families.shapes import channel_items, gpu_group, lanes_for, vector_defines
 from nnkit.backends.gpu_acc.kernel import Kernel, Schedule, make_kernel, scratch
@@ -45,7 +45,7 @@ def parts(layer: Layer, device: Device) -> list[Layer | Task]:
 def _quantizing(layer: Layer, steps: Tensor, scales: Tensor, asymmetric: bool, device: Device) -> list[Task]:
     x, rows = layer.inputs[0], scales.size
     length = x.size // rows
-    lanes = lanes_for(length, device) if device.is_cpu else PORTABLE_LANES
+    lanes = lanes_for(length, device)
     sweep = max(ceil_div(length, lanes * (CPU_PARTS if device.is_cpu else GPU_PARTS)), SHORTEST_PART)
     schedule = Schedule(lanes, sweep=sweep)
     count = channel_items(length, schedule)

@@ -23,7 +23,7 @@ def is_plain_product(layer: Layer) -> bool:
     if not (isinstance(operator, ops.BatchMatMul) and are_plain(*layer.inputs, *layer.outputs)):
         return False
     # Requantizing shifts a sum left by as much as four times the scale.
-    largest_sum = _depth(layer) * 255**2 * max(4 * operator.output_scale(layer.operands), 1)
+    largest_sum = operator.depth(layer.operands) * 255**2 * max(4 * operator.output_scale(layer.operands), 1)
     return not layer.outputs[0].quantization or largest_sum < 2**31
 
 
@@ -32,7 +32,7 @@ def product(layer: Layer, device: Device) -> Task | None:
     if not (isinstance(operator, ops.BatchMatMul) and is_plain_product(layer)) or operator.transpose_b:
         return None
     (a, b), (y,) = layer.inputs, layer.outputs
-    batch, (height, width), depth = y.shape[:-2], y.shape[-2:], _depth(layer)
+    batch, (height, width), depth = y.shape[:-2], y.shape[-2:], operator.depth(layer.operands)
     starts = np.stack([_starts(side, batch) for side in (a, b)], axis=-1).reshape(-1, 2)
     row_stride, depth_stride = (1, height) if operator.transpose_a else (depth, 1)
     sizes = {"HEIGHT": height, "WIDTH": width, "DEPTH": depth, "ROW_STRIDE": row_stride, "DEPTH_STRIDE": depth_stride}
@@ -55,10 +55,6 @@ def product(layer: Layer, device: Device) -> Task | None:
 
     default, *others = (_schedule(device, width, *tile) for tile in TILES)
     return replace(Task.of(layer, kernel, default), alternatives=lambda level: others[: 2 * level])
-
-
-def _depth(layer: Layer) -> int:
-    return layer.attributes.count_operations(layer.operands) // (2 * layer.outputs[0].size)
 
 
 def _starts(side: Tensor, batch: Shape) -> np.ndarray:

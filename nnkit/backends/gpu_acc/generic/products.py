@@ -43,7 +43,7 @@ def matrix_product(layer: Layer) -> list[Kernel]:
     *batch, row, column = coordinates(y.shape)
     left = flat_index(a.shape, [*batch, *(("k", row) if operator.transpose_a else (row, "k"))])
     right = flat_index(b.shape, [*batch, *((column, "k") if operator.transpose_b else ("k", column))])
-    result, depth = "total", a.shape[-2 if operator.transpose_a else -1]
+    result, depth = "total", operator.depth(layer.operands)
     if a.quantization and y.dtype != np.int32:
         scale = np.asarray(operator.output_scale(layer.operands))
         result = _rescaled(source, result, scale, "16-bit" if a.dtype == np.int16 else "double")

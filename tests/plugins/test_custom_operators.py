@@ -1,28 +1,16 @@
 """A user's operator, from a model file to a backend."""
 
-from dataclasses import dataclass
-
 import flatbuffers
 import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
 from flatbuffers import flexbuffers
 from onnx import TensorProto, helper
+from toy_operators import Scale
 
 import nnkit as nk
 
 X = np.float32([[1, 2, 3]])
-
-
-@dataclass(frozen=True)
-class Scale(nk.ops.Operator):
-    factor: float
-
-    def infer(self, x):
-        return x.info
-
-    def compute(self, operands, x):
-        return x * np.float32(self.factor)
 
 
 def tflite_model():

@@ -1,13 +1,12 @@
 """What converters write and nnkit's own writer does not."""
 
-from dataclasses import dataclass
-
 import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
 from flatbuffers import flexbuffers
 from oracles import LiteRT, assert_all_agree, noise
 from tflite_files import File
+from toy_operators import Scale
 
 import nnkit as nk
 from nnkit.errors import InputError, UnsupportedError
@@ -201,17 +200,6 @@ def test_open_sizes_must_be_given():
     assert [info.shape for info in nk.load(file.content(), shapes={"x": (4, 5, 3)}).outputs.values()] == [(4, 15)]
     with pytest.raises(InputError, match="wrong rank"):
         nk.load(file.content(), shapes={"x": (5, 3)})
-
-
-@dataclass(frozen=True)
-class Scale(nk.ops.Operator):
-    factor: float
-
-    def infer(self, x):
-        return x.info
-
-    def compute(self, operands, x):
-        return x * self.factor
 
 
 def test_unknown_operators_are_listed_together_and_custom_ones_can_be_defined(runtime):

@@ -17,6 +17,7 @@ from nnkit.runtime.options import Option
 
 Run = Callable[..., Sequence[np.ndarray]]
 RunInto = Callable[[Sequence[np.ndarray], Sequence[np.ndarray]], None]
+Call = tuple[Any, tuple[int, ...]]  # for `join_calls`: a workload's `run`, and the places of its inputs
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Running steps in order, in planned memory."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -10,14 +11,17 @@ from nnkit.formats.arrays import Arrays
 from nnkit.limits import limits
 from nnkit.runtime.memory import ALIGNMENT, find_lifetimes, plan_memory
 from nnkit.runtime.step import Step
-from nnkit.tensor import Tensor
+from nnkit.tensor import Tensor, round_up
 
 Allocator = Callable[[int], Any]  # from a number of bytes to a writable buffer
+HUGE_PAGE = 2 << 20
 
 
 def allocate_aligned(nbytes: int) -> np.ndarray:
-    block = np.empty(nbytes + ALIGNMENT, np.uint8)
-    start = -block.ctypes.data % ALIGNMENT
+    """A large block lies on whole huge pages, which numpy asks for. Small ones cost a fault for every 4 kB."""
+    alignment = HUGE_PAGE if nbytes >= HUGE_PAGE else ALIGNMENT
+    block = np.empty(round_up(nbytes, alignment) + alignment, np.uint8)
+    start = -block.ctypes.data % alignment
     return block[start : start + nbytes]
 
 
@@ -40,15 +44,18 @@ class Schedule:
         self._allocator = allocator
         self._idle_arenas = [self._new_arena()]
 
-    def run(self, sources: Mapping[str, np.ndarray]) -> Arrays:
+    def run(self, sources: Mapping[str, np.ndarray], *, in_one_block: bool = False) -> Arrays:
+        """Many results are made much sooner `in_one_block`, but then each keeps them all alive."""
         try:
             arena = self._idle_arenas.pop()
         except IndexError:  # other threads have them all
             arena = self._new_arena()
         try:
             values = {**sources, **arena}
-            for tensor in self._delivered:
-                values[tensor.name] = np.empty(tensor.shape, tensor.dtype)
+            if in_one_block:
+                values |= _side_by_side(self._delivered)
+            else:
+                values |= {tensor.name: np.empty(tensor.shape, tensor.dtype) for tensor in self._delivered}
             for step in self.steps:
                 step.run_into(_read_only_inputs(step, values), [values[tensor.name] for tensor in step.outputs])
         finally:
@@ -68,6 +75,12 @@ class Schedule:
 def run_step(step: Step, values: Mapping[str, np.ndarray]) -> Arrays:
     results = step(*_read_only_inputs(step, values))
     return {tensor.name: array for tensor, array in zip(step.outputs, results, strict=True)}
+
+
+def _side_by_side(tensors: Sequence[Tensor]) -> Arrays:
+    *starts, size = accumulate((round_up(tensor.nbytes, ALIGNMENT) for tensor in tensors), initial=0)
+    block = allocate_aligned(size)
+    return {t.name: np.ndarray(t.shape, t.dtype, block, start) for t, start in zip(tensors, starts, strict=True)}
 
 
 def _read_only_inputs(step: Step, values: Mapping[str, np.ndarray]) -> list[np.ndarray]:

@@ -62,10 +62,10 @@ class LoadedNetwork:
             self.first_run_seconds = time.perf_counter() - started
         return results
 
-    def run_unfused(self, sources: Mapping[str, np.ndarray], progress: Progress) -> Arrays:
+    def run_unfused(self, sources: Mapping[str, np.ndarray], progress: Progress, in_one_block: bool = False) -> Arrays:
         """Every tensor that is not constant."""
         steps = [self.step_for(layer) for layer in progress.track("Compiling single layers", self.network.layers)]
-        return self._complete(Schedule(steps, self.network.activations), sources)
+        return self._complete(Schedule(steps, self.network.activations), sources, in_one_block)
 
     def step_for(self, layer: Layer) -> Step:
         """The layer alone, on the backend where it was placed. Compiled on first use."""
@@ -91,9 +91,9 @@ class LoadedNetwork:
             raise BackendError(f"{backend_id} cannot run layer {layer.name!r} alone: {failures[0][1]}")
         return steps[0]
 
-    def _complete(self, schedule: Schedule, sources: Mapping[str, np.ndarray]) -> Arrays:
+    def _complete(self, schedule: Schedule, sources: Mapping[str, np.ndarray], in_one_block: bool = False) -> Arrays:
         try:
-            return schedule.run(sources)
+            return schedule.run(sources, in_one_block=in_one_block)
         finally:
             self._check_open()  # if another thread unloaded the network meanwhile, the results are worthless
 

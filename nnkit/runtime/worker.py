@@ -8,13 +8,20 @@ import sys
 import tempfile
 import threading
 import weakref
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
+import numpy as np
+
 from nnkit.errors import BackendError
 from nnkit.runtime.backend import BackendContext
+from nnkit.runtime.execution import allocate_aligned
+from nnkit.runtime.shared_arrays import Parcel, SharedArrays
 
 LONGEST_MESSAGE = 2000
+Requests = Sequence[tuple[object, Sequence[int]]]
+Reply = tuple[Any, str | None]  # the answer and, if the request failed, what the library said
 
 
 class WorkerDied(BackendError):
@@ -25,24 +32,26 @@ class _Process:
     def __init__(self, worker: "Worker") -> None:
         self._title, self._is_noise = worker.title, worker.is_noise
         self._log = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 - lives until `stop`
+        self._shared = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+        self._inputs, self._outputs = (SharedArrays(self._shared.fileno(), part) for part in range(2))
         watched, held = os.pipe()
         self._lifeline = os.fdopen(held, "wb", buffering=0)
+        inherited = [watched, self._shared.fileno()]
         with os.fdopen(watched, "rb"):
             self.child: Any = subprocess.Popen(
-                [sys.executable, "-P", "-u", Path(__file__).with_name("serve.py"), str(watched), worker.script],
+                [sys.executable, "-P", "-u", Path(__file__).with_name("serve.py"), worker.script, *map(str, inherited)],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=self._log,
-                pass_fds=[watched] if sys.platform == "linux" else [],
+                pass_fds=inherited if sys.platform == "linux" else [],
                 env={**os.environ, **worker.environment},
             )
 
-    def ask(self, request: object) -> tuple[Any, str | None]:
-        """The answer and, if the request failed, what the library said."""
+    def ask(self, request: object, parcels: list[Parcel] | None = None) -> Reply:
         try:
             self._log.seek(0)
             self._log.truncate()
-            pickle.dump(request, self.child.stdin, pickle.HIGHEST_PROTOCOL)
+            pickle.dump((request, parcels), self.child.stdin, pickle.HIGHEST_PROTOCOL)
             self.child.stdin.flush()
             answer, failure = pickle.load(self.child.stdout)
         except (EOFError, OSError, pickle.UnpicklingError):
@@ -50,14 +59,19 @@ class _Process:
             raise WorkerDied(f"{self._title} died with status {self.child.wait()}. {self._printed()}") from None
         return answer, failure and f"{self._title} says: {failure} {self._printed()}".strip()
 
+    def compute(self, requests: Requests, arrays: Sequence[np.ndarray]) -> Reply:
+        self._inputs.clear()
+        parcels, failure = self.ask(requests, list(map(self._inputs.put, arrays)))
+        return self._outputs.copies(parcels or [], allocate_aligned), failure
+
     def stop(self) -> None:
         self.child.kill()
-        with contextlib.suppress(BrokenPipeError), self._log, self._lifeline, self.child:
+        with contextlib.suppress(BrokenPipeError), self._log, self._shared, self._lifeline, self.child:
             pass  # leaving the block closes the pipes and reaps the child
 
     def disown(self) -> None:
         """After a fork: lets go of the parent's worker, without flushing anything to it."""
-        for file in (self.child.stdin.raw, self.child.stdout.raw, self._lifeline, self._log):
+        for file in (self.child.stdin.raw, self.child.stdout.raw, self._lifeline, self._log, self._shared):
             file.close()
         self.child.returncode = 0
 
@@ -72,7 +86,7 @@ class _Process:
 class Worker(BackendContext):
     """Starts on first use, and again after a crash or an interrupt.
 
-    A subclass names a `script` that defines `answer(request)`. The less that it imports, the sooner it starts.
+    A subclass names a `script` that defines `answer`. The less that it imports, the sooner it starts.
     """
 
     title: ClassVar[str]
@@ -91,11 +105,15 @@ class Worker(BackendContext):
         return False
 
     def ask(self, request: object) -> Any:
-        with self._lock:
-            if self._process:
-                with contextlib.suppress(WorkerDied):  # it may have died idle, through no fault of this request
-                    return self._ask(request)
-            return self._ask(request)
+        """Calls the script's `answer(request)`."""
+        return self._exchange(lambda process: process.ask(request))
+
+    def compute(self, requests: Requests, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """Calls `answer(request, inputs)` for each request, and returns all of their arrays, or none if any gave none.
+
+        A request comes with the places of its inputs, among `arrays` and the answers before its own.
+        """
+        return self._exchange(lambda process: process.compute(requests, arrays))
 
     def close(self) -> None:
         self._closed = True
@@ -104,12 +122,19 @@ class Worker(BackendContext):
         with self._lock:
             self._stop()
 
-    def _ask(self, request: object) -> Any:
+    def _exchange(self, exchange: Callable[[_Process], Reply]) -> Any:
+        with self._lock:
+            if self._process:
+                with contextlib.suppress(WorkerDied):  # it may have died idle, through no fault of this request
+                    return self._attempt(exchange)
+            return self._attempt(exchange)
+
+    def _attempt(self, exchange: Callable[[_Process], Reply]) -> Any:
         if self._closed:
             raise BackendError("Its runtime is closed")
         self._process = self._process or _Process(self)
         try:
-            answer, failure = self._process.ask(request)
+            answer, failure = exchange(self._process)
         except BaseException:
             self._stop()  # after an interrupt, its answer would be taken for the next request's
             raise

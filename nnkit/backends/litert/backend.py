@@ -55,7 +55,7 @@ class LiteRT(Backend):
         except (BackendError, UnsupportedError) as error:
             return self._single_out(subgraph, error)
         artifacts = {"tflite": session.flatbuffer}
-        return OptimizationViews().substitute(subgraph, Workload(session.run, artifacts, session.close))
+        return OptimizationViews().substitute(subgraph, Workload(session, artifacts, session.close))
 
     def _open(self, network: Network) -> Session:
         return Session(self.context, network, RESOLVERS[self.settings["Kernels"]], self.settings["Threads"])
@@ -70,7 +70,7 @@ class LiteRT(Backend):
             except (BackendError, UnsupportedError) as rejection:
                 views.fail([layer], _one_line(rejection))
             else:
-                views.substitute(part, Workload(session.run, close=session.close))
+                views.substitute(part, Workload(session, close=session.close))
         return views if views.failed else OptimizationViews().fail(subgraph.layers, _one_line(error))
 
 

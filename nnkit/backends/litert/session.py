@@ -5,6 +5,7 @@ import re
 from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ from nnkit.errors import BackendError
 from nnkit.formats.arrays import random_inputs
 from nnkit.formats.tflite import write_tflite
 from nnkit.graph.network import Network
+from nnkit.runtime.backend import Call, Run
 from nnkit.runtime.worker import Worker
 
 
@@ -28,8 +30,8 @@ class Interpreters(Worker):
 
     def take_ended(self) -> list[int]:
         keys = []
-        with suppress(IndexError):
-            while True:
+        while self.ended:
+            with suppress(IndexError):  # another thread took the last
                 keys.append(self.ended.pop())
         return keys
 
@@ -44,25 +46,32 @@ class Session:
     def __init__(self, worker: Interpreters, network: Network, resolver: str, threads: int) -> None:
         self.flatbuffer = write_tflite(network)
         self._worker, self._key = worker, next(worker.keys)
-        self._setup = (self.flatbuffer, resolver, threads)
-        self._shapes = [tensor.shape for tensor in network.output_tensors]
-        self._ask(self._setup, None)
+        self._setup = (self.flatbuffer, resolver, threads, [tensor.shape for tensor in network.output_tensors])
+        worker.compute([(self._request(with_setup=True, is_to_run=False), ())], ())
         self._rehearse(network)
 
-    def run(self, *arrays: np.ndarray) -> tuple[np.ndarray, ...]:
-        results = self._ask(None, arrays) or self._ask(self._setup, arrays)
-        return tuple(map(np.reshape, results, self._shapes))
+    def __call__(self, *arrays: np.ndarray) -> list[np.ndarray]:
+        return self._run([(self, tuple(range(len(arrays))))], *arrays)
+
+    def join_calls(self, calls: Sequence[Call], given: int) -> Run:
+        return partial(self._run, calls)
 
     def close(self) -> None:
         self._worker.ended.append(self._key)
 
-    def _ask(self, setup: object, arrays: Sequence[np.ndarray] | None) -> list[np.ndarray]:
-        return self._worker.ask((self._key, setup, arrays, self._worker.take_ended()))
+    def _run(self, calls: Sequence[Call], *arrays: np.ndarray) -> list[np.ndarray]:
+        def ask(with_setup: bool) -> list[np.ndarray]:
+            return self._worker.compute([(session._request(with_setup), reads) for session, reads in calls], arrays)
+
+        return ask(with_setup=False) or ask(with_setup=True)
+
+    def _request(self, with_setup: bool, is_to_run: bool = True) -> object:
+        return self._key, self._setup if with_setup else None, self._worker.take_ended(), is_to_run
 
     def _rehearse(self, network: Network) -> None:
         """Many kernels reject a type only when they run. Any other failure may be due to the data."""
         try:
-            self.run(*random_inputs(network).values())
+            self(*random_inputs(network).values())
         except BackendError as error:
             if re.search(r"support|\btypes?\b", str(error), re.IGNORECASE):
                 self.close()

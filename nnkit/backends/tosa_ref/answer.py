@@ -5,8 +5,9 @@ from typing import Any
 from tosa_tools import tosa_reference_model
 
 
-def answer(request: tuple[bytes, list[Any]]) -> list[Any]:
-    outputs, status = tosa_reference_model.run(*request, tosa_level="EIGHTK")
+def answer(flatbuffer: bytes, arrays: list[Any]) -> list[Any]:
+    """The reference model takes an input as bytes, whatever its type and shape, so outputs can be passed on."""
+    outputs, status = tosa_reference_model.run(flatbuffer, arrays, tosa_level="EIGHTK")
     if status != tosa_reference_model.GraphStatus.TOSA_VALID:
         raise ValueError(f"{status.name}.")
     return outputs

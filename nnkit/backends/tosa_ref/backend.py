@@ -2,11 +2,9 @@
 
 import importlib.metadata
 
-import numpy as np
-
 from nnkit.backends.tosa_ref.lowering import lower, refusal
 from nnkit.backends.tosa_ref.tolerance import declared_tolerance
-from nnkit.backends.tosa_ref.worker import ReferenceModel
+from nnkit.backends.tosa_ref.worker import ReferenceModel, RunnableGraph
 from nnkit.errors import BackendError
 from nnkit.graph.layer import Layer
 from nnkit.graph.subgraph import Subgraph
@@ -54,12 +52,8 @@ class TosaRef(Backend):
         return views
 
     def _workload(self, subgraph: Subgraph) -> Workload:
-        rounding, worker = self._rounding, self.context
+        rounding = self._rounding
         lowered = lower(subgraph, rounding, self.progress)
-
-        def run(*arrays: np.ndarray) -> tuple[np.ndarray, ...]:
-            return lowered.decode(worker.run(lowered.flatbuffer, lowered.encode(arrays)))
-
         artifacts = {
             "tosa": lowered.flatbuffer,
             "tosa_operators": lowered.operators,
@@ -67,7 +61,7 @@ class TosaRef(Backend):
         }
         if len(subgraph.layers) == 1:
             artifacts |= declared_tolerance(subgraph.layers[0], in_float=bool(lowered.in_float))
-        return Workload(run, artifacts)
+        return Workload(RunnableGraph(self.context, lowered), artifacts)
 
     @property
     def _rounding(self) -> Rounding | None:

@@ -3,6 +3,8 @@
 uint8 is an int8 that is 128 lower, an int64 index is an int32, and complex64 is a last axis of two float32 values.
 """
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from nnkit.backends.tosa_ref.graph import Value, constant
@@ -11,6 +13,7 @@ from nnkit.tensor import Shape, TensorInfo
 
 NATIVE = ("bool", "int8", "int16", "int32", "float16", "float32")
 CARRIERS = {"uint8": "int8", "int64": "int32", "complex64": "float32"}
+INT32 = np.iinfo(np.int32)
 
 
 def carried_dtype(tensor: TensorInfo) -> np.dtype:
@@ -46,3 +49,16 @@ def carried_constant(array: np.ndarray) -> Value:
         return constant(np.stack([array.real, array.imag], -1))
     carried_dtype(TensorInfo(array.shape, array.dtype))
     return constant(array)
+
+
+def encode(arrays: Iterable[np.ndarray]) -> list[np.ndarray]:
+    """A graph's inputs. Only indices come as int64, and one that is out of int32's range stays out of its tensor's."""
+    narrowed = (x.clip(INT32.min, INT32.max).astype(np.int32) if x.dtype == np.int64 else x for x in arrays)
+    return [x.ravel().view(np.float32) if x.dtype == np.complex64 else x for x in narrowed]
+
+
+def decode(buffers: Iterable[np.ndarray], outputs: Iterable[TensorInfo]) -> tuple[np.ndarray, ...]:
+    return tuple(
+        np.frombuffer(raw, np.int32 if t.dtype == np.int64 else t.dtype).reshape(t.shape).astype(t.dtype, copy=False)
+        for raw, t in zip(buffers, outputs, strict=True)
+    )

@@ -19,8 +19,6 @@ from nnkit.ops.fixed_point import Rounding
 from nnkit.progress import Progress
 from nnkit.tensor import Tensor
 
-INT32 = np.iinfo(np.int32)
-
 
 @dataclass(frozen=True)
 class Lowered:
@@ -31,19 +29,6 @@ class Lowered:
     outputs: dict[str, Tensor]
     operators: dict[str, list[str]]  # the TOSA operators that each layer became
     in_float: set[str]  # the layers that compute anything in floating point
-
-    def encode(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
-        """Only indices come as int64. One that is out of int32's range stays out of its tensor's."""
-        narrowed = (x.clip(INT32.min, INT32.max).astype(np.int32) if x.dtype == np.int64 else x for x in arrays)
-        return [x.ravel().view(np.float32) if x.dtype == np.complex64 else x for x in narrowed]
-
-    def decode(self, buffers: Sequence[np.ndarray]) -> tuple[np.ndarray, ...]:
-        return tuple(
-            np.frombuffer(raw, np.int32 if t.dtype == np.int64 else t.dtype)
-            .reshape(t.shape)
-            .astype(t.dtype, copy=False)
-            for t, raw in zip(self.outputs.values(), buffers, strict=True)
-        )
 
 
 def refusal(layer: Layer, rounding: Rounding | None) -> str | None:

@@ -1,11 +1,15 @@
 """Arm's reference model in a process of its own, because it aborts on some errors."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
 import numpy as np
 
+from nnkit.backends.tosa_ref.carriers import decode, encode
+from nnkit.backends.tosa_ref.lowering import Lowered
+from nnkit.runtime.backend import Call, Run
 from nnkit.runtime.worker import Worker
 
 
@@ -20,4 +24,18 @@ class ReferenceModel(Worker):
 
     def run(self, flatbuffer: bytes, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
         """The graph's outputs, as bytes."""
-        return self.ask((flatbuffer, [np.asarray(array, order="C") for array in inputs]))
+        return self.compute([(flatbuffer, range(len(inputs)))], inputs)
+
+
+@dataclass(frozen=True)
+class RunnableGraph:
+    worker: ReferenceModel
+    lowered: Lowered
+
+    def __call__(self, *arrays: np.ndarray) -> tuple[np.ndarray, ...]:
+        return decode(self.worker.run(self.lowered.flatbuffer, encode(arrays)), self.lowered.outputs.values())
+
+    def join_calls(self, calls: Sequence[Call], given: int) -> Run:
+        graphs = [(graph.lowered.flatbuffer, reads) for graph, reads in calls]
+        outputs = [tensor for graph, _ in calls for tensor in graph.lowered.outputs.values()]
+        return lambda *arrays: decode(self.worker.compute(graphs, encode(arrays)), outputs)

@@ -1,6 +1,7 @@
 """Programs as users meet them: threads, interrupts, odd arrays, and kernels or devices that fail."""
 
 import dataclasses
+import itertools
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -63,6 +64,39 @@ def test_an_interrupt_leaves_the_program_usable(traits, monkeypatch):
 def test_tensors_reuse_the_space_of_dead_ones(traits):
     net = stack_of_convolutions("int8")
     assert program_for(net, **traits).activation_bytes < 1.3 * 2 * net.input_tensors[0].nbytes
+
+
+def single_layers(net, builder):
+    plans = (plan_subgraph(Subgraph.of(net, [layer]), builder.device) for layer in net.layers)
+    return [Program(plan, builder) for plan in plans]
+
+
+@EITHER_LAUNCHER
+def test_joined_programs_build_nothing_and_compute_what_they_do_alone(traits, monkeypatch):
+    sketch = Sketch("int8")
+    x = sketch.data(1, 32, 32, 16)
+    net = sketch.build(sketch.conv(sketch.depthwise(sketch.conv(x, 16), (3, 3)), 16))
+    builder, values = Builder(posing_as(**traits)), reference_values(net)
+    first, second, third = single_layers(net, builder)
+    monkeypatch.setattr(builder.device, "build", None)
+    joined = first.join_calls([(first, (0,)), (second, (2,)), (third, (3,)), (third, (1,))], 2)
+    other = reference_values(net, seed=1)
+    inputs = values[x.name], other[net.layers[1].outputs[0].name]
+    expected = [*(values[layer.outputs[0].name] for layer in net.layers), other[net.output_tensors[0].name]]
+    np.testing.assert_equal(joined(*inputs), expected)
+
+
+def test_many_kernels_that_only_single_layers_need_are_built_together(monkeypatch):
+    sketch = nk.Builder()
+    x = sketch.input("x", (64,))
+    for function in ("sigmoid", "tanh", "relu", "hard_swish", "elu", "gelu"):
+        x = sketch.apply(ops.Activation(function=function), x)
+    net, sources, build = sketch.build(x), [], device.Device.build
+    with nk.Runtime() as runtime:
+        model = runtime.load(net, "GpuAcc")
+        monkeypatch.setattr(device.Device, "build", lambda *arguments: sources.append(1) or build(*arguments))
+        assert len(model.tensors(nk.random_inputs(net))) == 7
+    assert len(sources) == 1
 
 
 def test_tensors_get_buffers_of_their_own_if_no_buffer_holds_them_all():
@@ -145,7 +179,9 @@ def test_a_work_group_past_the_device_s_limit_is_refused_at_loading():
 def test_fast_math_reaches_only_float_subgraphs(dtype, relaxed, monkeypatch):
     net, build, options = network(pointwise, dtype), device.Device.build, []
     posing_as()  # so that the probe is not among the builds
-    monkeypatch.setattr(device.Device, "build", lambda *args: options.extend(args[2]) or build(*args))
+    monkeypatch.setattr(
+        device.Device, "build", lambda *args: options.extend(itertools.chain(*args[2:])) or build(*args)
+    )
     values = reference_values(net)
     with nk.Runtime(options=[nk.BackendOptions("GpuAcc", FastMathEnabled=True)]) as runtime:
         (result,) = runtime.load(net, "GpuAcc").run(values["x"]).values()

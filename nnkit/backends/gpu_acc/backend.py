@@ -6,10 +6,11 @@ from typing import Any, NoReturn
 from nnkit.backends.gpu_acc.builder import Builder
 from nnkit.backends.gpu_acc.device import Choice, Device, choose_device
 from nnkit.backends.gpu_acc.driver import HOW_TO_GET_A_DRIVER, refuse_after_fork
+from nnkit.backends.gpu_acc.kernel import Schedule
 from nnkit.backends.gpu_acc.planning import plan_subgraph, refusal
 from nnkit.backends.gpu_acc.profiling import measure_peaks, trace
 from nnkit.backends.gpu_acc.program import BuildError, Program
-from nnkit.backends.gpu_acc.task import Plan
+from nnkit.backends.gpu_acc.task import Plan, Task
 from nnkit.backends.gpu_acc.tuning.entries import Entry, Key
 from nnkit.backends.gpu_acc.tuning.report import report
 from nnkit.backends.gpu_acc.tuning.tuner import Tuner
@@ -59,6 +60,7 @@ class GpuAcc(Backend):
 
     def __init__(self) -> None:
         self._compiled: set[Layer] = set()
+        self._is_prepared = False
 
     def create_context(self) -> GpuContext:
         return GpuContext()
@@ -71,19 +73,35 @@ class GpuAcc(Backend):
         return Support(reason is None, reason or "")
 
     def optimize_subgraph(self, subgraph: Subgraph) -> OptimizationViews:
-        plan = plan_subgraph(subgraph, self._builder.device, self.settings["FastMathEnabled"])
+        plan = self._plan(subgraph)
         try:
             # A layer that comes again, alone, is wanted for analysis, which should not wait for a search.
             if len(subgraph.layers) > 1 or subgraph.layers[0] not in self._compiled:
                 self._tuner.tune(plan.tasks, self.progress)
-            schedules = {task: known.schedule for task in plan.tasks if (known := self._tuner.decision(task))}
-            program = Program(plan, self._builder, schedules, self.progress)
+            elif not self._is_prepared:
+                self._prepare_single_layers(subgraph)
+            program = Program(plan, self._builder, {task: self._schedule(task) for task in plan.tasks}, self.progress)
         except BuildError as error:
             return _giving_up_on(error, subgraph)
         self._compiled.update(subgraph.layers)
         return OptimizationViews().substitute(
             subgraph, Workload(program, self._artifacts(program), program.close, program.run_into)
         )
+
+    def _plan(self, subgraph: Subgraph) -> Plan:
+        return plan_subgraph(subgraph, self._builder.device, self.settings["FastMathEnabled"])
+
+    def _schedule(self, task: Task) -> Schedule:
+        known = self._tuner.decision(task)
+        return known.schedule if known else task.default
+
+    def _prepare_single_layers(self, first: Subgraph) -> None:
+        """Analysis wants the others next."""
+        layers = self.progress.track("Generating OpenCL kernels", list(self._compiled))
+        tasks = [task for layer in layers for task in self._plan(first.part([layer])).tasks]
+        for fast_math in {task.fast_math for task in tasks}:
+            self._builder.prepare([t.kernel(self._schedule(t)) for t in tasks if t.fast_math == fast_math], fast_math)
+        self._is_prepared = True
 
     def _artifacts(self, program: Program) -> dict[str, Any]:
         sources: dict[str, list[str]] = {}

@@ -2,7 +2,8 @@
 
 import re
 import threading
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,9 +13,10 @@ from nnkit.backends.gpu_acc.kernel import Kernel
 from nnkit.backends.gpu_acc.source import isolated, numbered, read
 
 FAST_MATH = ("-cl-fast-relaxed-math", "-cl-denorms-are-zero")
+MANY_NEW = 4  # kernels, whose separate programs take about as long to build as one program of a whole network's
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Library:
     """A built program, and the number in it of each kernel's source."""
 
@@ -35,7 +37,7 @@ class Builder:
         """Raises `cl.Error` if the driver refuses any of them."""
         distinct = {kernel.source: kernel for kernel in kernels}
         with self._lock:
-            for library in self._libraries:
+            for library in reversed(self._libraries):  # the newest, so that prepared kernels stay together
                 if library.fast_math == fast_math and distinct.keys() <= library.numbers.keys():
                     return library
             ordered = [distinct[source] for source in sorted(distinct)]  # so that the driver's cache knows it again
@@ -43,6 +45,13 @@ class Builder:
             program = self.device.build(source, FAST_MATH if fast_math else ())
             self._libraries.append(Library(program, {k.source: i for i, k in enumerate(ordered)}, fast_math))
             return self._libraries[-1]
+
+    def prepare(self, kernels: Collection[Kernel], fast_math: bool = False) -> None:
+        """For kernels that will be wanted one by one. Those of one program can also share a launch."""
+        built = {source for one in self._libraries if one.fast_math == fast_math for source in one.numbers}
+        if len({kernel.source for kernel in kernels} - built) >= MANY_NEW:
+            with suppress(cl.Error):  # it comes again for the kernel at fault
+                self.library(kernels, fast_math)
 
     def refusal(self, kernel: Kernel, fast_math: bool = False) -> str | None:
         """Why the driver will not build this kernel."""

@@ -1,5 +1,6 @@
 """Launching a whole plan at once on a CPU, through kernels/chain.cl. Kernels work in numpy's own arrays."""
 
+import itertools
 import math
 import mmap
 import time
@@ -11,8 +12,8 @@ import numpy as np
 from nnkit.backends.gpu_acc.builder import Library
 from nnkit.backends.gpu_acc.device import Device
 from nnkit.backends.gpu_acc.driver import cl, usable_cores
-from nnkit.backends.gpu_acc.kernel import SLACK, Kernel, copy_flipping_sign, flip_sign
-from nnkit.backends.gpu_acc.launching import ALIGNMENT, Times, Work
+from nnkit.backends.gpu_acc.kernel import SLACK, Kernel, copy_flipping_sign
+from nnkit.backends.gpu_acc.launching import ALIGNMENT, Resident, Times, Work
 from nnkit.runtime.memory import plan_memory
 from nnkit.tensor import Tensor
 
@@ -23,8 +24,8 @@ WORTH_SHARING = 2**14  # bytes of an input or output, below which copying it is 
 
 
 class ChainedLauncher:
-    def __init__(self, work: Work, library: Library, device: Device) -> None:
-        self._work = work
+    def __init__(self, work: Work, resident: Resident, device: Device) -> None:
+        self._work, self.resident = work, resident
         self._queue = cl.CommandQueue(device.context, properties=cl.command_queue_properties.PROFILING_ENABLE)
         self._workers = _worker_count(device)
 
@@ -32,7 +33,6 @@ class ChainedLauncher:
         self.arena_bytes, self._offsets = arena.size, arena.offsets
         self._arena = _aligned_like(np.empty(arena.size, np.uint8))
         self._arena_address = self._arena.ctypes.data
-        self._constants: list[np.ndarray] = []
         arguments = [argument for kernel in work.kernels for argument in kernel.arguments]
         self._addresses = _aligned_copy(np.array([*map(self._address, arguments), 0], np.uint64))
         slots: dict[str, list[int]] = {name: [] for name in work.variables}
@@ -43,14 +43,17 @@ class ChainedLauncher:
 
         starts = np.cumsum([0, *(len(kernel.arguments) for kernel in work.kernels)])
         steps = [
-            self._step(k, library.numbers[k.source], start) for k, start in zip(work.kernels, starts, strict=False)
+            self._step(kernel, library.numbers[kernel.source], start)
+            for kernel, library, start in zip(work.kernels, resident.libraries, starts, strict=False)
         ]
         self._counters = _aligned_copy(np.zeros((len(steps) + 1, self._workers + 1, CACHE_LINE), np.uint8))
         tables = (_aligned_copy(np.array(steps or [(0,)], np.uint32)), self._addresses, self._counters)
         flags = cl.mem_flags.READ_WRITE | cl.mem_flags.USE_HOST_PTR
         self._buffers = [cl.Buffer(device.context, flags, hostbuf=table) for table in tables]
-        self._whole, self._part = (self._kernel(library, end) for end in (len(steps), 0))
-        self._launch(self._part).wait()  # PoCL finishes compiling at the first launch
+        self._chains = {library: self._chain(library) for library in dict.fromkeys(resident.libraries)}
+        self._spans = _spans(resident.libraries)
+        for library in self._chains:
+            self._launch(library, 0, 0).wait()  # PoCL finishes compiling at the first launch
 
     def run(self, arrays: Mapping[str, np.ndarray]) -> None:
         for tensor in self._work.inputs:
@@ -58,7 +61,8 @@ class ChainedLauncher:
         places = [self._place_output(tensor, arrays[tensor.name]) for tensor in self._work.outputs]
         self._counters.fill(0)
         try:
-            self._launch(self._whole)
+            for span in self._spans:
+                self._launch(*span)
         finally:
             self._queue.finish()
         for tensor, place in zip(self._work.outputs, places, strict=True):
@@ -71,7 +75,7 @@ class ChainedLauncher:
         self._counters.fill(0)
         gate = cl.UserEvent(self._queue.context)  # or this thread, still queueing, would take a core from the first
         try:
-            events = [self._launch_step(index, gate) for index in range(len(self._work.kernels))]
+            events = [self._launch(library, i, i + 1, [gate]) for i, library in enumerate(self.resident.libraries)]
         finally:
             gate.set_status(cl.command_execution_status.COMPLETE)
             self._queue.finish()
@@ -101,12 +105,9 @@ class ChainedLauncher:
         return place
 
     def _address(self, argument: Tensor | np.ndarray) -> int:
-        if not isinstance(argument, Tensor):
-            self._constants.append(_aligned_copy(argument))
-            return self._constants[-1].ctypes.data
-        if argument.value is not None:
-            return self._address(flip_sign(argument.value))
-        return self._arena_address + self._offsets.get(argument.name, 0)  # each run sets those outside it
+        if isinstance(argument, Tensor) and not argument.is_constant:
+            return self._arena_address + self._offsets.get(argument.name, 0)  # each run sets those outside it
+        return self.resident.constant(argument, _aligned_copy).ctypes.data
 
     def _step(self, kernel: Kernel, function: int, first_address: int) -> tuple[int, ...]:
         """A `chain_step`. A work group is the least that a worker takes at once."""
@@ -116,19 +117,23 @@ class ChainedLauncher:
         chunk = max(min(items // (self._workers * CHUNKS), largest), math.prod(kernel.local_size or ()))
         return function, first_address, width, height, items, chunk
 
-    def _kernel(self, library: Library, end_step: int) -> Any:
+    def _chain(self, library: Library) -> Any:
         kernel = cl.Kernel(library.program, "chain")
-        for index, argument in enumerate([*self._buffers, *np.array([0, end_step, self._workers], np.uint32)]):
+        for index, argument in enumerate([*self._buffers, *np.array([0, 0, self._workers], np.uint32)]):
             kernel.set_arg(index, argument)
         return kernel
 
-    def _launch_step(self, index: int, gate: Any) -> Any:
-        self._part.set_arg(3, np.uint32(index))
-        self._part.set_arg(4, np.uint32(index + 1))
-        return self._launch(self._part, [gate])
-
-    def _launch(self, kernel: Any, after: Sequence[Any] = ()) -> Any:
+    def _launch(self, library: Library, first_step: int, end_step: int, after: Sequence[Any] = ()) -> Any:
+        kernel = self._chains[library]
+        kernel.set_arg(3, np.uint32(first_step))
+        kernel.set_arg(4, np.uint32(end_step))
         return cl.enqueue_nd_range_kernel(self._queue, kernel, (self._workers,), (1,), wait_for=after)
+
+
+def _spans(libraries: Sequence[Library]) -> list[tuple[Library, int, int]]:
+    """Each run of steps whose kernels are in one library, and so can share a launch."""
+    runs = (list(steps) for _, steps in itertools.groupby(range(len(libraries)), libraries.__getitem__))
+    return [(libraries[steps[0]], steps[0], steps[-1] + 1) for steps in runs]
 
 
 def _worker_count(device: Device) -> int:

@@ -11,8 +11,8 @@ from nnkit.ops.fused import FusedActivation, output_bounds
 from nnkit.tensor import Shape, Tensor, TensorInfo, round_up
 
 Sizes = Mapping[str, int | float]
-# Names an int32 argument that a kernel sets at an index out of range. No file can spell a lone surrogate.
-FAULT = "\ud800fault"
+OWN = "\ud800"  # starts a name that is not the network's: no file can spell a lone surrogate
+FAULT = f"{OWN}fault"  # an int32 argument that a kernel sets at an index out of range
 SLACK = 64  # bytes that may be read after any tensor, by a vector load that starts at its last value
 
 

@@ -1,12 +1,13 @@
 """What the two ways of launching a plan's kernels have in common."""
 
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Protocol
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
 
 import numpy as np
 
-from nnkit.backends.gpu_acc.kernel import SLACK, Kernel
+from nnkit.backends.gpu_acc.builder import Library
+from nnkit.backends.gpu_acc.kernel import SLACK, Kernel, flip_sign
 from nnkit.runtime.memory import Lifetime, find_lifetimes
 from nnkit.tensor import Tensor
 
@@ -40,10 +41,31 @@ class Work:
         return find_lifetimes(steps, sizes)
 
 
+@dataclass(frozen=True)
+class Resident:
+    """What stays on the device between runs, and what a program made of others shares with them."""
+
+    libraries: Sequence[Library]  # one for each kernel
+    constants: dict[int, Any] = field(default_factory=dict)  # by the id of the kernel's argument
+
+    @classmethod
+    def joined(cls, parts: Sequence["Resident"]) -> "Resident":
+        constants = {key: copy for part in parts for key, copy in part.constants.items()}
+        return cls([library for part in parts for library in part.libraries], constants)
+
+    def constant(self, argument: Tensor | np.ndarray, upload: Callable[[np.ndarray], Any]) -> Any:
+        """The device's copy, which is made once."""
+        if id(argument) not in self.constants:
+            stored = argument if isinstance(argument, np.ndarray) else flip_sign(np.asarray(argument.value))
+            self.constants[id(argument)] = upload(stored)
+        return self.constants[id(argument)]
+
+
 class Launcher(Protocol):
     """Serves one thread at a time. When a call ends, however it ends, the device is idle."""
 
     arena_bytes: int
+    resident: Resident
 
     def run(self, arrays: Mapping[str, np.ndarray]) -> None:
         """Reads the inputs' arrays and fills the outputs', which are C-contiguous but may have other shapes."""

@@ -11,13 +11,15 @@ import numpy as np
 from nnkit.backends.gpu_acc.builder import Builder, Library
 from nnkit.backends.gpu_acc.chained import ChainedLauncher
 from nnkit.backends.gpu_acc.driver import cl, first_error, refuse_after_fork
+from nnkit.backends.gpu_acc.joining import join_plans
 from nnkit.backends.gpu_acc.kernel import FAULT, Kernel, Schedule
-from nnkit.backends.gpu_acc.launching import Launcher, Work
+from nnkit.backends.gpu_acc.launching import Launcher, Resident, Work
 from nnkit.backends.gpu_acc.queued import GroupTooLarge, QueuedLauncher
 from nnkit.backends.gpu_acc.task import Plan, Task
 from nnkit.errors import BackendError, InputError
 from nnkit.graph.layer import Layer
 from nnkit.progress import Progress
+from nnkit.runtime.backend import Call
 from nnkit.tensor import Tensor
 
 
@@ -52,9 +54,10 @@ class Program:
         builder: Builder,
         schedules: Mapping[Task, Schedule] | None = None,
         progress: Progress | None = None,
+        resident: Resident | None = None,
     ) -> None:
         refuse_after_fork()
-        self.plan, progress = plan, progress or Progress()
+        self.plan, self._builder, progress = plan, builder, progress or Progress()
         tasks = progress.track("Generating OpenCL kernels", plan.tasks)
         self.kernels = {task: task.kernel((schedules or {}).get(task, task.default)) for task in tasks}
         self._faults: dict[str, Task] = {}
@@ -65,7 +68,8 @@ class Program:
         progress.report("Building OpenCL kernels", 0, 1)
         launcher = ChainedLauncher if builder.device.can_chain else QueuedLauncher
         try:
-            self._launcher: Launcher | None = launcher(self._work, self._build(builder), builder.device)
+            resident = resident or Resident([self._build()] * len(self.kernels))
+            self._launcher: Launcher | None = launcher(self._work, resident, builder.device)
         except GroupTooLarge as error:
             task = next(task for task, kernel in self.kernels.items() if kernel.source == error.kernel.source)
             raise BuildError(task.layers, str(error)) from None
@@ -97,6 +101,11 @@ class Program:
         for root, output in zip(self._roots, outputs, strict=True):
             if arrays[root.name] is not output:  # a reshaped input, constant or other output
                 output[...] = arrays[root.name].reshape(output.shape)
+
+    def join_calls(self, calls: Sequence[Call], given: int) -> "Program":
+        """Builds nothing and uploads nothing: the kernels and weights are those of the programs themselves."""
+        plan = join_plans([(program.plan, program.kernels, reads) for program, reads in calls], given)
+        return Program(plan, self._builder, resident=Resident.joined([p._open_launcher().resident for p, _ in calls]))
 
     def trace(self, *arrays: np.ndarray) -> list[Event]:
         """Runs once, and returns the uploads, kernels and downloads in order."""
@@ -137,8 +146,8 @@ class Program:
         written = [tensor for tensor in outputs.values() if tensor.name not in inputs and not tensor.is_constant]
         return Work(kernels, list(inputs.values()), written, self._faults.keys())
 
-    def _build(self, builder: Builder) -> Library:
-        fast_math = all(task.fast_math for task in self.plan.tasks)
+    def _build(self) -> Library:
+        builder, fast_math = self._builder, all(task.fast_math for task in self.plan.tasks)
         try:
             return builder.library(self.kernels.values(), fast_math)
         except cl.Error:

@@ -10,7 +10,7 @@ from nnkit.backends.gpu_acc.builder import Library
 from nnkit.backends.gpu_acc.device import Device
 from nnkit.backends.gpu_acc.driver import cl
 from nnkit.backends.gpu_acc.kernel import SLACK, Kernel, copy_flipping_sign, flip_sign
-from nnkit.backends.gpu_acc.launching import ALIGNMENT, Times, Work
+from nnkit.backends.gpu_acc.launching import ALIGNMENT, Resident, Times, Work
 from nnkit.backends.gpu_acc.source import numbered
 from nnkit.runtime.memory import plan_memory
 from nnkit.tensor import Shape, Tensor
@@ -28,14 +28,15 @@ class GroupTooLarge(Exception):
 
 
 class QueuedLauncher:
-    def __init__(self, work: Work, library: Library, device: Device) -> None:
+    def __init__(self, work: Work, resident: Resident, device: Device) -> None:
         self._work, self._device = work, device
-        self._constants: list[Any] = []  # a kernel does not keep its arguments alive
+        self.resident = resident  # a kernel does not keep its arguments alive
         self._queue = cl.CommandQueue(device.context)
         self._timed_queue = cl.CommandQueue(device.context, properties=cl.command_queue_properties.PROFILING_ENABLE)
         self.arena_bytes, self._places = self._allocate_variables()
         self._launches = [
-            (self._bind(kernel, library), kernel.global_size, kernel.local_size) for kernel in work.kernels
+            (self._bind(kernel, library), kernel.global_size, kernel.local_size)
+            for kernel, library in zip(work.kernels, resident.libraries, strict=True)
         ]
 
     def run(self, arrays: Mapping[str, np.ndarray]) -> None:
@@ -97,8 +98,10 @@ class QueuedLauncher:
         )
 
     def _place(self, argument: Tensor | np.ndarray) -> Place:
-        if isinstance(argument, Tensor):
-            return self._places[argument.name] if argument.value is None else self._place(flip_sign(argument.value))
+        if isinstance(argument, Tensor) and not argument.is_constant:
+            return self._places[argument.name]
+        return Place(self.resident.constant(argument, self._upload))
+
+    def _upload(self, array: np.ndarray) -> Any:
         flags = cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR
-        self._constants.append(cl.Buffer(self._device.context, flags, hostbuf=argument.tobytes() + bytes(SLACK)))
-        return Place(self._constants[-1])
+        return cl.Buffer(self._device.context, flags, hostbuf=array.tobytes() + bytes(SLACK))

@@ -4,17 +4,20 @@ Compilation and the experiments that look for causes are left out. The limit is 
 """
 
 import argparse
+import json
 from contextlib import ExitStack
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 from timing import median_milliseconds
 
 import nnkit as nk
+from nnkit.analysis.comparison.findings import Findings
+from nnkit.analysis.comparison.table import layer_rows
 from nnkit.analysis.metrics import Tolerance
 from nnkit.api.candidates import Runnable, with_fallback
 from nnkit.api.lineup import Lineup
+from nnkit.formats.arrays import Arrays
 
 MODELS = Path(__file__).resolve().parents[2] / "shared" / "models"
 LIMIT = 4
@@ -26,8 +29,13 @@ def cost(network: nk.Network, backend: str, rounds: int) -> tuple[float, float]:
     reference, candidate = (Runnable(network, with_fallback(name)) for name in ("CpuRef", backend))
     with nk.Runtime() as runtime, ExitStack() as stack:
         lineup = Lineup(runtime, reference, {backend: candidate}, Tolerance(), stack, progress)
+
+        def compare(inputs: Arrays) -> object:
+            run, found = lineup.examine(inputs, progress, with_causes=False)
+            return layer_rows(Findings(network, reference.config, run, found, Tolerance()), {})
+
         runners = {
-            "comparison": partial(lineup.examine, progress=progress, with_causes=False),
+            "comparison": compare,
             "reference": runtime.load(network, reference.config).run,
             "candidate": runtime.load(network, candidate.config).run,
         }
@@ -45,17 +53,19 @@ def chain(depth: int) -> nk.Network:
 
 
 def main() -> int:
+    index = {Path(entry["file"]).stem: entry for entry in json.loads((MODELS / "index.json").read_text())}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--models", nargs="+", default=["resnet8_int8", "resnet8_f32", "mobilenet_v2_224_int8"])
+    parser.add_argument("--models", nargs="+", default=sorted(index), choices=index, metavar="MODEL")
     parser.add_argument("--backends", nargs="+", default=["GpuAcc", "EthosnRef", "TosaRef", "LiteRT"])
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=9)
     arguments = parser.parse_args()
     ratios = []
     for name in arguments.models:
+        network = nk.load(MODELS / index[name]["file"], shapes=index[name].get("shapes"))
         for backend in arguments.backends:
-            comparing, running = cost(nk.load(MODELS / f"{name}.tflite"), backend, arguments.rounds)
+            comparing, running = cost(network, backend, arguments.rounds)
             ratios.append(comparing / running)
-            print(f"{name}, {backend}: {comparing:.1f} ms against {running:.1f} ms, ratio {ratios[-1]:.2f}")
+            print(f"{name}, {backend}: {comparing:.1f} ms against {running:.1f} ms, ratio {ratios[-1]:.2f}", flush=True)
     for depth in (25, 100, 400):
         comparing, _ = cost(chain(depth), "EthosnRef", arguments.rounds)
         print(f"{depth} layers: {1e3 * comparing / depth:.0f} µs a layer")

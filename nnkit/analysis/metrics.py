@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import cache
 from numbers import Real
 from typing import NamedTuple
 
@@ -59,20 +60,21 @@ def _checked(number: object) -> float:
 
 
 def stored_alike(a: TensorInfo, b: TensorInfo) -> bool:
-    return a.dtype == b.dtype and a.quantization == b.quantization
+    return a is b or (a.dtype == b.dtype and a.quantization == b.quantization)
 
 
 def unit_of(dtype: np.dtype) -> str:
     return OF_RANGE if dtype.kind in "fc" else STEPS
 
 
+@cache
 def resolution(dtype: np.dtype) -> float:
     """The most that two neighbouring floats of this type differ by, as a share of their size."""
     return float(np.finfo(dtype).eps)
 
 
 def identical(a: np.ndarray, b: np.ndarray) -> bool:
-    return a is b or np.array_equal(a, b)
+    return a is b or (a.shape == b.shape and not np.count_nonzero(a != b))
 
 
 def largest_error(actual: np.ndarray, expected: np.ndarray) -> float:
@@ -97,8 +99,9 @@ def measure(actual: np.ndarray, expected: np.ndarray, zero_point: int = 0) -> Di
         signal: np.ndarray = expected.astype(np.float32 if is_narrow else np.float64, copy=False).ravel()
         noise = np.subtract(actual.ravel(), signal, dtype=signal.dtype)
         signal = signal - zero_point if zero_point and unit == STEPS else signal
-        error = float(max(noise.max(), -noise.min()))
-        power, cross, noise_power = float(signal @ signal), float(signal @ noise), float(noise @ noise)
+        low, high = _extremes(noise)
+        power, cross, noise_power = float(signal.dot(signal)), float(signal.dot(noise)), float(noise.dot(noise))
+    error = max(high, -low)
     if not math.isfinite(error) or (is_narrow and not (math.isfinite(power + noise_power) and noise_power > 1e-30)):
         return _measure_with_care(actual, expected, unit)
     norms = math.sqrt(power * max(power + 2 * cross + noise_power, 0))
@@ -122,7 +125,13 @@ def _measure_with_care(actual: np.ndarray, expected: np.ndarray, unit: str) -> D
 
 
 def span_of(values: np.ndarray) -> float:
-    return (float(values.max(initial=0)) - float(values.min(initial=0))) or 1.0
+    low, high = _extremes(values) if values.size else (0, 0)
+    return (max(high, 0.0) - min(low, 0.0)) or 1.0
+
+
+def _extremes(values: np.ndarray) -> tuple[float, float]:
+    """Both are NaN if any value is. `min` and `max` take several times as long to start."""
+    return float(values.item(values.argmin())), float(values.item(values.argmax()))
 
 
 def saturation(values: np.ndarray, tensor: TensorInfo) -> float:

@@ -1,6 +1,6 @@
 """A reference and its candidates, loaded and ready for inputs."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 
@@ -10,6 +10,7 @@ from nnkit.analysis.comparison.examination import Examination
 from nnkit.analysis.comparison.findings import CandidateFindings
 from nnkit.analysis.comparison.load_failures import LoadFailures, find_load_failures
 from nnkit.analysis.comparison.pairing import Pairing, pair_by_name, pair_by_structure
+from nnkit.analysis.comparison.stretches import Stretch, find_stretches
 from nnkit.analysis.metrics import Tolerance
 from nnkit.api.candidates import Candidate, Runnable
 from nnkit.api.runtime import Runtime
@@ -25,6 +26,7 @@ class _Entrant:
     loaded: LoadedNetwork
     pairing: Pairing
     broken: LoadFailures
+    stretches: Sequence[Stretch]
     device: str
 
 
@@ -62,7 +64,8 @@ class Lineup:
         if isinstance(entrant, str):
             return CandidateFindings(name, candidate.network, candidate.config, failure=entrant)
         baseline = Baseline(run, entrant.pairing, self._tolerance)
-        findings = Examination(name, entrant.loaded, baseline, entrant.broken).run(progress, with_causes=with_causes)
+        examination = Examination(name, entrant.loaded, baseline, entrant.broken)
+        findings = examination.run(entrant.stretches, progress, with_causes=with_causes)
         findings.config, findings.unavailable = candidate.config, entrant.loaded.unavailable.get(preferred, "")
         findings.device = entrant.device
         return findings
@@ -89,7 +92,7 @@ class Lineup:
             pairing |= pair_by_name(theirs, ours)
         preferred = candidate.config.backends[0]
         device = "" if preferred in loaded.unavailable else loaded.backends[preferred].probe()
-        return _Entrant(loaded, pairing, broken, device)
+        return _Entrant(loaded, pairing, broken, find_stretches(loaded, pairing, broken, self._progress), device)
 
     def _load_failures(self, candidate: Runnable) -> LoadFailures:
         config = candidate.config

@@ -57,7 +57,7 @@ class Layer:
     def operands(self) -> Operands:
         return Operands(self.inputs, self.outputs)
 
-    @property
+    @functools.cached_property
     def variable_inputs(self) -> tuple[Tensor, ...]:
         """The inputs that are not constant: those that a workload is called with."""
         return tuple(tensor for tensor in self.inputs if not tensor.is_constant)

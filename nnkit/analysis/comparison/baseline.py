@@ -31,7 +31,7 @@ class ReferenceRun:
         """`inputs` are those of `network`, which the reference's passes may have changed."""
         ends = zip(network.input_tensors, loaded.network.input_tensors, strict=True)
         sources = {new.name: convert(inputs[old.name], old, new) for old, new in ends} | loaded.network.zero_state()
-        values = loaded.run_unfused(sources, progress)
+        values = loaded.run_unfused(sources, progress, in_one_block=True)
         results = loaded.run(sources) if is_fused(loaded) else values
         return cls(loaded.config.backends[0], loaded.network, values, outputs_among(results, loaded.network))
 

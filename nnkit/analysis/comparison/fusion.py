@@ -55,16 +55,20 @@ def blame_fusion(
     findings: CandidateFindings,
     loaded: LoadedNetwork,
     unfused: Arrays,
+    complete_unfused: Callable[[], None],
     real: Arrays,
     tolerance: Tolerance,
     progress: Progress,
 ) -> None:
-    """Charges each such group to its last layer."""
+    """Charges each such group to its last layer.
+
+    `unfused` has the tensors that pass between steps and, after `complete_unfused`, those inside them too.
+    """
     by_layer = {finding.layer: finding for finding in findings.layers}
     for step in loaded.steps:
         if len(step.layers) > 1:
             search = _Search(loaded, step, unfused, tolerance, progress)
-            for trial in search.groups(real):
+            for trial in search.groups(real, complete_unfused):
                 if all(by_layer[layer].verdict != FAULT for layer in trial.part.layers):
                     charge(by_layer[trial.part.layers[-1]], trial, unfused)
 
@@ -83,10 +87,11 @@ class _Search:
         self._loaded, self._step, self._unfused = loaded, step, unfused
         self._tolerance, self._progress = tolerance, progress
 
-    def groups(self, real: Arrays) -> list[Trial]:
+    def groups(self, real: Arrays, complete_unfused: Callable[[], None]) -> list[Trial]:
         whole = rest = self._whole(real)
         found: list[Trial] = []
         while rest.is_fault and len(found) < MOST_GROUPS:
+            complete_unfused()
             found.append(self._narrowed(rest))
             layers = rest.part.layers[rest.part.layers.index(found[-1].part.layers[-1]) + 1 :]
             if len(layers) < 2:

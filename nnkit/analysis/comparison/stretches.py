@@ -1,0 +1,81 @@
+"""Neighbouring layers that share a trip to their device, which for a small layer costs more than the layer does."""
+
+from collections.abc import Container
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from nnkit.errors import BackendError, InputError
+from nnkit.formats.arrays import Arrays
+from nnkit.graph.layer import Layer
+from nnkit.progress import Progress
+from nnkit.runtime.execution import run_step
+from nnkit.runtime.joining import can_join, join
+from nnkit.runtime.loaded import LoadedNetwork
+from nnkit.runtime.step import Step
+
+# The reference took the same inputs, so an InputError, such as a bad index, is the candidate's doing too.
+FAILURES = (BackendError, InputError)
+# A trip needs room for all of its tensors on the device, and cannot be cancelled.
+MOST_BYTES, MOST_LAYERS = 4 << 20, 128
+
+
+@dataclass(eq=False)
+class Stretch:
+    """A run returns every layer's outputs or, if there is nothing to join, none."""
+
+    paired: Container[str]  # the tensors that the reference has
+    layers: list[Layer] = field(default_factory=list)
+    steps: list[Step] = field(default_factory=list)
+    nbytes: int = 0
+    spent: list[str] = field(default_factory=list)  # the tensors inside fused steps that no later stretch reads
+    _joined: dict[bool, Step] = field(default_factory=dict)
+
+    def run_isolated(self, values: Arrays) -> Arrays:
+        """Each layer reads `values`, but for a tensor that the reference lacks."""
+        return self._run(values, is_isolated=True)
+
+    def run_chained(self, values: Arrays) -> Arrays:
+        """Each layer reads what those before it made."""
+        return self._run(values, is_isolated=False)
+
+    def has_room_for(self, step: Step, nbytes: int) -> bool:
+        fits = 0 < len(self.steps) < MOST_LAYERS and self.nbytes + nbytes <= MOST_BYTES
+        return fits and can_join(self.steps[0], step)
+
+    def _run(self, values: Arrays, is_isolated: bool) -> Arrays:
+        if len(self.steps) < 2:
+            return {}
+        if is_isolated not in self._joined:
+            self._joined[is_isolated] = join(self.steps, self.paired if is_isolated else ())
+        return run_step(self._joined[is_isolated], values)
+
+
+def find_stretches(
+    loaded: LoadedNetwork, paired: Container[str], broken: Container[str], progress: Progress
+) -> list[Stretch]:
+    """They cover the layers in order. A layer that is `broken`, or does not compile, has one to itself."""
+    stretches: list[Stretch] = []
+    for layer in progress.track("Compiling single layers", loaded.network.layers):
+        step = None if layer.name in broken else _alone(loaded, layer)
+        nbytes = sum(tensor.nbytes for tensor in layer.outputs)
+        if not (step and stretches and stretches[-1].has_room_for(step, nbytes)):
+            stretches.append(Stretch(paired))
+        stretches[-1].layers.append(layer)
+        stretches[-1].steps += [step] if step else []
+        stretches[-1].nbytes += nbytes
+    _mark_spent(stretches, loaded)
+    return stretches
+
+
+def _alone(loaded: LoadedNetwork, layer: Layer) -> Step | None:
+    with suppress(*FAILURES):
+        return loaded.step_for(layer)
+    return None
+
+
+def _mark_spent(stretches: list[Stretch], loaded: LoadedNetwork) -> None:
+    between_steps = {tensor.name for step in loaded.steps for tensor in (*step.inputs, *step.outputs)}
+    uses = ((stretch, layer) for stretch in stretches for layer in stretch.layers)
+    last_use = {t.name: stretch for stretch, layer in uses for t in (*layer.variable_inputs, *layer.outputs)}
+    for name in last_use.keys() - between_steps:
+        last_use[name].spent.append(name)

@@ -89,6 +89,8 @@ def measure(actual: np.ndarray, expected: np.ndarray, zero_point: int = 0) -> Di
     unit = unit_of(expected.dtype)
     if actual.shape != expected.shape:
         return Difference(math.inf, unit)
+    if actual is not expected and actual.dtype == expected.dtype == np.float16:  # numpy is slow with them
+        actual, expected = actual.astype(np.float32), expected.astype(np.float32)
     if actual is expected or not (differing := np.count_nonzero(actual != expected)):
         return Difference(0.0, unit, 0.0, math.inf, 1.0)
     if expected.dtype.kind == "c":

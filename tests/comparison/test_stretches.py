@@ -72,7 +72,8 @@ def test_an_exact_candidate_makes_one_trip_besides_its_real_run():
 def test_a_fault_in_a_shared_trip_is_one_layers_and_grows_downstream(monkeypatch):
     with remote(trips := [], shifted_at("conv_2")):
         assert not_exact(nk.compare(NETWORK, X, "Remote")) == {"conv_2": "shifted output"}
-        assert trips[:2] == [len(NETWORK.layers)] * 2
+        later = NETWORK.layers[NETWORK.layers.index(NETWORK.layer("conv_2")) + 1 :]
+        assert trips[:2] == [len(NETWORK.layers), len(later)]
         layers = assert_joining_changes_nothing(monkeypatch, NETWORK, X, "Remote", most_layers=(2, 3, 128))
     assert layers.isolated.iloc[-2] == 0 < layers.cumulative.iloc[-2]
 
@@ -109,6 +110,31 @@ def test_a_trip_holds_a_limited_number_of_bytes(monkeypatch):
     with remote(trips := []):
         nk.compare(builder.build(x), None, "Remote")
     assert trips == [3, 3, 1, *[1] * 7]
+
+
+def test_drift_that_a_quantization_ends_sends_no_quantized_layer_twice():
+    builder, steps = nk.Builder(), nk.Quantization(0.5)
+    x = builder.input("x", (4,))
+    x = builder.apply(ops.Quantize(), builder.add(x, x, name="nudged"), dtype=np.int8, quantization=steps)
+    for _ in range(3):
+        x = builder.add(x, x, quantization=steps)
+    with remote(trips := [], lambda layer, y: y + np.float32(1e-5) if layer.name == "nudged" else y):
+        layers = nk.compare(builder.build(x), np.arange(4.0), "Remote").layers
+    assert list(layers.cumulative > 0) == [True, False, False, False, False]
+    assert trips[:4] == [2, 1, 3, 1]
+
+
+def test_samples_may_start_to_drift_at_different_layers(monkeypatch):
+    builder = nk.Builder()
+    x = builder.input("x", (1,))
+    for _ in range(5):
+        x = builder.add(x, x)
+    network, samples = builder.build(x), [np.float32([value]) for value in (2, 8, 1, 4, 3)]
+    with remote([], lambda layer, y: y + (y == 16)):
+        joined = nk.evaluate(network, samples, "Remote").layers
+        monkeypatch.setattr(stretches, "MOST_LAYERS", 1)
+        pd.testing.assert_frame_equal(joined, nk.evaluate(network, samples, "Remote").layers, check_exact=True)
+    assert list(joined.faults) == [1, 1, 1, 1, 0]
 
 
 def of_many_types():

@@ -26,7 +26,7 @@ class Examination:
     """One candidate on one input.
 
     `_fed` holds what a layer gets when it runs in isolation, and `_drifted` what the candidate's own earlier layers
-    left. Until the two part, they are the same arrays, and one run of a layer serves both. Where a layer fails,
+    left. While the two are equal they are the same arrays, and one run of a layer serves both. Where a layer fails,
     the reference's outputs stand in, so that the comparison can go on.
     """
 
@@ -75,11 +75,15 @@ class Examination:
     def _examine(self, stretch: Stretch) -> list[LayerFinding]:
         ready = self._together(stretch.run_isolated, self._fed)
         examined = [self._isolate(layer, ready) for layer in stretch.layers]
-        run_chained = cache(partial(self._together, stretch.run_chained, self._drifted)) if ready else dict
+        chained: Arrays | None = None if ready else {}  # layers that went alone do so again
         for finding, own in examined:
-            self._drifted |= own or self._stand_ins(finding.layer)
+            layer = finding.layer
+            has_drifted = any(self._drifted[t.name] is not self._fed[t.name] for t in layer.variable_inputs)
+            if has_drifted and chained is None:
+                chained = self._together(partial(stretch.run_chained, layer), self._drifted)
+            self._drifted |= own or self._stand_ins(layer)
             if own:
-                finding.cumulative = self._cumulative(finding, run_chained)
+                finding.cumulative = self._cumulative(finding, has_drifted, chained or {})
         for name in stretch.spent:
             del self._drifted[name]
         if unexplained := self._joint_failure:
@@ -103,28 +107,34 @@ class Examination:
             defined = zip(layer.outputs, layer.reference(*(inputs[t.name] for t in layer.variable_inputs)), strict=True)
             self._fed |= {tensor.name: array for tensor, array in defined if tensor.name in unpaired}
         try:
-            own = self._run(layer, inputs, ready)
+            own = self._merged(self._run(layer, inputs, ready))
         except FAILURES as error:
             self._joint_failure = ""
             return self._judge.raised(layer, inputs, str(error), self._fed), {}
-        own = {name: self._fed[name] if identical(array, self._fed[name]) else array for name, array in own.items()}
         finding = self._judge.ran(layer, inputs, own, self._fed)
         self._fed |= {name: own[name] for name in unpaired}
         return finding, own
 
-    def _cumulative(self, finding: LayerFinding, run_chained: Callable[[], Arrays]) -> Difference:
+    def _cumulative(self, finding: LayerFinding, has_drifted: bool, ready: Arrays) -> Difference:
         layer, baseline, unit = finding.layer, self._baseline, finding.isolated.unit
         paired = [tensor for tensor in layer.outputs if tensor in baseline]
-        if any(self._drifted[name] is not array for name, array in finding.inputs.items()):
+        if has_drifted:
             try:
-                self._drifted |= self._run(layer, self._drifted, run_chained())
+                self._drifted |= self._run(layer, self._drifted, ready)
             except FAILURES:
                 self._joint_failure = ""
                 return Difference(math.inf if paired else math.nan, unit)
         elif paired and not any(map(baseline.is_converted, layer.variable_inputs)):
             return finding.isolated
         differences = [baseline.measure(tensor, self._drifted[tensor.name]) for tensor in paired]
-        return max(differences, key=lambda difference: difference.error) if paired else Difference(math.nan, unit)
+        worst = max(differences, key=lambda difference: difference.error) if paired else Difference(math.nan, unit)
+        if worst.error == 0:  # the drift ends here, as it may at a quantization
+            self._drifted |= self._merged({tensor.name: self._drifted[tensor.name] for tensor in layer.outputs})
+        return worst
+
+    def _merged(self, results: Arrays) -> Arrays:
+        """Puts the very arrays of `_fed` in the place of equal ones."""
+        return {name: self._fed[name] if identical(a, self._fed[name]) else a for name, a in results.items()}
 
     def _restore_drifted(self, progress: Progress) -> None:
         """Brings back the tensors that were spent, which only a fault of fusion needs."""
@@ -139,7 +149,7 @@ class Examination:
         return {tensor.name: self._fed[tensor.name] for tensor in layer.outputs}
 
     def _run(self, layer: Layer, values: Arrays, ready: Arrays) -> Arrays:
-        """`ready` has the results of the layer's whole stretch, or is empty."""
+        """`ready` has the results of the layer's stretch, or is empty."""
         if layer.name in self._broken:
             raise BackendError(self._broken[layer.name].message)
         if ready:

@@ -21,33 +21,33 @@ MOST_BYTES, MOST_LAYERS = 4 << 20, 128
 
 @dataclass(eq=False)
 class Stretch:
-    """A run returns every layer's outputs or, if there is nothing to join, none."""
+    """A run returns the outputs of all its layers. A stretch of one layer has nothing to join, and returns none."""
 
     paired: Container[str]  # the tensors that the reference has
     layers: list[Layer] = field(default_factory=list)
     steps: list[Step] = field(default_factory=list)
     nbytes: int = 0
     spent: list[str] = field(default_factory=list)  # the tensors inside fused steps that no later stretch reads
-    _joined: dict[bool, Step] = field(default_factory=dict)
+    _isolated: Step | None = None
+    _chained: Step | None = None
 
     def run_isolated(self, values: Arrays) -> Arrays:
         """Each layer reads `values`, but for a tensor that the reference lacks."""
-        return self._run(values, is_isolated=True)
-
-    def run_chained(self, values: Arrays) -> Arrays:
-        """Each layer reads what those before it made."""
-        return self._run(values, is_isolated=False)
-
-    def has_room_for(self, step: Step, nbytes: int) -> bool:
-        fits = 0 < len(self.steps) < MOST_LAYERS and self.nbytes + nbytes <= MOST_BYTES
-        return fits and can_join(self.steps[0], step)
-
-    def _run(self, values: Arrays, is_isolated: bool) -> Arrays:
         if len(self.steps) < 2:
             return {}
-        if is_isolated not in self._joined:
-            self._joined[is_isolated] = join(self.steps, self.paired if is_isolated else ())
-        return run_step(self._joined[is_isolated], values)
+        self._isolated = self._isolated or join(self.steps, fed=self.paired)
+        return run_step(self._isolated, values)
+
+    def run_chained(self, first: Layer, values: Arrays) -> Arrays:
+        """Each layer reads what those before it made. The run starts at `first`, or where an earlier run did."""
+        if not (self._chained and first in self._chained.layers):
+            self._chained = join(self.steps[self.layers.index(first) :])
+        return run_step(self._chained, values)
+
+    def takes(self, step: Step, nbytes: int) -> bool:
+        """Quantized layers keep apart from float ones, whose drift they seldom share, so as to run only once."""
+        fits = 0 < len(self.steps) < MOST_LAYERS and self.nbytes + nbytes <= MOST_BYTES
+        return fits and can_join(self.steps[0], step) and _is_quantized(self.steps[0]) == _is_quantized(step)
 
 
 def find_stretches(
@@ -58,13 +58,17 @@ def find_stretches(
     for layer in progress.track("Compiling single layers", loaded.network.layers):
         step = None if layer.name in broken else _alone(loaded, layer)
         nbytes = sum(tensor.nbytes for tensor in layer.outputs)
-        if not (step and stretches and stretches[-1].has_room_for(step, nbytes)):
+        if not (step and stretches and stretches[-1].takes(step, nbytes)):
             stretches.append(Stretch(paired))
         stretches[-1].layers.append(layer)
         stretches[-1].steps += [step] if step else []
         stretches[-1].nbytes += nbytes
     _mark_spent(stretches, loaded)
     return stretches
+
+
+def _is_quantized(step: Step) -> bool:
+    return any(tensor.quantization for tensor in step.inputs)
 
 
 def _alone(loaded: LoadedNetwork, layer: Layer) -> Step | None:

@@ -97,11 +97,11 @@ class GpuAcc(Backend):
 
     def _prepare_single_layers(self, first: Subgraph) -> None:
         """Analysis wants the others next."""
+        self._is_prepared = True
         layers = self.progress.track("Generating OpenCL kernels", list(self._compiled))
         tasks = [task for layer in layers for task in self._plan(first.part([layer])).tasks]
         for fast_math in {task.fast_math for task in tasks}:
             self._builder.prepare([t.kernel(self._schedule(t)) for t in tasks if t.fast_math == fast_math], fast_math)
-        self._is_prepared = True
 
     def _artifacts(self, program: Program) -> dict[str, Any]:
         sources: dict[str, list[str]] = {}

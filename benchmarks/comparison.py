@@ -21,6 +21,7 @@ from nnkit.formats.arrays import Arrays
 
 MODELS = Path(__file__).resolve().parents[2] / "shared" / "models"
 LIMIT = 4
+BRIEF_MILLISECONDS, MORE_ROUNDS = 15, 5  # a brief comparison and its runs are noisier, and get more rounds
 
 
 def cost(network: nk.Network, backend: str, rounds: int) -> tuple[float, float]:
@@ -40,6 +41,8 @@ def cost(network: nk.Network, backend: str, rounds: int) -> tuple[float, float]:
             "candidate": runtime.load(network, candidate.config).run,
         }
         times = median_milliseconds(runners, nk.random_inputs(network), rounds, burst=1)
+        if times["comparison"] < BRIEF_MILLISECONDS:
+            times = median_milliseconds(runners, nk.random_inputs(network), rounds * MORE_ROUNDS, burst=1)
     return times["comparison"], times["reference"] + times["candidate"]
 
 

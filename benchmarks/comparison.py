@@ -24,10 +24,10 @@ LIMIT = 4
 BRIEF_MILLISECONDS, MORE_ROUNDS = 15, 5  # a brief comparison and its runs are noisier, and get more rounds
 
 
-def cost(network: nk.Network, backend: str, rounds: int) -> tuple[float, float]:
+def cost(network: nk.Network, backend: str, rounds: int, reference_id: str = "CpuRef") -> tuple[float, float]:
     """Milliseconds to compare, and milliseconds for one run on each side."""
     progress = nk.Progress()
-    reference, candidate = (Runnable(network, with_fallback(name)) for name in ("CpuRef", backend))
+    reference, candidate = (Runnable(network, with_fallback(name)) for name in (reference_id, backend))
     with nk.Runtime() as runtime, ExitStack() as stack:
         lineup = Lineup(runtime, reference, {backend: candidate}, Tolerance(), stack, progress)
 
@@ -60,13 +60,14 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", nargs="+", default=sorted(index), choices=index, metavar="MODEL")
     parser.add_argument("--backends", nargs="+", default=["GpuAcc", "EthosnRef", "TosaRef", "LiteRT"])
+    parser.add_argument("--reference", default="CpuRef")
     parser.add_argument("--rounds", type=int, default=9)
     arguments = parser.parse_args()
     ratios = []
     for name in arguments.models:
         network = nk.load(MODELS / index[name]["file"], shapes=index[name].get("shapes"))
         for backend in arguments.backends:
-            comparing, running = cost(network, backend, arguments.rounds)
+            comparing, running = cost(network, backend, arguments.rounds, arguments.reference)
             ratios.append(comparing / running)
             print(f"{name}, {backend}: {comparing:.1f} ms against {running:.1f} ms, ratio {ratios[-1]:.2f}", flush=True)
     for depth in (25, 100, 400):

@@ -21,7 +21,7 @@ MOST_BYTES, MOST_LAYERS = 4 << 20, 128
 
 @dataclass(eq=False)
 class Stretch:
-    """A run returns the outputs of all its layers. A stretch of one layer has nothing to join, and returns none."""
+    """A run returns the outputs of every layer in it."""
 
     paired: Container[str]  # the tensors that the reference has
     layers: list[Layer] = field(default_factory=list)
@@ -32,7 +32,7 @@ class Stretch:
     _chained: Step | None = None
 
     def run_isolated(self, values: Arrays) -> Arrays:
-        """Each layer reads `values`, but for a tensor that the reference lacks."""
+        """Each layer reads `values`, but for a tensor that the reference lacks. A lone layer is not run."""
         if len(self.steps) < 2:
             return {}
         self._isolated = self._isolated or join(self.steps, fed=self.paired)

@@ -18,7 +18,7 @@ import peers
 from sentences import minilm
 
 import nnkit as nk
-from nnkit.formats.data_sets import read_labels, read_samples
+from nnkit.data.data_sets import read_labels, read_samples
 from nnkit.tensor import Arrays
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"

@@ -10,7 +10,7 @@ from timing import median_milliseconds
 from tosa_tools import tosa_reference_model
 
 import nnkit as nk
-from nnkit.formats.arrays import random_inputs
+from nnkit.data.arrays import random_inputs
 from nnkit.tensor import Arrays
 
 

@@ -16,7 +16,7 @@ from speed_models import GROUPS, Case, of_file
 from timing import median_milliseconds
 
 import nnkit as nk
-from nnkit.formats.arrays import random_inputs
+from nnkit.data.arrays import random_inputs
 from nnkit.graph.network import Network
 from nnkit.runtime.memory import MemoryPlan, find_lifetimes
 from nnkit.timing import seconds_of
@@ -34,7 +34,7 @@ def memory_ratio(model: nk.Model, network: Network) -> float:
     steps = [network.input_tensors, *((*la.inputs, *la.outputs) for la in network.layers), network.output_tensors]
     sizes = {tensor.name: tensor.nbytes for tensor in network.activations}
     peak = MemoryPlan(find_lifetimes(([tensor.name for tensor in step] for step in steps), sizes), {}, 0).peak
-    arenas = sum(step.workload.artifacts.get("activation_bytes", 0) for step in model._loaded.steps)
+    arenas = sum(step.workload.artifacts.get("activation_bytes", 0) for step in model.loaded.steps)
     return (arenas + model.memory_plan.attrs["arena_bytes"]) / peak
 
 

@@ -1,6 +1,9 @@
 """What nnkit raises and warns."""
 
 import difflib
+import errno
+import re
+import unicodedata
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -8,6 +11,14 @@ from contextvars import ContextVar
 
 # What Python and numpy raise at values that make no sense.
 NONSENSE = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+
+
+_EXHAUSTED = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.ENOMEM, errno.EMFILE, errno.ENFILE)
+# Native libraries pass these on as text.
+_EXHAUSTED_TEXT = re.compile(
+    "bad_alloc|Cannot allocate memory|Failed to allocate memory|OUT_OF_HOST_MEMORY|No space left on device"
+    "|File too large|Too many open files|can't start new thread"
+)
 
 
 class NnkitError(Exception):
@@ -33,6 +44,14 @@ class BackendError(NnkitError):
     """A backend is unavailable, failed, or broke its contract."""
 
 
+class LinkLost(NnkitError):
+    """Another machine cannot be reached, or cannot understand a request."""
+
+
+class ResourceError(NnkitError):
+    """The machine ran out of memory, disk space or file handles. That says nothing of a model or a backend."""
+
+
 class Cancelled(NnkitError):
     """Long work was stopped through its `Progress`."""
 
@@ -46,7 +65,13 @@ _collected: ContextVar[list[str] | None] = ContextVar("collected", default=None)
 
 def printable(text: str) -> str:
     """One line, with escapes for what could steer a terminal. For text from a model that is shown without quotes."""
-    return "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)
+    return "".join(
+        character if character.isprintable() or _is_space(character) else repr(character)[1:-1] for character in text
+    )
+
+
+def _is_space(character: str) -> bool:
+    return unicodedata.category(character) == "Zs"
 
 
 def _printable_lines(message: str) -> str:
@@ -70,6 +95,42 @@ def collecting_warnings() -> Iterator[list[str]]:
         yield messages
     finally:
         _collected.reset(token)
+
+
+def causes_of(error: BaseException | None) -> Iterator[BaseException]:
+    """The error, and then each that led to it. Such a chain can be a circle."""
+    seen = set()
+    while error is not None and id(error) not in seen:
+        seen.add(id(error))
+        yield error
+        error = error.__cause__ or error.__context__
+
+
+def exhaustion_in(error: BaseException) -> str:
+    """What ran out, if that is what led to this error."""
+    for cause in causes_of(error):
+        if isinstance(cause, MemoryError):
+            return f"MemoryError: there is not enough memory. {cause}".strip()
+        is_told = isinstance(cause, ResourceError) or (isinstance(cause, OSError) and cause.errno in _EXHAUSTED)
+        if is_told or _EXHAUSTED_TEXT.search(str(cause)):
+            return getattr(cause, "strerror", None) or str(cause)
+    return ""
+
+
+def raise_if_exhausted(error: BaseException, what: str) -> None:
+    if isinstance(error, ResourceError):
+        raise error
+    if why := exhaustion_in(error):
+        raise ResourceError(f"{what}: {why}") from error
+
+
+@contextmanager
+def minding_resources() -> Iterator[None]:
+    try:
+        yield
+    except (MemoryError, OSError) as error:
+        raise_if_exhausted(error, "nnkit cannot go on")
+        raise
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
-from nnkit.errors import Cancelled, InputError
+from nnkit.errors import Cancelled, InputError, minding_resources
 
 Item = TypeVar("Item")
 
@@ -68,7 +68,8 @@ def reporting(progress: Progress | None) -> Iterator[Progress]:
     bar, outer = _NotebookBar() if _is_in_notebook() else _TerminalBar(), _current.get()
     _current.set(progress or outer)
     try:
-        yield progress or Progress(bar.show)
+        with minding_resources():
+            yield progress or Progress(bar.show)
     finally:
         _current.set(outer)
         bar.close()

@@ -11,7 +11,6 @@ import nnkit as nk
 from nnkit.formats.onnx.operators import CONVERTERS
 from nnkit.formats.tflite import read_custom
 from nnkit.formats.tflite.reader import READERS
-from nnkit.runtime.runtime import host_of
 from nnkit.testing.cases import make_case
 from nnkit.testing.catalogue import all_templates
 
@@ -43,7 +42,7 @@ def operators(runtime: nk.Runtime) -> str:
         }
         return " ".join(short + "\\*" * (not all(taken)) for short, taken in answers.items() if any(taken))
 
-    backends = [host_of(runtime).start(backend_id) for backend_id in BACKENDS]
+    backends = [runtime.start(backend_id) for backend_id in BACKENDS]
     rows = ([op, *(cell(backend, op) for backend in backends)] for op in sorted({op for op, _ in layers}))
     return table(["Operator", *BACKENDS], rows)
 

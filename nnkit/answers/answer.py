@@ -10,12 +10,13 @@ from nnkit.answers.card import answers_html
 from nnkit.answers.drawing import draw_side
 from nnkit.answers.kinds import interpret, photo_of
 from nnkit.answers.side import Side
+from nnkit.data.arrays import bind_inputs
+from nnkit.data.labels import ClassNamesLike, class_names_of
 from nnkit.display import html, style
 from nnkit.display.text import shorten
 from nnkit.errors import InputError, printable
-from nnkit.formats.arrays import bind_inputs
-from nnkit.formats.labels import ClassNamesLike, class_names_of
-from nnkit.graph import Network, check_network
+from nnkit.formats.loading import NetworkLike, as_network
+from nnkit.graph import Network
 from nnkit.tensor import Arrays
 
 if TYPE_CHECKING:
@@ -58,7 +59,7 @@ class Answer:
 
 
 def answer(
-    network: Network,
+    network: NetworkLike,
     inputs: Any,
     outputs: Arrays | Mapping[str, Arrays],
     *,
@@ -70,7 +71,7 @@ def answer(
     differs from the first marked. `class_names` is a list, a dict by index or a labels file; the default is the
     network's own.
     """
-    check_network(network)
+    network = as_network(network)
     is_several = isinstance(outputs, Mapping) and all(isinstance(run, Mapping) for run in outputs.values())
     runs: Mapping[str, Any] = outputs if is_several and outputs else {"": outputs}
     if not all(isinstance(run, Mapping) and _are_outputs(run, network) for run in runs.values()):

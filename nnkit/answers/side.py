@@ -7,8 +7,8 @@ from functools import cached_property
 import numpy as np
 
 from nnkit.answers.kinds import SEEN, SURE, Box, Boxes, Kind, Mask, Points, Scores, Values, overlap
+from nnkit.data.labels import fitted
 from nnkit.display import text
-from nnkit.formats.labels import fitted
 
 SAME_BOX = 0.7  # the overlap from which two boxes of a class count as one
 SAME_POINT = 0.02  # of the photo's side

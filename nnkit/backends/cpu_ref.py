@@ -4,8 +4,9 @@ from functools import partial
 
 import numpy as np
 
+from nnkit.extras import Run
 from nnkit.graph import Layer
-from nnkit.runtime import Backend, Option, Run, Support
+from nnkit.runtime import Backend, Option, Support
 
 
 class CpuRef(Backend):

@@ -6,11 +6,13 @@ import importlib.metadata
 import os
 import pkgutil
 import sys
+import traceback
 import warnings
 from collections.abc import Sequence
 
 from nnkit.cli import lab
-from nnkit.errors import NnkitError
+from nnkit.errors import NnkitError, minding_resources
+from nnkit.files import one_command
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -30,9 +32,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     words, lab_flags = lab.split_flags(words) if words[:1] == ["lab"] else (words, [])
     arguments = build_parser().parse_args(words, argparse.Namespace(lab_flags=lab_flags))
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), one_command(), minding_resources():
             warnings.showwarning = lambda message, *_, **__: print(f"nnkit: warning: {message}", file=sys.stderr)
-            return arguments.command(arguments)
+            status = arguments.command(arguments)
+            sys.stdout.flush()
+            return status
     except NnkitError as error:
         print(f"nnkit: {error}", file=sys.stderr)
         return 2
@@ -41,3 +45,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # the reader has seen enough, as `head` does
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit would fail too
         return 141
+    except Exception:  # Python's own status would be 1, which here means a fault
+        traceback.print_exc()
+        return 2

@@ -3,19 +3,25 @@
 import argparse
 import re
 import shlex
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from nnkit import examples
-from nnkit.errors import InputError, collecting_warnings
-from nnkit.formats.arrays import bind_inputs
-from nnkit.formats.images import SCALINGS
-from nnkit.formats.input_files import read_inputs
+from nnkit.candidates.candidate import Candidate
+from nnkit.data.arrays import bind_inputs
+from nnkit.data.images import SCALINGS
+from nnkit.data.input_files import read_inputs
+from nnkit.display.results import Report
+from nnkit.errors import InputError, collecting_warnings, suggest
+from nnkit.files import check_writable, protect
 from nnkit.formats.loading import load
+from nnkit.formats.saving import format_for
 from nnkit.graph import Network
-from nnkit.runtime import BackendOptions, Option, Runtime, Value, declared_options, host_of
+from nnkit.runtime import BackendOptions, Option, Runtime, Value
 from nnkit.runtime.plugins.discovery import search_paths
 from nnkit.runtime.plugins.dynamic import dynamic_backends
 from nnkit.runtime.proxy.peer import TIMEOUT
@@ -89,6 +95,42 @@ def add_runtime(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_candidates(parser: argparse.ArgumentParser) -> None:
+    add_backends(parser, "the candidates, or where --quantized runs (default: all but LiteRT and OnnxRuntime)")
+    parser.add_argument("--quantized", metavar="MODEL", help="another form of the model, to run in its place")
+    parser.add_argument("--reference", default="CpuRef", metavar="ID", help="what to compare with (default: CpuRef)")
+
+
+def add_reports(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("-o", "--output", action="append", default=[], metavar="FILE", help="a report: .html or .json")
+
+
+def form_of(arguments: argparse.Namespace) -> Network | None:
+    if not arguments.quantized:
+        return None
+    return load(arguments.quantized, shapes=dict(arguments.shape), signature=arguments.signature)
+
+
+def candidates_of(arguments: argparse.Namespace) -> list[Candidate]:
+    form = form_of(arguments)
+    return [Candidate(form, backend) for backend in arguments.backends or ["CpuRef"] * bool(form)]
+
+
+def save_reports(result: Report, paths: Sequence[str]) -> None:
+    for path in paths:
+        result.save(path)
+        print(f"Wrote {path}", file=sys.stderr)
+
+
+def model_output(arguments: argparse.Namespace, ending: str) -> str:
+    """Where a command writes its model, checked before the work."""
+    stem = Path(getattr(arguments, "quantized", None) or arguments.model or "example").stem
+    check_writable(path := arguments.output or f"{stem}_{ending}.tflite", format_for(path))
+    if arguments.output and not arguments.model:
+        protect(path, "no model was given, so that would be the built-in example")
+    return path
+
+
 def network_of(arguments: argparse.Namespace) -> Network:
     if not arguments.model:
         return examples.network()
@@ -106,8 +148,13 @@ def options_of(arguments: argparse.Namespace, declared: Mapping[str, Sequence[Op
     """Each `--option`, in the type that its backend declares."""
     groups = []
     for backend_id, name, text in arguments.option:
-        known = {option.name: option for option in declared.get(backend_id, ())}
-        groups.append(BackendOptions(backend_id).add(name, _typed(known[name], text) if name in known else text))
+        if backend_id not in declared:
+            raise InputError(
+                f"--option names {backend_id!r}, which is no backend here. {suggest(backend_id, declared)}"
+            )
+        if name not in (known := {option.name: option for option in declared[backend_id]}):
+            raise InputError(f"{backend_id} has no option {name!r}. {suggest(name, known)}")
+        groups.append(BackendOptions(backend_id).add(name, _typed(known[name], text)))
     return groups
 
 
@@ -121,14 +168,14 @@ def runtime_of(arguments: argparse.Namespace, **defaults: Value) -> Iterator[Run
         if arguments.option or defaults:
             # The runtime that is yielded gives the same warnings again.
             with collecting_warnings(), Runtime(dynamic_backends_path=plugins) as runtime:
-                declared = declared_options(host_of(runtime))
+                declared = runtime.declared_options()
         usual = (
             BackendOptions(backend_id, **{o.name: defaults[o.name] for o in options if o.name in defaults})
             for backend_id, options in declared.items()
         )
         with Runtime([*usual, *options_of(arguments, declared)], dynamic_backends_path=plugins) as runtime:
             for block in blocks:
-                host_of(runtime).skipped |= block.skipped
+                runtime.skipped.update(block.skipped)
             yield runtime
 
 

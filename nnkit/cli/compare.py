@@ -1,15 +1,13 @@
 """`nnkit compare`."""
 
 import argparse
-import sys
 from pathlib import Path
 
 from nnkit.cli import arguments as shared
 from nnkit.comparison.compare import compare
-from nnkit.comparison.dump_reading import LAYOUTS, Dump
-from nnkit.comparison.report import writer_for
-from nnkit.formats.loading import load
-from nnkit.graph import Network
+from nnkit.comparison.result import Comparison
+from nnkit.data.dump import LAYOUTS, Dump
+from nnkit.display.results import check_report_path
 
 HELP = "Find the layers where backends differ from a reference, and why"
 
@@ -18,15 +16,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "Exit status: 0 for agreement, 1 for a fault, 2 for bad usage or input, or if nothing could run."
     shared.add_model(parser)
     shared.add_input(parser)
-    shared.add_backends(parser, "the candidates (default: all that are available, but LiteRT)")
-    parser.add_argument("--quantized", metavar="MODEL", help="the model's quantized form, as a candidate")
+    shared.add_candidates(parser)
     parser.add_argument(
         "--dump", action="append", default=[], type=Path, metavar="PATH", help="a device's tensors: a .npz or a folder"
     )
     parser.add_argument("--dump-layout", choices=LAYOUTS, help="where the dump's images have their channels")
     parser.add_argument("--dump-names", metavar="FILE", help="a JSON object from the dump's names to the model's")
     parser.add_argument("--labels", metavar="FILE", help="the names of the classes")
-    parser.add_argument("--reference", default="CpuRef", metavar="ID", help="what to compare with (default: CpuRef)")
     parser.add_argument(
         "--tolerance",
         action="append",
@@ -35,27 +31,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="what counts as close: steps (default 1) or, below 1, a share of a float tensor's range (default 1e-4)",
     )
     shared.add_runtime(parser)
-    parser.add_argument(
-        "-o", "--output", action="append", default=[], metavar="FILE", help="write a report: .html or .json"
-    )
+    shared.add_reports(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    for path in arguments.output:
-        writer_for(path)  # a bad name is refused before the work
     network = shared.network_of(arguments)
     inputs = None if arguments.dump and not arguments.input else shared.inputs_of(arguments, network)
     dumps = (Dump(path, names=arguments.dump_names, layout=arguments.dump_layout) for path in arguments.dump)
-    candidates: list[str | Dump | Network] = [*(arguments.backends or ()), *dumps]
-    if arguments.quantized:
-        candidates.append(load(arguments.quantized, shapes=dict(arguments.shape)))
+    candidates = [*shared.candidates_of(arguments), *dumps]
+    for path in arguments.output:
+        check_report_path(Comparison, path)
     with shared.runtime_of(arguments) as runtime:
         options = {"reference": arguments.reference, "tolerance": arguments.tolerance, "class_names": arguments.labels}
         result = compare(network, inputs, candidates or None, runtime=runtime, **options)
     print(result)
-    for path in arguments.output:
-        result.save(path)
-        print(f"Wrote {path}", file=sys.stderr)
+    shared.save_reports(result, arguments.output)
     if not arguments.model:
         print("\nThis was the built-in example, reading a handwritten digit. To try your own, with a report:")
         print("  nnkit compare model.tflite --input photo.jpg -o report.html")

@@ -5,11 +5,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from nnkit import examples
+from nnkit.data.data_sets import SampleFiles, read_labels, read_samples
+from nnkit.data.images import SCALINGS
+from nnkit.data.labels import class_names_of, fitted
 from nnkit.errors import InputError, warn
-from nnkit.files import real_path
-from nnkit.formats.data_sets import SampleFiles, read_labels, read_samples
-from nnkit.formats.images import SCALINGS
-from nnkit.formats.labels import class_names_of, fitted
 from nnkit.graph import Network
 
 
@@ -54,14 +53,6 @@ def labels_of(arguments: argparse.Namespace, network: Network, samples: Any) -> 
             f"The folders are not taken as labels: that needs numbers, --classes, or one for each of {classes} classes"
         )
     return labels
-
-
-def check_output(path: str, *sources: str | None) -> None:
-    """Before the work, which may be long."""
-    if not real_path(path).parent.is_dir():
-        raise InputError(f"Cannot write {path}: there is no such folder")
-    if any(real_path(path) == real_path(source) for source in filter(None, sources)):
-        raise InputError(f"{path} is one of the inputs, and would be overwritten. Give another name with -o.")
 
 
 def _examples(network: Network) -> list[Any]:

@@ -20,7 +20,7 @@ def run(arguments: argparse.Namespace) -> int:
     network = network_of(arguments)
     target = Path(arguments.output or f"{Path(arguments.model or 'example').stem}.tosa")
     if target.suffix.lower() in (".tflite", ".onnx"):
-        raise InputError(f"{target} is named like a model, and would be overwritten. Give a name that ends in .tosa.")
+        raise InputError(f"{target} is named like a model. Give a name that ends in .tosa.")
     with runtime_of(arguments) as runtime, runtime.load(network, ["TosaRef", "CpuRef"]) as model:
         print(model.export_tosa(target, partial=arguments.partial))
     return 0

@@ -10,8 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from nnkit.errors import NONSENSE, InputError
-from nnkit.files import real_path, write_file, writing
-from nnkit.formats.array_files import read_file
+from nnkit.files import read_file, real_path, replace_file, writing
 
 HELP = "Copy the tutorials to a folder, and open them or a model's workbench in JupyterLab"
 
@@ -68,7 +67,7 @@ def _copy(notebooks: dict[str, bytes], folder: Path) -> list[str]:
         folder.mkdir(parents=True, exist_ok=True)
     for name, content in notebooks.items():
         if not os.path.lexists(folder / name):
-            write_file(folder / name, content)
+            replace_file(folder / name, content)
     return [name for name, content in notebooks.items() if read_file(folder / name) != content]
 
 

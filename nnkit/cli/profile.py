@@ -3,6 +3,7 @@
 import argparse
 
 from nnkit.cli import arguments as shared
+from nnkit.files import Kind, check_writable
 
 HELP = "Measure where a model's time goes, layer by layer"
 
@@ -19,13 +20,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from nnkit.profiling.summary import profile_text
+    from nnkit.profiling.summary import profile_story
 
     network = shared.network_of(arguments)
     inputs = shared.inputs_of(arguments, network)
+    if arguments.trace:
+        check_writable(arguments.trace, Kind.TRACE)
     with shared.runtime_of(arguments, KernelProfilingEnabled=True, TuningFile=arguments.tuning_file or "") as runtime:
         profile = runtime.load(network, arguments.backends or ["GpuAcc", "CpuRef"]).profile(inputs, arguments.runs)
-    print(profile_text(profile, arguments.top))
+    print(profile_story(profile, arguments.top).as_text())
     if arguments.trace:
         profile.save(arguments.trace)
         print(f"Wrote {arguments.trace}")

@@ -1,7 +1,6 @@
 """`nnkit quantize`."""
 
 import argparse
-from pathlib import Path
 
 from nnkit import examples
 from nnkit.cli import arguments as shared
@@ -35,10 +34,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    target = arguments.output or f"{Path(arguments.model or 'example').stem}_quantized.tflite"
-    data.check_output(target, arguments.model, arguments.samples)
     network = shared.network_of(arguments) if arguments.model else examples.network("float32")
     samples = data.samples_of(arguments, network)
+    target = shared.model_output(arguments, "quantized")
     quantized = quantize(
         network,
         samples,

@@ -1,17 +1,18 @@
 """`nnkit repair`."""
 
 import argparse
-from pathlib import Path
 
 from nnkit import examples
+from nnkit.candidates.candidate import Candidate
 from nnkit.cli import arguments as shared
 from nnkit.cli import data
+from nnkit.display.results import check_report_path
 from nnkit.errors import InputError
-from nnkit.formats.loading import load
+from nnkit.files import unused_name
 from nnkit.quantization.quantize import quantize
 from nnkit.repairs.repair import repair
+from nnkit.repairs.result import Repair
 from nnkit.repairs.scoring import METRICS
-from nnkit.runtime import Config
 
 HELP = "Mend a quantized model, or a model on a backend, that has lost accuracy"
 
@@ -29,29 +30,32 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     data.add_minimums(targets)
     shared.add_runtime(parser)
     parser.add_argument("-o", "--output", metavar="FILE", help="where to write (default: NAME_repaired.tflite)")
+    parser.add_argument("--report", action="append", default=[], metavar="FILE", help="a report: .html or .json")
 
 
 def run(arguments: argparse.Namespace) -> int:
     metric, target = _goal(arguments)
-    output = arguments.output or f"{Path(arguments.quantized or arguments.model or 'example').stem}_repaired.tflite"
-    data.check_output(output, arguments.model, arguments.quantized, arguments.samples)
     is_named = arguments.quantized or arguments.backends
     if arguments.model and not is_named:
         raise InputError("Say what to repair: a file with --quantized, or the model on --backends, or both")
     network = shared.network_of(arguments) if arguments.model or arguments.backends else examples.network("float32")
     samples = data.samples_of(arguments, network)
     labels = data.labels_of(arguments, network, samples) if metric == "accuracy" else None
-    if arguments.quantized:
-        form = load(arguments.quantized, shapes=dict(arguments.shape), signature=arguments.signature)
-    else:
-        form = network if is_named else quantize(network, samples, weights="int4", method="plain")
-    config = Config(dict.fromkeys([*(arguments.backends or ()), "CpuRef"]))
-    candidate = (form, config) if arguments.backends else form
+    form = shared.form_of(arguments) if is_named else quantize(network, samples, weights="int4", method="plain")
+    candidate = Candidate(form, dict.fromkeys([*(arguments.backends or ()), "CpuRef"]))
+    output = shared.model_output(arguments, "repaired")
+    for path in arguments.report:
+        check_report_path(Repair, path)
     with shared.runtime_of(arguments) as runtime:
         result = repair(network, samples, candidate, metric=metric, target=target, labels=labels, runtime=runtime)
     print(result)
+    if result.interrupted and result.steps.empty:
+        return 130
+    if result.interrupted:  # what is there may be a whole repair
+        output = unused_name(output)
     result.network.save(output)
     print(f"\nWrote {output}")
+    shared.save_reports(result, arguments.report)
     if result.config.pin:
         print(f"The file does not hold pins, so run it with nk.{result.config!r}")
     return 130 if result.interrupted else int(not result.reached)

@@ -5,7 +5,6 @@ import sys
 
 from nnkit.cli import arguments as shared
 from nnkit.errors import BackendError
-from nnkit.runtime import declared_options, host_of
 from nnkit.tuning.file import TuningFile
 from nnkit.tuning.tuner import Tuner
 
@@ -34,7 +33,7 @@ def run(arguments: argparse.Namespace) -> int:
     backend = arguments.backend
     level = int(arguments.level) if arguments.level.isdigit() else arguments.level
     with shared.runtime_of(arguments, TuningLevel=level, TuningFile=str(file.path)) as runtime:
-        if Tuner.options[0] not in declared_options(host_of(runtime)).get(backend, Tuner.options):
+        if Tuner.options[0] not in runtime.declared_options().get(backend, Tuner.options):
             raise BackendError(f"{backend} has nothing to tune: it does not declare nk.Tuner.options")
         try:
             model = runtime.load(network, dict.fromkeys([backend, "CpuRef"]))

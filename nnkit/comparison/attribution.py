@@ -6,12 +6,11 @@ from contextlib import suppress
 from nnkit.comparison.findings import CandidateFindings
 from nnkit.comparison.fusion import Search, SearchStopped
 from nnkit.comparison.real_run import FAILURES, Trace
-from nnkit.comparison.rounding import Standard
-from nnkit.metrics import identical
+from nnkit.judging.measures import identical
+from nnkit.judging.standard import FAULT, Standard
 from nnkit.progress import Progress
 from nnkit.runtime import LoadedNetwork, Step
 from nnkit.tensor import Arrays
-from nnkit.tolerance import FAULT
 
 
 def judge_real_run(
@@ -41,7 +40,7 @@ def judge_real_run(
             if not has_fault:
                 findings.failure = findings.failure or str(error)
         for culprit in search.culprits:
-            by_layer[culprit.group[-1]].charge(culprit)
+            by_layer[culprit.group[-1]].observed.append(culprit)
 
 
 def _search(search: Search, step: Step, traces: Sequence[Trace], chained: Arrays) -> None:

@@ -1,17 +1,17 @@
 """A reference and its candidates, loaded and ready for inputs."""
 
 import functools
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from nnkit.candidates.candidate import Candidate
+from nnkit.candidates.deployment import Deployment
 from nnkit.comparison.baseline import Baseline, ReferenceRun
 from nnkit.comparison.batches import LayerBatch, find_batches
-from nnkit.comparison.candidates import Runnable
-from nnkit.comparison.causes.mismatch import CONFIRMED, OVERWRITTEN, Cause
+from nnkit.comparison.causes.cause import CONFIRMED, OVERWRITTEN, Cause
 from nnkit.comparison.dump_reading import DeviceTensors
 from nnkit.comparison.dumps import compare_dump
 from nnkit.comparison.explanation import explain
@@ -20,27 +20,50 @@ from nnkit.comparison.guards import WeightGuard
 from nnkit.comparison.judge import Judge
 from nnkit.comparison.layerwise import LayerwiseRun
 from nnkit.comparison.load_failures import LoadFailures, find_load_failures
-from nnkit.comparison.pairing import Pairing, pair_by_name, pair_by_structure
-from nnkit.comparison.rounding import Standard
-from nnkit.errors import BackendError, warn
-from nnkit.graph import Layer
-from nnkit.metrics import Difference
+from nnkit.errors import BackendError, LinkLost, warn
+from nnkit.graph import Layer, Network
+from nnkit.judging.standard import FAULT, Standard
+from nnkit.judging.tolerance import Tolerance
 from nnkit.progress import Progress
-from nnkit.runtime import InputOverwritten, LinkLost, LoadedNetwork, Runtime, host_of
+from nnkit.runtime import InputOverwritten, LoadedNetwork, Runtime
 from nnkit.runtime.hooks import apply_passes
 from nnkit.tensor import Arrays
-from nnkit.tolerance import FAULT, Tolerance
 
 
 @dataclass(frozen=True)
-class _LoadedCandidate:
-    loaded: LoadedNetwork
-    pairing: Pairing
+class _Ready:
+    deployment: Deployment
     load_failures: LoadFailures
     batches: Sequence[LayerBatch]
     device: str
-    standard: Standard
     overwritten: dict[Layer, str]  # the constants that it spoilt while it loaded
+
+
+def deploy_reference(reference: Candidate, runtime: Runtime, stack: ExitStack, progress: Progress) -> Deployment:
+    deployment = Deployment(reference, reference.network, runtime, stack, progress)
+    if deployment.unavailable:
+        raise BackendError(f"The reference, {deployment.backend}, is unavailable: {deployment.unavailable}")
+    return deployment
+
+
+def warn_of_idle_tolerance(tolerance: Tolerance, network: Network, candidates: Iterable[Candidate]) -> None:
+    """Any other form of the network may be measured either way."""
+    runnable = (candidate for candidate in candidates if not candidate.is_dump)
+    forms = {network, *(apply_passes(one.network, one.config) for one in runnable)} if any(tolerance.stated) else ()
+    measured = [
+        tensor
+        for form, standard in ((form, Standard(form, tolerance)) for form in forms)
+        for layer in form.layers
+        for tensor in layer.outputs
+        if not standard.is_index(tensor)
+    ]
+    counts_steps = tolerance.steps is not None and any(tensor.is_integer for tensor in measured)
+    counts_shares = tolerance.share is not None and (len(forms) > 1 or not all(t.is_integer for t in measured))
+    if forms and not (counts_steps or counts_shares):
+        warn(
+            f"The tolerance {max(tolerance.stated):g} applies to no tensor of this model. "
+            "From 1 on it counts the steps of integers, and below 1 it is a share of a float's range."
+        )
 
 
 class Comparator:
@@ -49,19 +72,25 @@ class Comparator:
     def __init__(
         self,
         runtime: Runtime,
-        reference: Runnable,
-        candidates: Mapping[str, Runnable | DeviceTensors],
+        reference: Candidate,
+        candidates: Mapping[str, Candidate | DeviceTensors],
         tolerance: Tolerance,
         stack: ExitStack,
         progress: Progress,
     ) -> None:
-        self._runtime, self._host, self._stack, self._progress = runtime, host_of(runtime), stack, progress
-        self._network, self._candidates, self._tolerance = reference.network, candidates, tolerance
-        self.reference = self._load(reference)
-        if reason := self.reference.unavailable.get(reference.config.backends[0]):
-            raise BackendError(f"The reference, {reference.config.backends[0]}, is unavailable: {reason}")
-        runnable = {name: candidate for name, candidate in candidates.items() if isinstance(candidate, Runnable)}
-        self._weights = WeightGuard(self.reference.network, *(candidate.network for candidate in runnable.values()))
+        self._runtime, self._progress, self._candidates, self._tolerance = runtime, progress, candidates, tolerance
+        self._reference = deploy_reference(reference, runtime, stack, progress)
+        self._deploy = functools.partial(
+            Deployment,
+            reference=self._reference.network,
+            runtime=runtime,
+            stack=stack,
+            progress=progress,
+            tolerance=tolerance,
+            origin=reference.network,
+        )
+        runnable = {name: candidate for name, candidate in candidates.items() if isinstance(candidate, Candidate)}
+        self._weights = WeightGuard(self._reference.network, *(candidate.network for candidate in runnable.values()))
         self._ready = {name: self._enter(candidate) for name, candidate in runnable.items()}
 
     def compare(
@@ -69,14 +98,14 @@ class Comparator:
     ) -> tuple[list[ReferenceRun], dict[str, CandidateFindings]]:
         """A recurrent network gets a second step. Causes and impacts are sought only `in_depth`."""
         with np.errstate(all="ignore"):  # infinities and NaNs are findings like any other
-            runs = [ReferenceRun.of(self.reference, self._network, inputs, progress)]
-            runs += [runs[0].next_step(progress)] if self.reference.network.states else []
+            runs = [ReferenceRun.of(self._reference.loaded, self._reference.sources(inputs), progress)]
+            runs += [runs[0].next_step(progress)] if self._reference.network.states else []
             found = {}
             for name, candidate in self._candidates.items():
                 try:
                     found[name] = self._compare(name, runs, progress, in_depth)
                 except LinkLost as error:  # the other candidates' results are kept
-                    if len(self._candidates) == 1 or not (in_depth and isinstance(candidate, Runnable)):
+                    if len(self._candidates) == 1 or not (in_depth and isinstance(candidate, Candidate)):
                         raise
                     warn(f"{name} is not judged. {error}")
                     found[name] = CandidateFindings(name, candidate.network, candidate.config, unjudged=str(error))
@@ -87,67 +116,51 @@ class Comparator:
     def baseline(self, name: str, run: ReferenceRun) -> Baseline:
         """A run of the reference, as a candidate that has loaded sees it."""
         ready = self._ready[name]
-        assert isinstance(ready, _LoadedCandidate)
-        return Baseline(run, ready.pairing, self._tolerance)
+        assert isinstance(ready, _Ready)
+        return Baseline(run, ready.deployment.pairing)
 
     def _compare(self, name: str, runs: list[ReferenceRun], progress: Progress, in_depth: bool) -> CandidateFindings:
-        candidate, network = self._candidates[name], self.reference.network
-        if not isinstance(candidate, Runnable):
-            baseline = Baseline(runs[0], pair_by_name(network, network), self._tolerance)
-            findings = compare_dump(name, candidate, baseline, progress)
-            explain(findings, baseline, None, progress)
-            return findings
-        ready, preferred = self._ready[name], candidate.config.backends[0]
-        if isinstance(ready, str):
+        candidate = self._candidates[name]
+        if not isinstance(candidate, Candidate):
+            return compare_dump(name, candidate, runs[0], self._tolerance, progress)
+        if isinstance(ready := self._ready[name], str):
             return CandidateFindings(name, candidate.network, candidate.config, failure=ready)
-        state, steps = ready.loaded.network.zero_state(), []
+        deployment, steps = ready.deployment, []
+        state = deployment.network.zero_state()
         for run in runs:
-            baseline = self.baseline(name, run)
-            layerwise = LayerwiseRun(name, Judge(ready.loaded, baseline, ready.standard, ready.load_failures), state)
+            judge = Judge(deployment, self.baseline(name, run), ready.load_failures)
+            layerwise = LayerwiseRun(name, judge, state)
             steps.append(layerwise.run(ready.batches, progress))
-            _blame_overwritten(steps[-1], ready.overwritten | self._weights.repair())
+            _blame_overwritten(steps[-1], ready.overwritten | self._weights.repair(), judge)
             if in_depth:
-                explain(steps[-1], baseline, layerwise.rerun, progress)
+                explain(steps[-1], judge.baseline, deployment.standard, layerwise.rerun, progress)
                 self._weights.repair()
             state = layerwise.next_state
         findings = functools.reduce(_with_second_step, steps)
-        findings.config, findings.unavailable = candidate.config, ready.loaded.unavailable.get(preferred, "")
-        findings.device, findings.unjudged = ready.device, findings.unjudged or _why_all_given_up(ready.loaded)
+        findings.config, findings.unavailable, findings.device = candidate.config, deployment.unavailable, ready.device
+        findings.unjudged = findings.unjudged or _why_all_given_up(deployment.loaded)
         return findings
 
-    def _load(self, runnable: Runnable) -> LoadedNetwork:
-        loaded = self._host.load(runnable.network, runnable.config, self._progress)
-        self._stack.callback(self._host.unload, loaded)
-        return loaded
-
-    def _enter(self, candidate: Runnable) -> _LoadedCandidate | str:
+    def _enter(self, candidate: Candidate) -> _Ready | str:
         """If a backend raises while loading, the layers that make it do so go to CpuRef, and count as faults."""
         load_failures: LoadFailures = {}
         try:
-            loaded = self._load(candidate)
+            deployment = self._deploy(candidate)
         except BackendError as error:
             load_failures = self._load_failures(candidate)
             rescue = candidate.config.replace(pin=candidate.config.pin | dict.fromkeys(load_failures, "CpuRef"))
             try:
-                loaded = self._load(Runnable(candidate.network, rescue))
+                deployment = self._deploy(Candidate(candidate.network, rescue))
             except BackendError:
                 return str(error)
-        ours, theirs = loaded.network, self.reference.network
-        pairing = {} if ours is theirs else pair_by_structure(theirs, ours)
-        if candidate.network is self._network:
-            pairing |= pair_by_name(theirs, ours)
-        preferred = candidate.config.backends[0]
-        device = "" if preferred in loaded.unavailable else loaded.backends[preferred].probe()
-        batches, standard = (
-            find_batches(loaded, pairing, load_failures, self._progress),
-            Standard(ours, self._tolerance),
-        )
-        return _LoadedCandidate(loaded, pairing, load_failures, batches, device, standard, self._weights.repair())
+        device = "" if deployment.unavailable else deployment.loaded.backends[deployment.backend].probe()
+        batches = find_batches(deployment.loaded, deployment.pairing, load_failures, self._progress)
+        return _Ready(deployment, load_failures, batches, device, self._weights.repair())
 
-    def _load_failures(self, candidate: Runnable) -> LoadFailures:
+    def _load_failures(self, candidate: Candidate) -> LoadFailures:
         config = candidate.config
         usable = set(self._runtime.device_spec.supported_backends) & {*config.backends, *config.pin.values()}
-        backends = {backend_id: self._host.start(backend_id, config.options) for backend_id in usable}
+        backends = {backend_id: self._runtime.start(backend_id, config.options) for backend_id in usable}
         return find_load_failures(apply_passes(candidate.network, config), config, backends, self._progress)
 
 
@@ -160,11 +173,11 @@ def _why_all_given_up(loaded: LoadedNetwork) -> str:
     return f"it runs none of the layers: {placements[accepted.name].refusals[preferred]}" if accepted else ""
 
 
-def _blame_overwritten(findings: CandidateFindings, overwritten: Mapping[Layer, str]) -> None:
+def _blame_overwritten(findings: CandidateFindings, overwritten: Mapping[Layer, str], judge: Judge) -> None:
     for finding in findings.layers:
         if name := overwritten.get(finding.layer):
-            finding.isolated = Difference(math.inf, finding.isolated.unit)
-            finding.cause = Cause(OVERWRITTEN, CONFIRMED, str(InputOverwritten(name)))
+            cause = Cause(OVERWRITTEN, CONFIRMED, str(InputOverwritten(name)))
+            finding.observed.append(judge.breached(finding.evidence, cause))
 
 
 def _with_second_step(first: CandidateFindings, second: CandidateFindings) -> CandidateFindings:
@@ -173,7 +186,8 @@ def _with_second_step(first: CandidateFindings, second: CandidateFindings) -> Ca
     def worse(a: LayerFinding, b: LayerFinding) -> LayerFinding:
         if (b.verdict == FAULT, b.differs) <= (a.verdict == FAULT, a.differs):
             return a
-        return replace(b, occasion="on the second step, from the state that the first left")
+        later = replace(b.evidence, occasion="on the second step, from the state that the first left")
+        return replace(b, observed=[*a.observed, later])
 
     if second.has_fault and not first.has_fault:
         first.output_findings = second.output_findings

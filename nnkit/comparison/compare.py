@@ -1,28 +1,29 @@
 """`nk.compare`."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from contextlib import ExitStack
 from typing import Any
 
-from nnkit.comparison.baseline import holds_scores
-from nnkit.comparison.candidates import Candidate, Runnable, name_candidates, with_fallback
-from nnkit.comparison.comparator import Comparator
+from nnkit.candidates.candidate import Candidate, default_candidates, named_candidates
+from nnkit.candidates.outputs import holds_scores
+from nnkit.comparison.comparator import Comparator, warn_of_idle_tolerance
 from nnkit.comparison.dump_reading import DeviceTensors, read_dump
 from nnkit.comparison.findings import Findings
 from nnkit.comparison.result import Comparison
 from nnkit.comparison.table import MetricsLike, layer_rows, named_metrics
+from nnkit.data.arrays import bind_inputs, random_inputs
+from nnkit.data.labels import ClassNamesLike, class_names_of, fitted
 from nnkit.errors import InputError, warn
-from nnkit.formats.arrays import bind_inputs, random_inputs
-from nnkit.formats.labels import ClassNamesLike, class_names_of, fitted
-from nnkit.graph import Network, check_network
+from nnkit.formats.loading import NetworkLike, as_network
+from nnkit.graph import Network
+from nnkit.judging.tolerance import Tolerance, ToleranceLike
 from nnkit.progress import Progress, reporting
-from nnkit.runtime import ConfigLike, Recipe, Runtime, given_or_new
+from nnkit.runtime import ConfigLike, Runtime, given_or_new
 from nnkit.tensor import Arrays
-from nnkit.tolerance import Tolerance, ToleranceLike
 
 
 def compare(
-    network: Network,
+    network: NetworkLike,
     inputs: Any = None,
     candidates: Any = None,
     *,
@@ -35,35 +36,33 @@ def compare(
 ) -> Comparison:
     """Runs each candidate beside the reference, finds the layers that differ, and says why they do.
 
-    Give one candidate, a list, or a dict that names them; the default is every available backend but LiteRT.
-    A candidate is a backend id, which falls back to CpuRef; a `Config`; another form of the network, such as the
-    quantized one, alone or as `(network, backends)`; or tensors from a device, as a dict, a path or a `Dump`.
+    Give one `Candidate`, a list, or a dict that names them; the default is every available backend but LiteRT and
+    OnnxRuntime. A candidate may be spelt as a backend id or a `Config`; as another form of the model, alone or as
+    `(model, backends)`; or as tensors from a device, in a dict, a file or a folder.
 
     Without inputs, a dump's own are used, or else seeded random data. `tolerance` is the largest error that counts as
     close: a number of steps (default 1), a share of a float tensor's range (default 1e-4), or a pair of both.
     `metrics` maps the names of extra columns to functions of `(actual, expected)`. `class_names` is a list, a dict by
     index or a labels file, for the summary; the default is the network's own.
     """
-    check_network(network)
+    network = as_network(network)
     allowed, extra_columns = Tolerance().changed_by(tolerance), named_metrics(metrics)
     classes = _fitted_names(class_names, network)
-    baseline = Runnable(network, with_fallback(reference))
+    baseline = Candidate(network, reference)
     with ExitStack() as stack:
         progress = stack.enter_context(reporting(progress))
         runtime = given_or_new(runtime, stack)
-        named, left_out = name_candidates(candidates, network, baseline.config, runtime)
+        candidates, left_out = default_candidates(baseline.config, runtime) if candidates is None else (candidates, {})
+        named = named_candidates(candidates, network, runtime)
+        warn_of_idle_tolerance(allowed, network, named.values())
         inputs = None if inputs is None else bind_inputs(network, inputs)
-        ready = {name: c if isinstance(c, Runnable) else read_dump(network, c, inputs) for name, c in named.items()}
+        ready = {name: read_dump(network, c.model, inputs) if c.is_dump else c for name, c in named.items()}
         inputs = _dumped_inputs(network, ready.values()) if inputs is None else inputs
         comparator = Comparator(runtime, baseline, ready, allowed, stack, progress)
         runs, compared = comparator.compare(random_inputs(network) if inputs is None else inputs, progress)
         findings = Findings(network, baseline.config, runs, compared, allowed, inputs is None, left_out, classes)
-        return Comparison(findings, layer_rows(findings, extra_columns), recipe_for(runtime, baseline, named))
-
-
-def recipe_for(runtime: Runtime, reference: Runnable, candidates: Mapping[str, Candidate]) -> Recipe:
-    configs = [entry.config for entry in (reference, *candidates.values()) if isinstance(entry, Runnable)]
-    return Recipe.of(runtime, {"CpuRef", *(key for c in configs for key in (*c.backends, *c.pin.values()))})
+        recipe = runtime.recipe(candidate.config for candidate in (baseline, *named.values()))
+        return Comparison(findings, layer_rows(findings, extra_columns), recipe)
 
 
 def _fitted_names(given: ClassNamesLike, network: Network) -> dict[str, dict[int, str]]:
@@ -75,7 +74,7 @@ def _fitted_names(given: ClassNamesLike, network: Network) -> dict[str, dict[int
     return found
 
 
-def _dumped_inputs(network: Network, candidates: Iterable[Runnable | DeviceTensors]) -> Arrays | None:
+def _dumped_inputs(network: Network, candidates: Iterable[Candidate | DeviceTensors]) -> Arrays | None:
     dumps = [candidate.arrays for candidate in candidates if isinstance(candidate, DeviceTensors)]
     for dump in dumps:
         if all(name in dump for name in network.inputs):

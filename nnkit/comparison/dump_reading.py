@@ -1,46 +1,26 @@
-"""`nk.Dump`, and how its tensors become the network's."""
+"""How a dump's tensors become the network's."""
 
 import json
 import os
 import re
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import KW_ONLY, dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from nnkit.comparison.pairing import transposition_of
+from nnkit.candidates.pairing import transposition_of
+from nnkit.data.array_files import read_stored
+from nnkit.data.device_arrays import in_file_layout, in_other_layout, typed
+from nnkit.data.device_names import match_names
+from nnkit.data.dump import LAYOUTS, Dump
 from nnkit.errors import NONSENSE, InputError, NnkitError, suggest, warn
-from nnkit.formats.array_files import read_file, read_stored
-from nnkit.formats.device_arrays import in_file_layout, in_other_layout, typed
-from nnkit.formats.device_names import match_names
+from nnkit.files import read_file
 from nnkit.graph import Layer, Network, run_reference
-from nnkit.metrics import centre_of, identical, measure
+from nnkit.judging.measures import centre_of, identical, measure
 from nnkit.tensor import Arrays, Tensor
 
-LAYOUTS = ("channels_last", "channels_first")
 ALIKE = 20  # decibels of SQNR. A tensor that is read in the wrong layout has about none.
-
-
-@dataclass(frozen=True, eq=False)
-class Dump:
-    """Tensors from a device, as a candidate for `nk.compare`. Their dict or path alone will do, if it is unambiguous.
-
-    `source` is a dict, a `.npz` file, or a folder of `.raw`, `.bin`, `.npy` or `.pb` files. `names` maps the dump's
-    names to the network's, and may be a JSON file. `layout` says where the dump's images have their channels.
-    """
-
-    source: Mapping[str, Any] | str | os.PathLike[str]
-    _: KW_ONLY
-    names: Mapping[str, str] | str | os.PathLike[str] | None = None
-    layout: Literal["channels_last", "channels_first"] | None = None
-
-    def __post_init__(self) -> None:
-        if not isinstance(self.source, Mapping | str | os.PathLike):
-            raise InputError(f"A dump is a dict of arrays, a file or a folder, not {type(self.source).__name__}")
-        if self.layout not in (None, *LAYOUTS):
-            raise InputError(f"A dump's layout is {' or '.join(map(repr, LAYOUTS))}, not {self.layout!r}")
 
 
 class DeviceTensors(NamedTuple):

@@ -1,6 +1,5 @@
 """Giving each layer that differs its cause and its impact."""
 
-import math
 from collections.abc import Callable, Sequence
 from functools import partial
 
@@ -8,19 +7,21 @@ import numpy as np
 
 from nnkit import dtypes
 from nnkit.comparison.baseline import Baseline
+from nnkit.comparison.causes.cause import CHANGED, CLIPPING, CONFIRMED, NOISE, NOT_FINITE, OVERFLOW, Cause
 from nnkit.comparison.causes.diagnosis import Rerun, diagnose, settle
-from nnkit.comparison.causes.mismatch import CHANGED, CLIPPING, CONFIRMED, NOISE, NOT_FINITE, OVERFLOW, Cause, Mismatch
 from nnkit.comparison.findings import FALLBACK, JUDGED, CandidateFindings, LayerFinding
-from nnkit.comparison.impact import Errors, impacts_of
-from nnkit.metrics import largest_error, span_of
+from nnkit.comparison.impact import Probe
+from nnkit.judging.measures import largest_error, span_of
+from nnkit.judging.mismatch import Mismatch
+from nnkit.judging.standard import CLOSE, FAULT, Observation, Standard
 from nnkit.progress import Progress
 from nnkit.tensor import Tensor
-from nnkit.tolerance import CLOSE, FAULT
 
 
 def explain(
     findings: CandidateFindings,
     baseline: Baseline,
+    standard: Standard,
     rerun: Callable[..., Sequence[np.ndarray]] | None,
     progress: Progress,
 ) -> None:
@@ -28,48 +29,30 @@ def explain(
     differing = [finding for finding in findings.having(CLOSE, FAULT) if not finding.cause.name]
     proven: set[Cause] = set()
     tracked = progress.track(f"Finding causes for {findings.name}", differing)
-    options = [_causes(finding, baseline, rerun and partial(rerun, finding.layer), proven) for finding in tracked]
+    options = [_causes(one, baseline, standard, rerun and partial(rerun, one.layer), proven) for one in tracked]
     for finding, cause in zip(differing, settle(options), strict=True):
-        finding.cause = cause
-    measure_impacts(findings, baseline, progress)
+        finding.diagnosis = cause
+    judged = findings.having(*JUDGED, FALLBACK)
+    impacts = Probe(baseline).impacts([finding.evidence for finding in judged], progress)
+    for finding in judged:
+        finding.impact = impacts[finding.evidence]
 
 
-def measure_impacts(findings: CandidateFindings, baseline: Baseline, progress: Progress) -> None:
-    tensors = {tensor.name: tensor for tensor in findings.network.activations}
-
-    def errors_of(finding: LayerFinding) -> Errors:
-        paired = (tensors[name] for name in finding.actual if tensors[name] in baseline)
-        sides = finding.actual, finding.expected
-        return {baseline.counterpart(t): tuple(baseline.as_theirs(t, side[t.name]) for side in sides) for t in paired}  # type: ignore[misc]
-
-    faults: dict[LayerFinding, Errors] = {}
-    others: dict[LayerFinding, Errors] = {}
-    for finding in findings.having(*JUDGED, FALLBACK):
-        if not finding.differs:
-            finding.impact = 0.0
-        elif not finding.is_comparable or (
-            finding.isolated.error == np.inf and math.isnan(finding.isolated.differing)
-        ):  # no values tell of it
-            finding.impact = np.inf
-        elif errors := errors_of(finding):
-            (faults if finding.verdict == FAULT else others)[finding] = errors
-    for finding, impact in impacts_of(baseline.run, [faults, others], progress).items():
-        finding.impact = impact
-
-
-def _causes(finding: LayerFinding, baseline: Baseline, rerun: Rerun | None, proven: set[Cause]) -> list[Cause]:
-    layer = finding.layer
-    index, tensor = next((index, t) for index, t in enumerate(layer.outputs) if t.name == finding.tensor)
-    inputs = tuple(finding.inputs[t.name] for t in layer.variable_inputs)
-    actual, expected = finding.actual[tensor.name], finding.expected[tensor.name]
-    if not (finding.is_other_form and rerun):
+def _causes(
+    finding: LayerFinding, baseline: Baseline, standard: Standard, rerun: Rerun | None, proven: set[Cause]
+) -> list[Cause]:
+    layer, evidence = finding.layer, finding.evidence
+    index, tensor = next((index, t) for index, t in enumerate(layer.outputs) if t.name == evidence.tensor)
+    inputs = tuple(evidence.inputs[t.name] for t in layer.variable_inputs)
+    actual, expected = evidence.actual[tensor.name], evidence.expected[tensor.name]
+    if not (evidence.is_other_form and rerun):
         return diagnose(
             Mismatch(layer, inputs, expected, actual, index), rerun, proven, is_fault=finding.verdict == FAULT
         )
     mismatch = Mismatch(layer, inputs, layer.reference(*inputs)[index], np.array(rerun(*inputs)[index]), index)
     if baseline.has_other_precision(layer):
         return [_clipped_input(finding, mismatch, baseline) or _lost_in_conversion(finding, tensor)]
-    if not mismatch.error or largest_error(mismatch.expected, expected) > baseline.tolerance.of(tensor).limit:
+    if not mismatch.error or standard.judge(Observation(tensor, mismatch.expected, expected)).verdict == FAULT:
         return [Cause(CHANGED, CONFIRMED, "is computed correctly, but is not the reference's layer")]
     return diagnose(mismatch, rerun, proven)
 
@@ -81,7 +64,7 @@ def _clipped_input(finding: LayerFinding, mismatch: Mismatch, baseline: Baseline
         if theirs and ours.quantization and theirs.name not in baseline.run.network.producers:
             real, (low, high) = theirs.dequantize(baseline.run.values[theirs.name]), _real_range(ours)
             if real.min() < low - ours.scale or real.max() > high + ours.scale:
-                clipped_too = baseline.on_same_inputs(finding.layer, finding.inputs, of_network=True)
+                clipped_too = baseline.on_same_inputs(finding.layer, finding.evidence.inputs, of_network=True)
                 if baseline.measure(mismatch.output, mismatch.actual, clipped_too).error < finding.isolated.error / 2:
                     ranges = f"holds {low:.3g} to {high:.3g}, but this one needs {real.min():.3g} to {real.max():.3g}"
                     return Cause(CLIPPING, CONFIRMED, f"reads the network's input, which {ranges}")
@@ -94,7 +77,7 @@ def _real_range(tensor: Tensor) -> np.ndarray:
 
 
 def _lost_in_conversion(finding: LayerFinding, tensor: Tensor) -> Cause:
-    actual, expected = finding.actual[tensor.name], finding.expected[tensor.name]
+    actual, expected = finding.evidence.actual[tensor.name], finding.evidence.expected[tensor.name]
     if tensor.is_float and finding.isolated.error == np.inf:
         largest, needed = float(dtypes.bounds(tensor.dtype).max), np.abs(expected[np.isfinite(expected)]).max(initial=0)
         if needed > largest or np.isinf(actual).any():
@@ -106,6 +89,6 @@ def _lost_in_conversion(finding: LayerFinding, tensor: Tensor) -> Cause:
         wanted = f"{expected.min():.3g} to {expected.max():.3g}"
         if largest_error(actual, np.clip(expected, low, high)) < finding.isolated.error / 2:
             return Cause(CLIPPING, CONFIRMED, f"holds {low:.3g} to {high:.3g}, but this input needs {wanted}")
-        if tensor.scale > finding.allowance.limit * span_of(expected):
+        if tensor.scale > finding.judgement.limit.amount * span_of(expected):
             return Cause(NOISE, CONFIRMED, f"has steps of {tensor.scale:.3g}, too coarse for values from {wanted}")
     return Cause(NOISE, CONFIRMED, "is computed correctly, but in another precision")

@@ -3,85 +3,98 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
-from nnkit.comparison.baseline import OutputFinding, ReferenceRun
-from nnkit.comparison.causes.mismatch import STALE_STATE, Cause
+from nnkit.candidates.outputs import OutputFinding
+from nnkit.comparison.baseline import ReferenceRun
+from nnkit.comparison.causes.cause import OVERWRITTEN, STALE_STATE, Cause
 from nnkit.graph import Layer, Network
-from nnkit.metrics import Difference
+from nnkit.judging.measures import Difference
+from nnkit.judging.standard import CLOSE, EXACT, FAULT, Judgement
+from nnkit.judging.tolerance import Tolerance
 from nnkit.runtime import Config
 from nnkit.tensor import Arrays
-from nnkit.tolerance import CLOSE, EXACT, FAULT, Allowance, Tolerance
-
-if TYPE_CHECKING:
-    from nnkit.comparison.fusion import Culprit
 
 FALLBACK, MISSING = "fallback", "missing"
 JUDGED = (EXACT, CLOSE, FAULT)
-NOT_JUDGED = Allowance(math.nan)
 
 
-@dataclass(eq=False)
-class LayerFinding:
-    """One layer of one candidate. `actual` is what it made of `inputs`, and is empty if it made nothing.
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    """What some layers made of `inputs` on one occasion, with the judgement of the output that is furthest off.
 
-    `group` lists the layers that had to be judged as one, such as a fused run that ends in this layer.
+    `group` has several if they could only be judged as one. `actual` is empty if they made nothing.
     """
 
-    layer: Layer
-    backend: str
-    isolated: Difference
-    cumulative: Difference
-    allowance: Allowance = NOT_JUDGED
-    is_other_form: bool = False  # it was computed rightly, and is set against another network's layer
-    fell_back: bool = False
-    saturation: float = math.nan
-    cause: Cause = field(default_factory=Cause)
+    judgement: Judgement
+    group: tuple[Layer, ...]
     inputs: Arrays = field(default_factory=dict)
     expected: Arrays = field(default_factory=dict)
     actual: Arrays = field(default_factory=dict)
-    tensor: str = ""  # the output that is furthest off
-    counterpart: str = ""  # the reference's name for it
-    group: tuple[Layer, ...] = ()
-    impact: float = math.nan
-    occasion: str = ""  # when it showed, if not on the reference's inputs in the first step
-    is_added: bool = False  # by nnkit, to change the layout, so that no dump can have it
+    cause: Cause = Cause()  # noqa: RUF009 - a tuple. Set where the occasion itself tells.
+    occasion: str = ""  # if not on the reference's inputs in the first step
+    is_other_form: bool = False  # it was computed rightly, and is set against another network's layer
+    saturation: float = math.nan
 
     @property
-    def verdict(self) -> str:
-        if self.allowance is NOT_JUDGED:
-            return MISSING
-        verdict = self.allowance.verdict(self.isolated.error)
-        return FALLBACK if self.fell_back and verdict != FAULT else verdict
+    def tensor(self) -> str:
+        return self.judgement.tensor.name
 
     @property
     def is_comparable(self) -> bool:
         return bool(self.actual) and self.actual[self.tensor].shape == self.expected[self.tensor].shape
 
     @property
-    def differs(self) -> bool:
-        return self.isolated.error > 0
+    def weight(self) -> tuple[bool, float]:
+        """Of faults the first counts, unless a later one would explain it. Of the rest, the largest error does."""
+        if self.judgement.verdict == FAULT:
+            return True, {STALE_STATE: 1, OVERWRITTEN: 2}.get(self.cause.name, 0)
+        return False, self.judgement.difference.error
 
-    def charge(self, culprit: "Culprit") -> None:
-        """Takes on what the real run showed, unless the layer alone showed as much."""
-        found = culprit.assessment
-        is_worse = (found.verdict == FAULT, found.difference.error) > (self.verdict == FAULT, self.isolated.error)
-        if culprit.cause.name == STALE_STATE or (is_worse and self.verdict != FAULT):
-            self.isolated, self.allowance, self.tensor = found.difference, found.allowance, found.tensor.name
-            self.inputs, self.expected, self.actual = culprit.inputs, culprit.expected, culprit.actual
-            self.cause, self.group = culprit.cause, tuple(culprit.group) if len(culprit.group) > 1 else ()
-            self.is_other_form = False
+
+@dataclass(eq=False)
+class LayerFinding:
+    """One layer of one candidate. Its verdict is the worst of all that was `observed`: alone, in a chain, deployed."""
+
+    layer: Layer
+    backend: str
+    observed: list[Evidence]
+    cumulative: Difference
+    fell_back: bool = False
+    counterpart: str = ""  # the reference's name for its output
+    is_added: bool = False  # by nnkit, to change the layout, so that no dump can have it
+    diagnosis: Cause | None = None
+    impact: float = math.nan
+
+    @property
+    def evidence(self) -> Evidence:
+        return max(self.observed, key=lambda evidence: evidence.weight)
+
+    @property
+    def judgement(self) -> Judgement:
+        return self.evidence.judgement
+
+    @property
+    def isolated(self) -> Difference:
+        return self.judgement.difference
+
+    @property
+    def verdict(self) -> str:
+        return FALLBACK if self.fell_back and self.judgement.verdict != FAULT else self.judgement.verdict
+
+    @property
+    def cause(self) -> Cause:
+        return self.diagnosis or self.evidence.cause
+
+    @property
+    def differs(self) -> bool:
+        return self.judgement.verdict in (CLOSE, FAULT)
 
     @property
     def severity(self) -> tuple[bool, float, float, float]:
         """Faults come first, and then what does most to the outputs."""
-        excess = self.isolated.error / (self.allowance.limit or 1) if self.differs else 0
-        return (
-            self.verdict == FAULT,
-            self.impact if self.impact >= 0 else 0,
-            excess,
-            self.isolated.differing if excess else 0,
-        )
+        excess = self.isolated.error / (self.judgement.limit.amount or 1) if self.differs else 0
+        impact = self.impact if self.impact >= 0 else 0
+        return self.verdict == FAULT, impact, excess, self.isolated.differing if excess else 0
 
 
 @dataclass(eq=False)

@@ -1,7 +1,6 @@
 """Explaining what a deployed step gave by what its layers give alone, or finding the layers that it cannot be."""
 
 import bisect
-import math
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import cache, cached_property
@@ -9,42 +8,35 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nnkit.comparison.causes.mismatch import CONFIRMED, ERROR, FUSION, OVERWRITTEN, REAL_RUN, STALE_STATE, Cause
+from nnkit.comparison.causes.cause import CONFIRMED, ERROR, FUSION, OVERWRITTEN, REAL_RUN, STALE_STATE, Cause
+from nnkit.comparison.findings import Evidence
 from nnkit.comparison.guards import run_guarded
 from nnkit.comparison.real_run import Trace, run_traced
-from nnkit.comparison.rounding import Assessment, Standard, worst_of
 from nnkit.errors import BackendError
 from nnkit.graph import Layer, Subgraph, run_reference
-from nnkit.metrics import STEPS, Difference, identical, measure, unit_of
+from nnkit.judging.measures import STEPS, identical, measure
+from nnkit.judging.standard import FAULT, Judgement, Limit, Observation, Standard, worst_of
 from nnkit.progress import Progress
 from nnkit.runtime import LoadedNetwork, Step, compile_subgraph
 from nnkit.tensor import Arrays
-from nnkit.tolerance import FAULT, Allowance
 
 NARROWING = "Narrowing down a fused group"
 CLEARLY_NEARER = 20  # decibels. If other data brings an output no nearer to its definition, its step is compiled anew.
 MOST_COMPILED_PER_LAYER = 200  # in one search. Bisection needs about twice the logarithm of the number of layers.
 
 
-class Culprit(NamedTuple):
-    """Layers that do something else in the real run than alone. It is charged to the last of them."""
+def declared_by(step: Step) -> Limit:
+    return Limit(step.workload.tolerance, step.workload.tolerance_reason)
 
-    group: Sequence[Layer]
-    cause: Cause
-    assessment: Assessment
-    inputs: Arrays
-    expected: Arrays
-    actual: Arrays
 
-    @classmethod
-    def failing(cls, part: Subgraph, values: Arrays, message: str, kind: str = ERROR) -> "Culprit":
-        tensor = part.layers[-1].outputs[0]
-        failure = Assessment(tensor, Difference(math.inf, unit_of(tensor.dtype)), Allowance(0))
-        cause = Cause(kind, CONFIRMED, message)
-        if len(part.layers) > 1:
-            cause = Cause(FUSION if kind == ERROR else kind, CONFIRMED, f"fails ({message}) {_when_fused(part.layers)}")
-        inputs, expected = ({t.name: values[t.name] for t in side} for side in (part.inputs, part.outputs))
-        return cls(part.layers, cause, failure, inputs, expected, {})
+def failure_of(part: Subgraph, values: Arrays, standard: Standard, message: str, kind: str = ERROR) -> Evidence:
+    """Of layers that made nothing. `values` has their inputs, and what they should have made."""
+    tensor, cause = part.layers[-1].outputs[0], Cause(kind, CONFIRMED, message)
+    if len(part.layers) > 1:
+        cause = Cause(FUSION if kind == ERROR else kind, CONFIRMED, f"fails ({message}) {_when_fused(part.layers)}")
+    inputs, expected = ({t.name: values[t.name] for t in side} for side in (part.inputs, part.outputs))
+    judgement = standard.judge(Observation(tensor, None, values[tensor.name], breach=kind))
+    return Evidence(judgement, part.layers, inputs, expected, cause=cause)
 
 
 class SearchStopped(Exception):
@@ -92,16 +84,13 @@ class Search:
         self._standard, self._progress = standard, progress
         self._tensors = {tensor.name: tensor for layer in step.layers for tensor in layer.outputs}
         self._budget = MOST_COMPILED_PER_LAYER * len(step.layers)
-        self.culprits: list[Culprit] = []
+        self.culprits: list[Evidence] = []
 
-    def assess(self, actual: Arrays, expected: Arrays) -> Assessment:
+    def assess(self, actual: Arrays, expected: Arrays) -> Judgement:
         """`expected` has every tensor that the layers read, too. Only `actual`'s tensors count."""
-        tensors = (self._tensors[name] for name in actual)
-        is_fused = len(self._layers) > 1
-        return worst_of(
-            self._standard.assess(t, actual[t.name], expected[t.name], expected, self._step, fused=is_fused)
-            for t in tensors
-        )
+        inputs, declared = expected if len(self._layers) == 1 else None, declared_by(self._step)
+        seen = (Observation(self._tensors[n], actual[n], expected[n], inputs, expected, declared) for n in actual)
+        return worst_of(map(self._standard.judge, seen))
 
     def explain(self, outputs: Arrays, chained: Arrays) -> None:
         """Cuts the step in two for as long as a part's layers, run alone, do not give what it gave fused.
@@ -116,11 +105,11 @@ class Search:
 
     def find_failure(self, message: str) -> None:
         part, values = self._narrowed(lambda traces, _: bool(traces[-1].failure))
-        self.culprits.append(Culprit.failing(part, values, message))
+        self.culprits.append(failure_of(part, values, self._standard, message))
 
     def find_overwriting(self, message: str) -> None:
         part, values = self._narrowed(lambda traces, _: any(trace.overwritten for trace in traces))
-        self.culprits.append(Culprit.failing(part, values, message, OVERWRITTEN))
+        self.culprits.append(failure_of(part, values, self._standard, message, OVERWRITTEN))
 
     def find_stale_state(self, first: Arrays, later: Arrays) -> None:
         """Given the outputs of two runs that differ, as they may by rounding."""
@@ -204,7 +193,7 @@ class Search:
                     return
         self._blame(origin, start, end, found, expected, outputs)
 
-    def _blame(self, origin: _Cut, start: _Cut, end: int, found: Assessment, expected: Arrays, outputs: Arrays) -> None:
+    def _blame(self, origin: _Cut, start: _Cut, end: int, found: Judgement, expected: Arrays, outputs: Arrays) -> None:
         if len(self._layers) == 1:
             cause = Cause(
                 REAL_RUN,
@@ -238,14 +227,13 @@ class Search:
         self._charge(group, Cause(FUSION, CONFIRMED, f"differs {_when_fused(group)}"), found, given, expected, outputs)
 
     def _charge(
-        self, group: Sequence[Layer], cause: Cause, found: Assessment, given: Arrays, expected: Arrays, actual: Arrays
+        self, group: Sequence[Layer], cause: Cause, found: Judgement, given: Arrays, expected: Arrays, actual: Arrays
     ) -> None:
         part = Subgraph.of(self._loaded.network, group)
         names = [name for name in actual if name == found.tensor.name or name in {t.name for t in part.outputs}]
         inputs = {tensor.name: given[tensor.name] for tensor in part.inputs}
-        self.culprits.append(
-            Culprit(group, cause, found, inputs, *({n: side[n] for n in names} for side in (expected, actual)))
-        )
+        expected, actual = ({name: side[name] for name in names} for side in (expected, actual))
+        self.culprits.append(Evidence(found, part.layers, inputs, expected, actual, cause))
 
     def _run_alone(self, layers: Sequence[Layer], given: Arrays) -> Arrays:
         values = dict(given)

@@ -1,97 +1,170 @@
-"""What a layer's own error does to the outputs, when it alone is put into the reference's run."""
+"""What a layer's own error does to the outputs, when it alone is put into the reference's run.
+
+Any disturbance at all reshuffles the roundings after it, which would give every error the same large impact. So later
+layers pass on the change that the error makes to their exact result, and round no differently than they did.
+"""
 
 import heapq
 import math
-from collections.abc import Hashable, Mapping, Sequence
-from typing import TypeVar
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 
 import numpy as np
 
 from nnkit import dtypes
-from nnkit.comparison.baseline import ReferenceRun
-from nnkit.errors import BackendError, InputError
-from nnkit.metrics import identical
-from nnkit.ops.real import to_real
+from nnkit.comparison.baseline import Baseline
+from nnkit.comparison.causes.diagnosis import is_float_noise
+from nnkit.comparison.findings import Evidence
+from nnkit.errors import NONSENSE, BackendError, InputError, NnkitError
+from nnkit.graph import Layer
+from nnkit.judging.measures import identical, measure
+from nnkit.judging.standard import EXACT, FAULT
+from nnkit.ops.base import is_built_in
+from nnkit.passes.dequantizing import converts, in_float, is_rounded
 from nnkit.progress import Progress
 from nnkit.runtime import run_step
 from nnkit.tensor import Arrays, Tensor, ceil_div
 
 MOST_PROBES = 128  # each runs the reference from the error on
-NEGLIGIBLE = 1e-5  # a group with no more impact than this is not taken apart
+NEGLIGIBLE = 1e-5
 BRANCHES = 8  # of a group that is too large to probe one by one
 
-Key = TypeVar("Key", bound=Hashable)
-Errors = Mapping[str, tuple[np.ndarray, np.ndarray]]  # actual and expected values, of the reference's tensors
+Errors = Mapping[str, tuple[np.ndarray, np.ndarray]]  # the real actual and expected values of the reference's tensors
 
 
-def impact_of(run: ReferenceRun, errors: Errors) -> float:
-    """The norm of the change in an output, as a share of that output's own, for the output that changes most."""
-    network = run.network
-    changed = {t.name: _with_error(t, run.values[t.name], *errors[t.name]) for t in network.sources if t.name in errors}
-    for layer in network.layers:
-        outputs: Arrays = {}
-        if any(tensor.name in changed for tensor in layer.variable_inputs):
-            inputs = {t.name: changed.get(t.name, run.values[t.name]) for t in layer.variable_inputs}
-            try:
-                outputs = {name: array.copy() for name, array in run_step(run.loaded.step_for(layer), inputs).items()}
-            except (BackendError, InputError):  # such as an index that is now out of range
-                return math.inf
-        for tensor in (t for t in layer.outputs if t.name in errors):
-            outputs[tensor.name] = _with_error(
-                tensor, outputs.get(tensor.name, run.values[tensor.name]), *errors[tensor.name]
-            )
-        changed |= {name: array for name, array in outputs.items() if not identical(array, run.values[name])}
-        for name in (t.name for t in layer.variable_inputs if network.consumers[t.name][-1] is layer):
-            if name not in network.sink_names:
-                changed.pop(name, None)
-    return max(
-        (_change(t, changed[t.name], run.values[t.name]) for t in network.sinks if t.name in changed), default=0.0
-    )
+class Probe:
+    def __init__(self, baseline: Baseline) -> None:
+        self._baseline, self._run = baseline, baseline.run
+        self._unrounded: dict[Layer, tuple[Layer, list[np.ndarray]] | None] = {}  # with its outputs in this run
 
+    def impacts(self, evidence: Iterable[Evidence], progress: Progress) -> dict[Evidence, float]:
+        """In a bounded number of probes, faults first. Whatever no probe was left for gets NaN."""
+        impacts: dict[Evidence, float] = {}
+        faults, others, noise = (list[Evidence]() for _ in range(3))
+        for one in evidence:
+            judgement = one.judgement
+            impacts[one] = 0.0 if judgement.verdict == EXACT else math.nan
+            if judgement.verdict == EXACT:
+                continue
+            if not one.is_comparable or (judgement.breach and not one.is_other_form):  # no values tell of it
+                impacts[one] = math.inf
+            elif any(self._paired(one)):
+                is_noise = is_float_noise(judgement.difference.error, one.expected[one.tensor].dtype)
+                (faults if judgement.verdict == FAULT else noise if is_noise else others).append(one)
+        left = MOST_PROBES
+        for group in (faults, others, noise):
+            left = self._take_apart(group, impacts, left, progress, may_share=group is noise)
+        return impacts
 
-def impacts_of(run: ReferenceRun, groups: Sequence[Mapping[Key, Errors]], progress: Progress) -> dict[Key, float]:
-    """The impact of each key's errors, in a bounded number of probes. Earlier groups go first.
+    def _take_apart(
+        self, whole: list[Evidence], impacts: dict[Evidence, float], left: int, progress: Progress, may_share: bool
+    ) -> int:
+        """Parts with more impact go first. Errors can cancel, so only float noise may share a group's figure."""
 
-    A group is probed together, and then taken apart, the parts with the most impact first. The keys of a negligible
-    group all get its impact. Those that no probe was left for get none.
-    """
-    impacts: dict[Key, float] = {}
-    probes = 0
-    for errors in groups:
-        waiting: list[tuple[float, int, list[Key]]] = []
-        parts = [list(errors)] if errors else []
-        while parts and probes < MOST_PROBES:
-            for keys in parts[: MOST_PROBES - probes]:
-                progress.report("Measuring impact", probes := probes + 1, 0)
-                impact = impact_of(run, {name: pair for key in keys for name, pair in errors[key].items()})
-                if len(keys) == 1 or impact <= NEGLIGIBLE:
-                    impacts |= dict.fromkeys(keys, impact)
+        def split(group: list[Evidence]) -> list[list[Evidence]]:
+            size = 1 if len(group) <= left else ceil_div(len(group), BRANCHES)
+            return [group[start : start + size] for start in range(0, len(group), size)]
+
+        waiting: list[tuple[float, int, list[Evidence]]] = []
+        parts = [whole] if may_share and whole else split(whole)
+        while parts and left:
+            for part in parts[:left]:
+                progress.report("Measuring impact", MOST_PROBES - (left := left - 1), 0)
+                impact = self._impact_of({name: pair for one in part for name, pair in self._errors_of(one).items()})
+                if len(part) == 1 or (may_share and impact <= NEGLIGIBLE):
+                    impacts |= dict.fromkeys(part, impact)
                 else:
-                    heapq.heappush(waiting, (-impact, probes, keys))
-            keys = heapq.heappop(waiting)[-1] if waiting else []
-            size = 1 if len(keys) <= MOST_PROBES - probes else ceil_div(len(keys), BRANCHES)
-            parts = [keys[start : start + size] for start in range(0, len(keys), size)]
-    return impacts
+                    heapq.heappush(waiting, (-impact, -left, part))
+            parts = split(heapq.heappop(waiting)[-1]) if waiting else []
+        return left
+
+    def _paired(self, evidence: Evidence) -> list[Tensor]:
+        made = (tensor for layer in evidence.group for tensor in layer.outputs)
+        return [tensor for tensor in made if tensor.name in evidence.actual and tensor in self._baseline]
+
+    def _errors_of(self, evidence: Evidence) -> Errors:
+        errors = {}
+        for tensor in self._paired(evidence):
+            counterpart, sides = self._baseline.pairing[tensor.name], (evidence.actual, evidence.expected)
+            actual, expected = (counterpart.as_theirs(_real(tensor, side[tensor.name])) for side in sides)
+            errors[counterpart.tensor.name] = actual, expected
+        return errors
+
+    def _impact_of(self, errors: Errors) -> float:
+        """The norm of the change in an output, as a share of that output's own, for the output that changes most."""
+        network = self._run.network
+        changed = {t.name: _moved(self._original(t), *errors[t.name]) for t in network.sources if t.name in errors}
+        for layer in network.layers:
+            if any(tensor.name in changed for tensor in layer.variable_inputs):
+                try:
+                    changed |= self._passed_on(layer, changed)
+                except (BackendError, InputError):  # such as an index that is now out of range
+                    return math.inf
+            for tensor in (t for t in layer.outputs if t.name in errors):
+                before = changed[tensor.name] if tensor.name in changed else self._original(tensor)
+                changed[tensor.name] = _moved(before, *errors[tensor.name])
+            for name in (t.name for t in layer.variable_inputs if network.consumers[t.name][-1] is layer):
+                if name not in network.sink_names:
+                    changed.pop(name, None)
+        reached = (tensor for tensor in network.sinks if tensor.name in changed)
+        return max((_change(changed[tensor.name], self._original(tensor)) for tensor in reached), default=0.0)
+
+    def _passed_on(self, layer: Layer, changed: Arrays) -> Arrays:
+        """Those of the layer's outputs that change."""
+        inputs = [changed[t.name] if t.name in changed else self._original(t) for t in layer.variable_inputs]
+        if layer not in self._unrounded:
+            self._unrounded[layer] = self._without_rounding(layer)
+        if unrounded := self._unrounded[layer]:
+            results = zip(layer.outputs, _exact_results(layer, unrounded[0], inputs), unrounded[1], strict=True)
+            return {t.name: _moved(self._original(t), new, old) for t, new, old in results if not identical(new, old)}
+        stored = {t.name: _stored(t, array) for t, array in zip(layer.variable_inputs, inputs, strict=True)}
+        made = run_step(self._run.loaded.step_for(layer), stored)
+        differing = (t for t in layer.outputs if not identical(made[t.name], self._run.values[t.name]))
+        return {tensor.name: _real(tensor, made[tensor.name].copy()) for tensor in differing}
+
+    def _without_rounding(self, layer: Layer) -> tuple[Layer, list[np.ndarray]] | None:
+        """None if the layer rounds nothing, or has no form in real numbers."""
+        if is_built_in(layer.attributes) and any(map(is_rounded, (*layer.inputs, *layer.outputs))):
+            with suppress(NnkitError, *NONSENSE):
+                twin = layer if converts(layer) else in_float(layer)
+                return twin, _exact_results(layer, twin, [*map(self._original, layer.variable_inputs)])
+        return None
+
+    def _original(self, tensor: Tensor) -> np.ndarray:
+        return _real(tensor, self._run.values[tensor.name])
 
 
-def _with_error(tensor: Tensor, values: np.ndarray, actual: np.ndarray, expected: np.ndarray) -> np.ndarray:
+def _real(tensor: Tensor, values: np.ndarray) -> np.ndarray:
+    return tensor.dequantize(values) if is_rounded(tensor) and values.dtype == tensor.dtype else values
+
+
+def _stored(tensor: Tensor, real: np.ndarray) -> np.ndarray:
+    return tensor.quantize(np.nan_to_num(real) if tensor.quantization else real) if is_rounded(tensor) else real
+
+
+def _exact_results(layer: Layer, twin: Layer, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """They saturate as the layer's own do, since a converter may have left an activation to a tensor's range."""
+
+    def saturated(tensor: Tensor, real: np.ndarray) -> np.ndarray:
+        if not tensor.quantization or tensor.quantization.axis is not None:
+            return real
+        limits = dtypes.bounds(tensor.dtype)
+        return real.clip(*((float(end) - tensor.zero_point) * tensor.scale for end in (limits.min, limits.max)))
+
+    return list(map(saturated, layer.outputs, inputs[:1] if converts(layer) else twin.reference(*inputs)))
+
+
+def _moved(values: np.ndarray, actual: np.ndarray, expected: np.ndarray) -> np.ndarray:
+    """The values, with the difference between the other two."""
+    if not dtypes.is_inexact(values.dtype):  # an index or a flag has no small change
+        return np.where(actual == expected, values, actual).astype(values.dtype)
     if identical(values, expected):
-        return actual
-    with np.errstate(all="ignore"):
-        wide = np.result_type(dtypes.widened(values), np.float64)
-        moved = values.astype(wide) + (actual.astype(wide) - expected.astype(wide))
-        if tensor.is_integer:
-            moved = moved.clip(dtypes.bounds(tensor.dtype).min, dtypes.bounds(tensor.dtype).max)
-        return np.where(actual == expected, values, np.where(values == expected, actual, moved.astype(tensor.dtype)))
+        return actual.astype(values.dtype, copy=False)
+    moved = (values + (actual - expected)).astype(values.dtype, copy=False)
+    if np.isfinite(moved).all():
+        return moved
+    return np.where(actual == expected, values, np.where(values == expected, actual, moved)).astype(values.dtype)
 
 
-def _change(tensor: Tensor, values: np.ndarray, original: np.ndarray) -> float:
-    if not (tensor.quantization or dtypes.is_inexact(tensor.dtype)):  # indices and flags are right or wrong
-        return float(np.mean(values != original))
-    values, original = to_real(values, tensor), to_real(original, tensor)
-    finite = np.isfinite(values) & np.isfinite(original)
-    if not identical(values[~finite], original[~finite]):
-        return math.inf
-    wide = original[finite].astype(np.result_type(original, np.float64))
-    change, size = np.linalg.norm(values[finite] - wide), np.linalg.norm(wide)
-    return float(change / size) if size else float(change > 0)
+def _change(values: np.ndarray, original: np.ndarray) -> float:
+    return measure(values, original).relative if dtypes.is_inexact(values.dtype) else float(np.mean(values != original))

@@ -7,20 +7,20 @@ from functools import partial
 
 import numpy as np
 
+from nnkit.candidates.deployment import outputs_among, state_after
 from nnkit.comparison.attribution import judge_real_run
-from nnkit.comparison.baseline import outputs_among, state_after
 from nnkit.comparison.batches import LayerBatch
-from nnkit.comparison.causes.mismatch import CONFIRMED, NOT_FINITE, Cause
-from nnkit.comparison.findings import CandidateFindings, LayerFinding
+from nnkit.comparison.causes.cause import CONFIRMED, NOT_FINITE, Cause
+from nnkit.comparison.findings import CandidateFindings, Evidence, LayerFinding
 from nnkit.comparison.guards import run_guarded
 from nnkit.comparison.judge import Judge
 from nnkit.comparison.real_run import FAILURES, Trace, run_traced
 from nnkit.errors import BackendError, warn
 from nnkit.graph import Layer, run_reference
-from nnkit.metrics import Difference, identical
+from nnkit.judging.measures import Difference, identical
+from nnkit.judging.standard import FAULT
 from nnkit.progress import Progress
 from nnkit.tensor import Arrays
-from nnkit.tolerance import FAULT
 
 
 class LayerwiseRun:
@@ -32,9 +32,9 @@ class LayerwiseRun:
     """
 
     def __init__(self, name: str, judge: Judge, state: Arrays) -> None:
-        loaded, baseline = judge.loaded, judge.baseline
+        loaded, baseline = judge.deployment.loaded, judge.baseline
         self._judge, self._loaded, self._baseline = judge, loaded, baseline
-        self._sources = baseline.inputs(loaded.network) | state
+        self._sources = judge.deployment.sources(baseline.run.values, state)
         paired = (tensor for layer in loaded.network.layers for tensor in layer.outputs if tensor in baseline)
         self._fed = self._sources | {tensor.name: baseline.stored(tensor) for tensor in paired}
         self._chained = dict(self._sources)
@@ -56,7 +56,7 @@ class LayerwiseRun:
         for finding in findings.layers:  # a layer that the reference lacks is drawn beside the one before it
             counterpart = finding.counterpart = self._baseline.counterpart(finding.layer.outputs[0]) or counterpart
         if traces:
-            judge_real_run(findings, loaded, traces, self._chained, self._judge.standard, progress)
+            judge_real_run(findings, loaded, traces, self._chained, self._judge.deployment.standard, progress)
         if not findings.failure:
             self._judge_outputs(traces)
         return findings
@@ -76,19 +76,19 @@ class LayerwiseRun:
 
     def _judge_outputs(self, traces: Sequence[Trace]) -> None:
         """Those of the worse run."""
-        findings, network = self._findings, self._loaded.network
-        runs = [outputs_among(trace.values, network) for trace in traces]
-        judged = [(outputs, self._baseline.judge_outputs(network, outputs)) for outputs in runs]
+        findings, deployment, expected = self._findings, self._judge.deployment, self._baseline.run.outputs
+        runs = [outputs_among(trace.values, deployment.network) for trace in traces]
+        judged = [(outputs, deployment.judge(outputs, expected)) for outputs in runs]
         findings.outputs, findings.output_findings = max(judged, key=lambda run: [o.difference.error for o in run[1]])
-        findings.outputs_as_reference = self._baseline.as_reference(network, findings.outputs)
+        findings.outputs_as_reference = deployment.as_reference(findings.outputs, expected)
         if not findings.has_fault and any(o.difference.error == math.inf for o in findings.output_findings):
             self._blame_first_nan()
 
     def _blame_first_nan(self) -> None:
         """Every layer is right for its inputs, and yet the outputs are worthless."""
         finding = next((f for f in self._findings.layers if f.cumulative.error == math.inf), self._findings.layers[-1])
-        finding.isolated = Difference(math.inf, finding.isolated.unit)
-        finding.cause = Cause(NOT_FINITE, CONFIRMED, "gives NaN or infinity once the layers before it have rounded")
+        cause = Cause(NOT_FINITE, CONFIRMED, "gives NaN or infinity once the layers before it have rounded")
+        finding.observed.append(self._judge.breached(finding.evidence, cause))
 
     def _compare(self, batch: LayerBatch) -> list[LayerFinding]:
         ready = self._together(batch.run_isolated, self._fed)
@@ -128,13 +128,13 @@ class LayerwiseRun:
             own = self._merged(self._run(layer, inputs, ready))
         except FAILURES as error:
             self._joint_failure = ""
-            return self._judge.raised(layer, inputs, error, self._fed), {}
+            return self._judge.raised(layer, error, self._fed), {}
         finding = self._judge.ran(layer, inputs, own, self._fed)
         self._fed |= {name: own[name] for name in unpaired if finding.verdict != FAULT}
         return finding, own
 
     def _in_chain(self, finding: LayerFinding, has_drifted: bool, ready: Arrays) -> LayerFinding:
-        """The finding with its cumulative error, or a fault that shows only on the inputs that the chain gives it."""
+        """The finding with its cumulative error, and any fault that shows only on the chain's inputs."""
         layer, baseline, unit = finding.layer, self._baseline, finding.isolated.unit
         paired = [tensor for tensor in layer.outputs if tensor in baseline]
         if has_drifted:
@@ -146,7 +146,7 @@ class LayerwiseRun:
                 finding.cumulative = Difference(math.inf if paired else math.nan, unit)
                 return finding
             self._chained |= own
-            finding = self._fault_in_chain(layer, inputs, own) or finding
+            finding.observed += self._fault_in_chain(layer, inputs, own)
         elif paired and baseline.run.has(layer):
             return finding
         differences = [baseline.measure(tensor, self._chained[tensor.name]) for tensor in paired]
@@ -155,14 +155,14 @@ class LayerwiseRun:
             self._chained |= self._merged({tensor.name: self._chained[tensor.name] for tensor in layer.outputs})
         return finding
 
-    def _fault_in_chain(self, layer: Layer, inputs: Arrays, own: Arrays) -> LayerFinding | None:
+    def _fault_in_chain(self, layer: Layer, inputs: Arrays, own: Arrays) -> list[Evidence]:
         """Not after a fault, whose rubbish no later layer is obliged to treat as the reference does."""
         with suppress(*FAILURES):
-            finding = None if self._has_fault else self._judge.ran_in_chain(layer, inputs, own)
-            if finding and finding.verdict == FAULT:
-                self._has_fault, finding.occasion = True, "on the inputs that the candidate's own layers give it"
-                return finding
-        return None
+            evidence = None if self._has_fault else self._judge.ran_in_chain(layer, inputs, own)
+            if evidence and evidence.judgement.verdict == FAULT:
+                self._has_fault = True
+                return [evidence]
+        return []
 
     def _merged(self, results: Arrays) -> Arrays:
         """Puts the very arrays of `_fed` in the place of equal ones."""

@@ -10,7 +10,7 @@ from string import Template
 import numpy as np
 
 from nnkit.comparison.findings import LayerFinding
-from nnkit.files import real_path, write_file, writing
+from nnkit.files import Kind, write_folder
 from nnkit.formats.tflite import write_tflite
 from nnkit.graph import Layer, Network
 from nnkit.runtime import Config
@@ -71,29 +71,24 @@ def save_reproducer(
     literals = {"candidate": configs[0], "reference": configs[1], "plugins": list(plugins), "name": name}
     script = SCRIPT.substitute({key: repr(value) for key, value in literals.items()}, tolerance=tuple(tolerance))
     files = {
-        "layer.tflite": write_tflite(_named_for_tflite(part)),
-        "inputs.npz": _packed(part.input_tensors, finding.inputs),
-        "expected.npz": _packed(part.output_tensors, finding.expected),
-        "actual.npz": _packed(part.output_tensors if finding.actual else (), finding.actual),
         "reproduce.py": script.encode(),
+        "layer.tflite": write_tflite(_named_for_tflite(part)),
+        "inputs.npz": _packed(part.input_tensors, finding.evidence.inputs),
+        "expected.npz": _packed(part.output_tensors, finding.evidence.expected),
+        "actual.npz": _packed(part.output_tensors if finding.evidence.actual else (), finding.evidence.actual),
     }
-    path = real_path(folder)
-    with writing(path):
-        path.mkdir(parents=True, exist_ok=True)
-    for file_name, content in files.items():
-        write_file(path / file_name, content)
-    return path
+    return write_folder(folder, files, Kind.REPRODUCER)
 
 
 def _cut_out(network: Network, finding: LayerFinding) -> Network:
     """A recurrent layer keeps its state, which starts at zero as it did in the comparison."""
-    layers = finding.group or (finding.layer,)
+    layers = finding.evidence.group
     tensors = {tensor.name: tensor for layer in layers for tensor in (*layer.inputs, *layer.outputs)}
     states = tuple(state for state in network.states if all(tensor.name in tensors for tensor in state))
     hidden = {tensor.name for state in states for tensor in state}
     inputs, outputs = (
         tuple(tensors[name] for name in names if name not in hidden)
-        for names in (finding.inputs, finding.actual or finding.expected)
+        for names in (finding.evidence.inputs, finding.evidence.actual or finding.evidence.expected)
     )
     return Network(layers, inputs, outputs, states, name="layer")
 

@@ -1,26 +1,25 @@
 """What `nk.compare` returns."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from nnkit.comparison import report
 from nnkit.comparison.findings import CandidateFindings, Findings, LayerFinding
-from nnkit.comparison.report import writer_for
 from nnkit.comparison.reproducer import save_reproducer
 from nnkit.comparison.summary import comparison_story, layer_story
 from nnkit.comparison.table import COLUMNS
-from nnkit.comparison.what_if import WhatIf, what_if
-from nnkit.display.story import ShownAsStory, Story
+from nnkit.data.labels import ClassNamesLike, class_names_of
+from nnkit.display.results import Report, Result
+from nnkit.display.story import Story
 from nnkit.errors import InputError, suggest
-from nnkit.files import write_file
-from nnkit.formats.labels import ClassNamesLike, class_names_of
 from nnkit.graph import Layer
+from nnkit.judging.tolerance import ToleranceLike
 from nnkit.progress import Progress, reporting
 from nnkit.runtime import Config, Recipe
 from nnkit.tensor import Arrays
-from nnkit.tolerance import ToleranceLike
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -28,14 +27,17 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from nnkit.answers.answer import Answer
+    from nnkit.repairs.what_if import WhatIf
 
 
-class Comparison(ShownAsStory):
+class Comparison(Report):
     """Shows as a summary in words.
 
     A layer's isolated error is what it adds when fed the reference's inputs, and its verdict rests on that. Its
     cumulative error is what is left after every layer before it has run on the candidate too.
     """
+
+    _FORMAT = "nnkit-comparison", 1
 
     def __init__(self, findings: Findings, rows: Sequence[dict[str, Any]], recipe: Recipe) -> None:
         self._findings, self._rows, self._recipe = findings, rows, recipe
@@ -96,8 +98,10 @@ class Comparison(ShownAsStory):
 
     def what_if(
         self, candidate: str | None = None, tolerance: ToleranceLike = None, *, progress: Progress | None = None
-    ) -> WhatIf:
+    ) -> "WhatIf":
         """Finds few layers to pin to the reference, so that the outputs come within the tolerance."""
+        from nnkit.repairs.what_if import what_if
+
         if candidate is None and len(self.candidates) > 1:
             raise InputError(f"Say which candidate: {', '.join(self.candidates)}")
         found = self._candidate(self.candidates[0] if candidate is None else candidate)
@@ -106,9 +110,11 @@ class Comparison(ShownAsStory):
                 self._findings, found, self._findings.tolerance.changed_by(tolerance), self._recipe, reporter
             )
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes a self-contained `.html` report, or `.json`."""
-        write_file(path, writer_for(path)(self._findings, self._rows, self._recipe).encode())
+    def _fields(self) -> dict[str, Any]:
+        return report.fields(self._findings, self._rows, self._recipe)
+
+    def _exhibits(self) -> Iterable[Any]:
+        return report.exhibits(self._findings, self._rows, self._recipe)
 
     def _candidate(self, name: str) -> CandidateFindings:
         if name not in self.candidates:
@@ -119,13 +125,17 @@ class Comparison(ShownAsStory):
         return comparison_story(self._findings)
 
 
-class LayerDetail(ShownAsStory):
+class LayerDetail(Result):
     """One layer in isolation: its `inputs`, and its `expected` and `actual` outputs, each by tensor name."""
 
     def __init__(self, comparison: Comparison, candidate: CandidateFindings, finding: LayerFinding) -> None:
         self._comparison, self._candidate, self._finding = comparison, candidate, finding
         self.candidate, self.layer = candidate.name, finding.layer
-        self.inputs, self.expected, self.actual = finding.inputs, finding.expected, finding.actual
+        self.inputs, self.expected, self.actual = (
+            finding.evidence.inputs,
+            finding.evidence.expected,
+            finding.evidence.actual,
+        )
 
     def plot(self, ax: "Sequence[Axes] | Axes | None" = None) -> "Figure":
         """A histogram of the differences, and maps of them by position and by channel. `ax` takes up to three axes."""
@@ -136,7 +146,7 @@ class LayerDetail(ShownAsStory):
     def save_reproducer(self, folder: str | os.PathLike[str]) -> Path:
         """Writes the layer as `layer.tflite`, its inputs, both outputs and `reproduce.py`. Returns the folder."""
         finding, findings, recipe = self._finding, self._comparison._findings, self._comparison._recipe
-        if not finding.expected:
+        if not finding.evidence.expected:
             raise InputError(f"{self.candidate} has no values for layer {self.layer.name!r}")
 
         def standalone(config: Config, backend: str) -> Config:

@@ -4,14 +4,13 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
-from nnkit.comparison.causes.mismatch import CONFIRMED, ERROR, LIKELY, NOISE
+from nnkit.comparison.causes.cause import CONFIRMED, ERROR, LIKELY, NOISE
 from nnkit.comparison.findings import FALLBACK, JUDGED, MISSING, CandidateFindings, Findings, LayerFinding
 from nnkit.comparison.impact import NEGLIGIBLE
-from nnkit.comparison.wording import amount, distance, listed, percent, short
 from nnkit.display.story import Fact, Section, Story
-from nnkit.display.text import count, excerpt, figure
-from nnkit.metrics import OF_RANGE, STEPS
-from nnkit.tolerance import CLOSE, EXACT, FAULT
+from nnkit.display.text import count, excerpt, figure, listed, percent, short
+from nnkit.judging.measures import OF_RANGE, STEPS, amount, distance
+from nnkit.judging.standard import CLOSE, EXACT, FAULT, USUAL_SHARE, USUAL_STEPS
 
 MOST_FAULTS, MOST_CAUSES, MOST_OUTPUTS = 3, 4, 4
 TONES = {EXACT: "good", CLOSE: "good", FAULT: "error"}
@@ -113,8 +112,11 @@ def _faults(candidate: CandidateFindings) -> Iterator[Fact]:
         label = "First fault" if finding is candidate.having(FAULT)[0] else "Worst fault"
         yield label if finding is faults[0] else "Also", _where(candidate, finding)
         yield "Why", _why(finding)
-        if reason := finding.allowance.reason:
-            yield "", _sentence(f"it is held to {amount(finding.allowance.limit, finding.isolated.unit)}: {reason}")
+        if (reason := finding.judgement.limit.reason) and not finding.judgement.breach:
+            yield (
+                "",
+                _sentence(f"it is held to {amount(finding.judgement.limit.amount, finding.isolated.unit)}: {reason}"),
+            )
     if rest := faults[MOST_FAULTS:]:
         causes = listed(dict.fromkeys(finding.cause.name for finding in rest))
         yield "Also", f"{count(len(rest), 'more fault')}, put down to: {causes}."
@@ -152,7 +154,7 @@ def _place(candidate: CandidateFindings, finding: LayerFinding) -> str:
 def _where(candidate: CandidateFindings, finding: LayerFinding) -> str:
     place = _place(candidate, finding)
     error, unit, differing = finding.isolated[:3]
-    if error == math.inf:
+    if error in (0, math.inf):
         return place
     lean = f", {_mean(finding)} on average" if abs(finding.isolated.mean) > error / 4 else ""
     impact = f" Alone, it {_effect(finding)}." if finding.impact >= 0 else ""
@@ -180,9 +182,9 @@ def _unprobed(candidate: CandidateFindings) -> Iterator[Fact]:
 
 def _why(finding: LayerFinding, extent: str = "") -> str:
     name, confidence, explanation = finding.cause
-    for layer in finding.group or [finding.layer]:
+    for layer in finding.evidence.group:
         explanation = explanation.replace(layer.name, short(layer.name))
-    explanation = ", ".join(filter(None, (explanation, finding.occasion)))
+    explanation = ", ".join(filter(None, (explanation, finding.evidence.occasion)))
     if name == ERROR:
         return excerpt(explanation)
     sureness = {CONFIRMED: ", confirmed", LIKELY: ", likely"}.get(confidence, "")
@@ -192,11 +194,11 @@ def _why(finding: LayerFinding, extent: str = "") -> str:
 def _allowances(candidate: CandidateFindings) -> Iterator[Fact]:
     by_reason = defaultdict(list)
     for finding in candidate.having(CLOSE):
-        if finding.allowance.reason:
-            by_reason[finding.allowance.reason].append(finding)
+        if finding.judgement.limit.reason:
+            by_reason[finding.judgement.limit.reason].append(finding)
     for reason, group in list(by_reason.items())[:MOST_CAUSES]:
-        widest = max(group, key=lambda finding: finding.allowance.limit)
-        limit = amount(widest.allowance.limit, widest.isolated.unit)
+        widest = max(group, key=lambda finding: finding.judgement.limit.amount)
+        limit = amount(widest.judgement.limit.amount, widest.isolated.unit)
         yield "Tolerance", f"Up to {limit} counts as close in {count(len(group), 'layer')}: {reason.rstrip('.')}."
 
 
@@ -229,7 +231,7 @@ def _answer(candidate: CandidateFindings, findings: Findings) -> Iterator[Fact]:
         yield "", f"{findings.reference} scores those two {first:.4g} and {second:.4g}."
     if candidate.changes_answer:
         yield "", "Rounding adds up along the network. `nk.evaluate` tells how often that changes the answer."
-    elif any(output.difference.error > output.tolerance for output in outputs):
+    elif not all(output.is_close for output in outputs):
         yield "", "No layer is to blame: small differences add up along the network."
 
 
@@ -241,13 +243,12 @@ def _borrowed(findings: Findings) -> Iterator[str]:
 
 def _how_to_read(findings: Findings) -> str:
     units = {finding.isolated.unit for candidate in findings.candidates.values() for finding in candidate.layers}
-    tolerance, limits = findings.tolerance, []
+    steps, share, limits = findings.tolerance.steps, findings.tolerance.share, []
+    steps, share = USUAL_STEPS if steps is None else steps, USUAL_SHARE if share is None else share
     if STEPS in units:
-        limits.append(
-            f"{amount(tolerance.steps, STEPS)} (a step is the smallest change that a quantized value can make)"
-        )
+        limits.append(f"{amount(steps, STEPS)} (a step is the smallest change that a quantized value can make)")
     if OF_RANGE in units or not limits:
-        limits.append(f"{figure(tolerance.of_range)} of a float tensor's range")
+        limits.append(f"{figure(share)} of a float tensor's range")
     return (
         f"Each layer is judged alone, with both sides given the same inputs, so it is never blamed for an earlier one, "
         f"and the real run must give what the layers gave. Exact means equal values. Close means rounding, within "
@@ -263,16 +264,16 @@ def layer_story(candidate: CandidateFindings, finding: LayerFinding) -> Story:
         facts.append(("Why", _why(finding)))
     elif finding.cause.explanation:
         facts.append(("Why", finding.cause.explanation))
-    if finding.is_comparable:
+    if finding.evidence.is_comparable:
         quality = f"; SQNR {isolated.sqnr:.1f} dB, cosine {isolated.cosine:.6f}" if math.isfinite(isolated.sqnr) else ""
-        reason = f": {finding.allowance.reason}" if finding.allowance.reason else ""
+        reason = f": {finding.judgement.limit.reason}" if finding.judgement.limit.reason else ""
         facts += [
             ("Isolated", f"{distance(*isolated[:2])}; {percent(isolated.differing)} of the values differ{quality}"),
             ("Cumulative", "no counterpart" if math.isnan(cumulative.error) else distance(*cumulative[:2])),
             ("Mean error", _mean(finding) if abs(isolated.mean) > 0 else "none"),
             ("Impact", f"alone, it {_effect(finding)}" if finding.impact >= 0 else "not measured"),
-            ("Tolerance", f"{amount(finding.allowance.limit, isolated.unit)}{reason}"),
-            ("Saturated", f"{percent(finding.saturation)} of the values"),
+            ("Tolerance", f"{amount(finding.judgement.limit.amount, isolated.unit)}{reason}"),
+            ("Saturated", f"{percent(finding.evidence.saturation)} of the values"),
         ]
     title = f"{short(candidate.name)}: {finding.verdict}"
     return Story(_place(candidate, finding), [Section(title, facts, TONES.get(finding.verdict, "info"))])

@@ -26,14 +26,13 @@ COLUMNS: dict[str, Callable[[LayerFinding], str | float]] = {
     "sqnr": lambda finding: finding.isolated.sqnr,
     "cumulative_sqnr": lambda finding: finding.cumulative.sqnr,
     "cosine": lambda finding: finding.isolated.cosine,
-    "saturation": lambda finding: finding.saturation,
-    "tolerance": lambda finding: float(finding.allowance.limit),
-    "tolerance_reason": lambda finding: finding.allowance.reason,
-    "explanation": lambda finding: ", ".join(filter(None, (finding.cause.explanation, finding.occasion))),
+    "saturation": lambda finding: finding.evidence.saturation,
+    "tolerance": lambda finding: float(finding.judgement.limit.amount),
+    "tolerance_reason": lambda finding: finding.judgement.limit.reason,
+    "explanation": lambda finding: ", ".join(filter(None, (finding.cause.explanation, finding.evidence.occasion))),
     "impact": lambda finding: finding.impact,
     "mean_error": lambda finding: finding.isolated.mean,
 }
-YIELDING = ("impact", "mean_error")  # to a user's metric of that name, which may be older than they are
 
 
 def named_metrics(metrics: MetricsLike) -> dict[str, Metric]:
@@ -46,7 +45,7 @@ def named_metrics(metrics: MetricsLike) -> dict[str, Metric]:
     for name, metric in metrics.items():
         if not callable(metric):
             raise InputError(f"A metric is a function of (actual, expected), but {metric!r} came")
-        if name in {"candidate", *COLUMNS} - {*YIELDING}:
+        if name in {"candidate", *COLUMNS}:
             raise InputError(f"A metric cannot be called {name!r}, which is a column already")
     return dict(metrics)
 
@@ -62,9 +61,9 @@ def layer_rows(findings: Findings, metrics: Mapping[str, Metric]) -> list[dict[s
 
 
 def _measured(name: str, metric: Metric, finding: LayerFinding) -> float:
-    if not finding.is_comparable:
+    if not (evidence := finding.evidence).is_comparable:
         return math.nan
     try:
-        return float(metric(finding.actual[finding.tensor].copy(), finding.expected[finding.tensor].copy()))
+        return float(metric(evidence.actual[evidence.tensor].copy(), evidence.expected[evidence.tensor].copy()))
     except Exception as error:
         raise InputError(f"The metric {name!r} failed on layer {finding.layer.name!r}: {error!r}") from error

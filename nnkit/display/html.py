@@ -6,6 +6,7 @@ so they suit light and dark themes, and survive Jupyter's sanitizer.
 
 import base64
 import math
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any
@@ -14,6 +15,7 @@ from markupsafe import Markup
 
 from nnkit.display import text
 from nnkit.display.colours import backend_colour, ink_on, verdict_colour
+from nnkit.errors import printable
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -30,7 +32,14 @@ def element(tag: str, style: str, *content: Any) -> Markup:
 
 
 def join(parts: Iterable[Any], separator: str = "") -> Markup:
-    return Markup.escape(separator).join(parts)
+    return Markup.escape(separator).join(map(_as_text, parts))
+
+
+def _as_text(part: Any) -> Any:
+    """With escapes for control characters, which could hide or reorder what is around them."""
+    if isinstance(part, Markup) or (shown := str(part)).isprintable():
+        return part
+    return re.sub(r"[^\n\t]+", lambda run: printable(run[0]), shown)
 
 
 def card(title: Any, *body: Any, subtitle: Any = "") -> Markup:
@@ -39,6 +48,10 @@ def card(title: Any, *body: Any, subtitle: Any = "") -> Markup:
     style = f"border:{_RULE};border-radius:6px;padding:10px 14px;font:13px/1.5 system-ui,sans-serif;max-width:960px"
     # The classes keep MathJax from reading a name with dollar signs as a formula.
     return Markup('<div class="mathjax_ignore tex2jax_ignore">{}</div>').format(element("div", style, top, *body))
+
+
+def title(words: Any) -> Markup:
+    return element("h3", "margin:24px 0 8px", words)
 
 
 def heading(title: Any) -> Markup:
@@ -66,14 +79,14 @@ def code(source: str) -> Markup:
 
 def details(summary: Any, *body: Any, expanded: bool = False) -> Markup:
     template = Markup('<details style="margin:4px 0"{}><summary style="cursor:pointer">{}</summary>{}</details>')
-    return template.format(" open" if expanded else "", summary, join(body))
+    return template.format(" open" if expanded else "", _as_text(summary), join(body))
 
 
 def name(full: str, width: int = 40) -> Markup:
     """A long name made short, and whole under the pointer."""
     if (short := text.shorten(full, width)) == full:
         return element("span", "white-space:nowrap", full)
-    return Markup('<span style="white-space:nowrap" title="{}">{}</span>').format(full, short)
+    return Markup('<span style="white-space:nowrap" title="{}">{}</span>').format(printable(full), short)
 
 
 def badge(label: str, colour: str) -> Markup:
@@ -100,7 +113,7 @@ def bar(share: float, colour: str, width: int = 120) -> Markup:
 def image(content: bytes, description: str, width: int, css: str = "") -> Markup:
     """A PNG or JPEG file, embedded."""
     template = Markup('<img src="{}" alt="{}" width="{}" class="{}" style="max-width:100%;height:auto">')
-    return template.format(_address(content), description, width, css)
+    return template.format(_address(content), printable(description), width, css)
 
 
 def picture(figure: Any, description: str) -> Markup:
@@ -141,14 +154,28 @@ def frame(data: "pd.DataFrame", *, limit: int | None = None, numbers: Mapping[st
 
     `numbers` has each layer's place in its network, which then leads its row.
     """
-    if numbers is not None:
-        data = data.assign(**{"#": [numbers.get(layer, "") for layer in data.layer]})[["#", *data.columns]]
-    looks = {"layer": name, "kernel": name, "unit": name, "backend": backend_badge, "verdict": verdict_badge}
+    data, names = numbered(data, numbers), dict.fromkeys(("layer", "kernel", "first", "last", "unit"), name)
+    looks = {**names, "backend": backend_badge, "verdict": verdict_badge}
     rows = (
         [looks[key](cell) if key in looks and isinstance(cell, str) and cell else cell for key, cell in row.items()]  # type: ignore[operator]
         for row in data.to_dict("records")
     )
     return table([str(column).replace("_", " ") for column in data.columns], rows, limit=limit)
+
+
+def numbered(data: "pd.DataFrame", numbers: Mapping[str, int] | None) -> "pd.DataFrame":
+    if numbers is None:
+        return data
+    return data.assign(**{"#": [numbers.get(layer, "") for layer in data.layer]})[["#", *data.columns]]
+
+
+def bars(data: "pd.DataFrame", column: str) -> "pd.Series":
+    """A bar for each row, in its backend's colour if it has one."""
+    import pandas as pd
+
+    longest = max(data[column], default=0) or 1
+    colours = map(backend_colour, data.backend) if "backend" in data else [_TONES["info"]] * len(data)
+    return pd.Series([bar(v / longest, c, 80) for v, c in zip(data[column], colours, strict=True)], data.index, object)
 
 
 def positions(names: Iterable[str]) -> dict[str, int]:
@@ -168,7 +195,7 @@ def page(title: str, *body: Any) -> str:
     head = Markup(
         '<meta charset="utf-8"><meta name="viewport" content="width=device-width,initial-scale=1">'
         '<meta name="color-scheme" content="light dark"><title>{}</title>'
-    ).format(title)
+    ).format(printable(title))
     sheet = f"<style>@media (prefers-color-scheme:dark){{.nnkit-plot{{{DARK_PLOT}}}}}</style>"
     style = "font:14px/1.5 system-ui,sans-serif;max-width:1000px;margin:24px auto;padding:0 12px"
     return f'<!doctype html><html lang="en"><head>{head}{sheet}</head>{element("body", style, *body)}</html>'

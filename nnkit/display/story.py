@@ -1,14 +1,23 @@
 """A summary that reads the same as text and as HTML."""
 
+import math
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from numbers import Integral, Real
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from nnkit.display import html
+from markupsafe import Markup
+
+from nnkit.display import html, text
 from nnkit.errors import printable
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 WIDTH = 100
+MOST_ROWS = 300
+
 Fact = tuple[str, str]
 
 
@@ -19,51 +28,83 @@ class Section(NamedTuple):
     facts: Sequence[Fact]
     tone: str = "info"
 
+    def as_text(self, margin: int) -> str:
+        lines = (_wrapped(fact, f"  {label}".ljust(margin)) for label, fact in self.facts)
+        return "\n".join([_wrapped(self.title), *lines] if self.title else lines)
+
+    def as_html(self) -> Markup:
+        width = max([76, *(7 * len(label) for label, _ in self.facts)])
+
+        def row(label: str, fact: str) -> Markup:
+            key = html.element("span", f"flex:0 0 {width}px;opacity:.7", label)
+            value = html.element("span", "flex:1 1 240px;min-width:0", fact)
+            return html.element("div", "display:flex;flex-wrap:wrap;gap:0 8px", key, value)
+
+        return html.note(html.element("b", "", self.title), *(row(*fact) for fact in self.facts), tone=self.tone)
+
+
+class Table(NamedTuple):
+    """Text has the first `limit` rows, unless it `is_folded`. HTML folds the others away.
+
+    `numbers` has each layer's place in its network, and `bar` names the column that is also drawn.
+    """
+
+    title: str
+    rows: "pd.DataFrame"
+    limit: int = MOST_ROWS
+    is_folded: bool = False
+    numbers: Mapping[str, int] | None = None
+    bar: str = ""
+
+    def as_text(self, margin: int = 0) -> str:
+        shown, rest = html.numbered(self.rows, self.numbers).head(self.limit), len(self.rows) - self.limit
+        columns = [_column(str(name), list(shown[name])) for name in shown]
+        lines = [f"  {'  '.join(cells)}".rstrip() for cells in zip(*columns, strict=True)]
+        return "\n".join([f"{self.title}:", *lines, *[f"  and {rest:,} more"] * (rest > 0)])
+
+    def as_html(self) -> Markup:
+        rows = self.rows.assign(**{" ": html.bars(self.rows, self.bar)}) if self.bar else self.rows
+        table = html.frame(rows, limit=self.limit, numbers=self.numbers)
+        return html.details(self.title, table) if self.is_folded else html.heading(self.title) + table
+
 
 @dataclass(frozen=True)
 class Story:
     headline: str
-    sections: Sequence[Section]
+    sections: Sequence[Section | Table]
     footnotes: Sequence[str] = ()
 
-    def as_text(self) -> str:
-        margin = max((len(label) for section in self.sections for label, _ in section.facts), default=0) + 4
-        blocks = [_wrapped(self.headline)]
-        for title, facts, _ in self.sections:
-            lines = (_wrapped(text, f"  {label}".ljust(margin)) for label, text in facts)
-            blocks.append("\n".join([_wrapped(title), *lines] if title else lines))
-        return "\n\n".join([*blocks, *map(_wrapped, self.footnotes)])
+    def as_text(self, *, unfolded: bool = False) -> str:
+        labels = (label for part in self.sections if isinstance(part, Section) for label, _ in part.facts)
+        margin = max(map(len, labels), default=0) + 4
+        parts = (part for part in self._filled if unfolded or not (isinstance(part, Table) and part.is_folded))
+        blocks = (part.as_text(margin) for part in parts)
+        return "\n\n".join([_wrapped(self.headline), *blocks, *map(_wrapped, self.footnotes)])
 
-    def as_html(self) -> str:
-        def row(label: str, text: str) -> str:
-            key = html.element("span", "flex:0 0 76px;opacity:.7", label)
-            return html.element(
-                "div",
-                "display:flex;flex-wrap:wrap;gap:0 8px",
-                key,
-                html.element("span", "flex:1 1 240px;min-width:0", text),
+    def as_html(self) -> Markup:
+        footnotes = (html.paragraph(html.muted(note)) for note in self.footnotes)
+        return html.card(self.headline, *(part.as_html() for part in self._filled), *footnotes)
+
+    @property
+    def _filled(self) -> list[Section | Table]:
+        return [
+            part for part in self.sections if len(part.rows if isinstance(part, Table) else part.title or part.facts)
+        ]
+
+
+def _wrapped(sentence: str, start: str = "") -> str:
+    indents = {"initial_indent": start, "subsequent_indent": " " * len(start)}
+    return textwrap.fill(printable(sentence), WIDTH, break_on_hyphens=False, **indents)  # type: ignore[arg-type]
+
+
+def _column(name: str, values: Sequence[Any]) -> list[str]:
+    def cell(value: Any) -> str:
+        if isinstance(value, Real):
+            return (
+                f"{value:,}" if isinstance(value, Integral) else "" if math.isnan(value) else text.figure(float(value))
             )
+        return text.shorten(value, 44) if name in ("layer", "kernel", "first", "last") else printable(str(value))
 
-        notes = (
-            html.note(html.element("b", "", title), *(row(*fact) for fact in facts), tone=tone)
-            for title, facts, tone in self.sections
-        )
-        return html.card(self.headline, *notes, *(html.paragraph(html.muted(text)) for text in self.footnotes))
-
-
-def _wrapped(text: str, start: str = "") -> str:
-    indent = " " * len(start)
-    return textwrap.fill(printable(text), WIDTH, initial_indent=start, subsequent_indent=indent, break_on_hyphens=False)
-
-
-class ShownAsStory:
-    """A result whose text and HTML both come from `_story`."""
-
-    def _story(self) -> Story:
-        raise NotImplementedError
-
-    def __repr__(self) -> str:
-        return self._story().as_text()
-
-    def _repr_html_(self) -> str:
-        return self._story().as_html()
+    cells = [name.replace("_", " "), *map(cell, values)]
+    align = str.rjust if any(isinstance(value, Real) for value in values) else str.ljust
+    return [align(one, max(map(len, cells))) for one in cells]

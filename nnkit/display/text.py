@@ -2,8 +2,13 @@
 
 import math
 import re
+from collections.abc import Iterable
+
+import numpy as np
 
 from nnkit.errors import printable
+
+NAME_WIDTH = 48  # in a sentence
 
 
 def excerpt(message: str, width: int = 400) -> str:
@@ -53,3 +58,19 @@ def dimensions(shape: tuple[int, ...]) -> str:
 def time_unit(longest_ms: float) -> tuple[str, float]:
     """The unit in which times up to this one read best, and how many of it make a millisecond."""
     return ("µs", 1e3) if longest_ms < 1 else ("ms", 1)
+
+
+def short(name: str) -> str:
+    return shorten(name, NAME_WIDTH)
+
+
+def percent(share: float) -> str:
+    digits = 3 if share >= 0.1 else 2
+    return f"{np.format_float_positional(100 * share, digits, fractional=False, trim='-')}%"
+
+
+def listed(items: Iterable[str], most: int = 4) -> str:
+    names = list(items)
+    if len(names) > most:
+        names = [*names[: most - 1], f"{len(names) - most + 1} more"]
+    return f"{', '.join(names[:-1])} and {names[-1]}" if len(names) > 1 else "".join(names)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable
 
 import numpy as np
 
-from nnkit.comparison.baseline import holds_scores
+from nnkit.candidates.outputs import holds_scores
 from nnkit.graph import Network
 from nnkit.tensor import Arrays
 

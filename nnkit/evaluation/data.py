@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from nnkit.data.arrays import bind_inputs
 from nnkit.errors import InputError, warn
 from nnkit.evaluation.answers import Answer, has_answer, plain_value
-from nnkit.formats.arrays import bind_inputs
 from nnkit.graph import Network
 from nnkit.tensor import Arrays
 

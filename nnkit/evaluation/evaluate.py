@@ -4,24 +4,27 @@ from collections import deque
 from collections.abc import Hashable, Iterable, Iterator, Sized
 from concurrent.futures import Executor
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from typing import Any
 
-from nnkit.comparison.candidates import Runnable, name_candidates, with_fallback
-from nnkit.errors import Cancelled, InputError, warn
+from nnkit.candidates.candidate import Candidate, default_candidates, named_candidates
+from nnkit.comparison.comparator import warn_of_idle_tolerance
+from nnkit.errors import Cancelled, InputError, LinkLost, warn
 from nnkit.evaluation.answers import Answer
 from nnkit.evaluation.data import labelled, warn_if_shifted
 from nnkit.evaluation.evaluator import IMPACT_SAMPLES, Comparing
 from nnkit.evaluation.result import Evaluation
+from nnkit.evaluation.suspects import Suspects
 from nnkit.evaluation.workers import Workplace
-from nnkit.graph import Network, check_network
+from nnkit.formats.loading import NetworkLike, as_network
+from nnkit.judging.tolerance import Tolerance, ToleranceLike
 from nnkit.progress import Progress, reporting
-from nnkit.runtime import ConfigLike, LinkLost, Runtime, given_or_new
+from nnkit.runtime import ConfigLike, Runtime, given_or_new
 from nnkit.tensor import Arrays
-from nnkit.tolerance import Tolerance, ToleranceLike
 
 
 def evaluate(
-    network: Network,
+    network: NetworkLike,
     samples: Iterable[Any],
     candidates: Any = None,
     *,
@@ -42,43 +45,28 @@ def evaluate(
     `executor` is any `concurrent.futures.Executor`, or a Dask client. An interrupt returns the results so far.
 
     Each layer's impact is measured on the first `impact_samples`, and then on ever fewer; 0 leaves it out. Without
-    `layers`, only the outputs are compared, at the speed of the runs.
+    `layers`, it goes at the speed of the runs: layers are compared only on the few samples that differ most.
     """
-    check_network(network)
+    network = as_network(network)
     data = labelled(network, samples, labels, answer)
     if not (isinstance(impact_samples, int) and impact_samples >= 0):
         raise InputError(f"impact_samples is a number of samples, not {impact_samples!r}")
-    baseline = Runnable(network, with_fallback(reference))
+    baseline = Candidate(network, reference)
     with ExitStack() as stack:
         workplace = Workplace(given_or_new(runtime, stack), executor, stack.enter_context(reporting(progress)))
-        named, left_out = name_candidates(candidates, network, baseline.config, workplace.runtime)
+        given, left_out = (
+            default_candidates(baseline.config, workplace.runtime) if candidates is None else (candidates, {})
+        )
         for backend_id, reason in left_out.items():
             warn(f"{backend_id} is not evaluated, since it is unavailable: {reason}")
-        runnable = {name: candidate for name, candidate in named.items() if isinstance(candidate, Runnable)}
-        if len(runnable) < len(named):
+        named = named_candidates(given, network, workplace.runtime)
+        if any(candidate.is_dump for candidate in named.values()):
             raise InputError("A dump holds one sample, so it can be compared but not evaluated")
-        job = Comparing(baseline, runnable, Tolerance().changed_by(tolerance), answer, bool(layers), impact_samples)
-        evaluation = Evaluation(
-            network,
-            baseline.config.backends[0],
-            list(named),
-            labels is not None,
-            by_layer=job.by_layer,
-            were_named=candidates is not None,
-        )
-        waiting_labels: deque[Hashable] = deque()
-
-        def inputs() -> Iterator[Arrays]:
-            for arrays, label in data:
-                waiting_labels.append(label)
-                yield arrays
-
-        results = workplace.results(
-            job, enumerate(inputs()), "Evaluating", len(samples) if isinstance(samples, Sized) else 0
-        )
+        job = Comparing(baseline, named, Tolerance().changed_by(tolerance), answer, bool(layers), impact_samples)
+        warn_of_idle_tolerance(job.tolerance, network, named.values())
+        evaluation = Evaluation(job, has_labels=labels is not None, were_named=candidates is not None)
         try:
-            for result in stack.enter_context(closing(results)):
-                evaluation._add(result, waiting_labels.popleft())
+            _run(job, data, len(samples) if isinstance(samples, Sized) else 0, workplace, evaluation)
         except (KeyboardInterrupt, Cancelled):
             evaluation.interrupted = True
         except LinkLost as error:
@@ -92,3 +80,28 @@ def evaluate(
         rows = evaluation.samples.drop_duplicates("sample")
         warn_if_shifted(rows.label, rows.reference_answer)
     return evaluation
+
+
+def _run(
+    job: Comparing, data: Iterable[tuple[Arrays, Hashable]], total: int, workplace: Workplace, evaluation: Evaluation
+) -> None:
+    waiting: deque[tuple[Arrays, Hashable]] = deque()
+    suspects = Suspects(job.candidates, has_state=bool(job.reference.network.states))
+
+    def inputs() -> Iterator[Arrays]:
+        for sample in data:
+            waiting.append(sample)
+            yield sample[0]
+
+    with closing(workplace.results(job, enumerate(inputs()), "Evaluating", total)) as results:
+        for result in results:
+            arrays, label = waiting.popleft()
+            if not job.by_layer:
+                suspects.consider(evaluation.count, arrays, result)
+            evaluation._add(result, label)
+    for name, worst in ((name, worst) for name, worst in suspects.by_candidate.items() if worst):
+        closer = replace(job, candidates={name: job.candidates[name]}, by_layer=True, impact_samples=0)
+        with closing(workplace.results(closer, [suspect[:2] for suspect in worst], "Comparing layers")) as results:
+            for suspect, result in zip(worst, results, strict=True):
+                again = result.outcomes[name]
+                evaluation._add_layers(suspect.number, name, again, suspect.why_not_explained(again))

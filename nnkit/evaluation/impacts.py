@@ -6,15 +6,15 @@ from dataclasses import replace
 
 import numpy as np
 
+from nnkit.candidates.twins import applied_bounds
 from nnkit.comparison.baseline import Baseline
-from nnkit.comparison.explanation import measure_impacts
-from nnkit.comparison.findings import CandidateFindings, LayerFinding
-from nnkit.comparison.twins import applied_bounds
+from nnkit.comparison.findings import CandidateFindings, Evidence, LayerFinding
+from nnkit.comparison.impact import Probe
 from nnkit.graph import Layer
+from nnkit.judging.standard import FAULT
 from nnkit.passes.dequantizing import in_float, is_rounded
 from nnkit.progress import Progress
 from nnkit.tensor import Arrays, Tensor
-from nnkit.tolerance import FAULT
 
 FEW_FAULTS = 2
 
@@ -31,20 +31,19 @@ def worth_probing(findings: CandidateFindings, number: int, impact_samples: int)
     return faults if len(faults := findings.having(FAULT)) <= FEW_FAULTS else []
 
 
-def split_impacts(
-    findings: CandidateFindings, probed: Sequence[LayerFinding], baseline: Baseline
-) -> dict[LayerFinding, tuple[float, float, float]]:
+def split_impacts(probed: Sequence[LayerFinding], baseline: Baseline) -> dict[LayerFinding, Sequence[float]]:
     """The whole impact, that of the rounded constants alone, and that of all the rest."""
-    parts = {}
+    parts, probe, impacts = {}, Probe(baseline), dict[Evidence, float]()
     with np.errstate(all="ignore"):
         for finding in probed:
-            if finding.is_other_form and _has_real_constants(finding.layer):
-                between = finding.actual | _with_only_constants_rounded(finding, baseline)
-                parts[finding] = replace(finding, actual=between), replace(finding, expected=between)
-        for group in (probed, *zip(*parts.values(), strict=True)):
-            measure_impacts(replace(findings, layers=group), baseline, Progress())
-    split = {whole: (whole.impact, weights.impact, rest.impact) for whole, (weights, rest) in parts.items()}
-    return {finding: split.get(finding, (finding.impact, 0.0, finding.impact)) for finding in probed}
+            if (whole := finding.evidence).is_other_form and _has_real_constants(finding.layer):
+                between = whole.actual | _with_only_constants_rounded(finding, baseline)
+                parts[finding] = replace(whole, actual=between), replace(whole, expected=between)
+        for group in ([finding.evidence for finding in probed], *zip(*parts.values(), strict=True)):
+            impacts |= probe.impacts(group, Progress())
+    wholes = {finding: impacts[finding.evidence] for finding in probed}
+    split = {finding: [impacts[part] for part in pair] for finding, pair in parts.items()}
+    return {finding: (whole, *split.get(finding, (0.0, whole))) for finding, whole in wholes.items()}
 
 
 def _has_real_constants(layer: Layer) -> bool:
@@ -61,7 +60,8 @@ def _with_only_constants_rounded(finding: LayerFinding, baseline: Baseline) -> A
         ):  # its rounding counts as this layer's
             values = counterpart.as_ours(baseline.run.values[counterpart.tensor.name])
             return counterpart.tensor.dequantize(values) if is_rounded(counterpart.tensor) else values
-        return tensor.dequantize(finding.inputs[tensor.name]) if is_rounded(tensor) else finding.inputs[tensor.name]
+        values = finding.evidence.inputs[tensor.name]
+        return tensor.dequantize(values) if is_rounded(tensor) else values
 
     def comparable(tensor: Tensor, real: np.ndarray) -> np.ndarray:
         real = real.clip(*_bounds(tensor, baseline))

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nnkit.comparison.baseline import OutputFinding
+from nnkit.candidates.outputs import OutputFinding
 from nnkit.comparison.findings import FALLBACK, CandidateFindings, LayerFinding
-from nnkit.tolerance import CLOSE, EXACT, FAULT
+from nnkit.judging.standard import CLOSE, EXACT, FAULT
 
 IMPACTS = ("impact", "weight_impact", "activation_impact")
 MEASURES = ("isolated", "cumulative", "differing", "noise", "saturation", "close", "fault", "differs", *IMPACTS)
@@ -39,11 +39,15 @@ class Outcome(NamedTuple):
     layers: Sequence[LayerIdentity] = ()
     measures: np.ndarray = np.empty((0, len(MEASURES)))
 
+    @property
+    def faults(self) -> int:
+        return int(self.measures[:, MEASURES.index("fault")].sum())
+
     @classmethod
     def of_outputs(cls, outputs: Sequence[OutputFinding], answer: Hashable, has_run: bool, problem: str) -> "Outcome":
         error = max((output.difference.error for output in outputs), default=math.inf)
         cosine = min((np.nan_to_num(output.difference.cosine) for output in outputs), default=0.0)
-        is_close = bool(outputs) and all(output.difference.error <= output.tolerance for output in outputs)
+        is_close = bool(outputs) and all(output.is_close for output in outputs)
         return cls(answer, error, cosine, is_close, has_run, problem)
 
     @classmethod
@@ -55,7 +59,7 @@ class Outcome(NamedTuple):
             layer, isolated, verdict = finding.layer, finding.isolated, finding.verdict
             layers.append(LayerIdentity(layer.name, layer.op, finding.backend, isolated.unit, verdict == FALLBACK))
             noise = 10 ** (-max(isolated.sqnr, -3000) / 10)
-            sizes = isolated.error, finding.cumulative.error, isolated.differing, noise, finding.saturation
+            sizes = isolated.error, finding.cumulative.error, isolated.differing, noise, finding.evidence.saturation
             flags = verdict == CLOSE, verdict == FAULT, finding.differs
             measures.append((*sizes, *flags, *impacts.get(finding, UNMEASURED)))
         has_run = not all(layer.fell_back for layer in layers)

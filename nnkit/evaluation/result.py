@@ -1,18 +1,19 @@
 """A comparison over a data set: a row for each sample, and running statistics for each layer."""
 
 import math
-import os
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator
 from functools import cached_property
 from numbers import Real
 from statistics import NormalDist
 from typing import TYPE_CHECKING, Any
 
-from nnkit.display.story import ShownAsStory, Story
+from nnkit.candidates.deployment import RAN_NOTHING
+from nnkit.display import html
+from nnkit.display.results import Report
+from nnkit.display.story import Story
 from nnkit.errors import InputError, suggest
-from nnkit.evaluation.outcomes import IMPACTS, MEASURES, LayerTotals, SampleResult
-from nnkit.evaluation.plain import RAN_NOTHING
-from nnkit.files import write_file
+from nnkit.evaluation.evaluator import Comparing
+from nnkit.evaluation.outcomes import IMPACTS, LayerTotals, Outcome, SampleResult
 from nnkit.graph import Network
 
 if TYPE_CHECKING:
@@ -21,9 +22,18 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 CONFIDENCE = 0.95
+MOST_FLIPS_SHOWN = 200
 SAMPLE_COLUMNS = [
-    *("sample", "candidate", "label", "reference_answer", "answer", "flipped", "error", "faults"),
-    *("cosine", "close"),
+    "sample",
+    "candidate",
+    "label",
+    "reference_answer",
+    "answer",
+    "flipped",
+    "error",
+    "faults",
+    "cosine",
+    "close",
 ]
 LAYER_COLUMNS = [
     *("candidate", "layer", "op", "backend", "isolated", "cumulative", "unit", "verdict", "faults"),
@@ -31,24 +41,19 @@ LAYER_COLUMNS = [
 ]
 
 
-class Evaluation(ShownAsStory):
+class Evaluation(Report):
     """Shows as a summary in words. If `interrupted`, it holds the `count` samples that were finished by then."""
 
-    def __init__(
-        self,
-        network: Network,
-        reference: str,
-        candidates: Sequence[str],
-        has_labels: bool,
-        *,
-        by_layer: bool = True,
-        were_named: bool = True,
-    ) -> None:
-        self.network, self.reference, self.candidates = network, reference, list(candidates)
+    _FORMAT = "nnkit-evaluation", 1
+
+    def __init__(self, job: Comparing, *, has_labels: bool = False, were_named: bool = True) -> None:
+        self.network: Network = job.reference.network
+        self.reference: str = job.reference.config.backends[0]
+        self.candidates: list[str] = list(job.candidates)
         self.count = 0
         self.interrupted = False
-        self._has_labels, self._by_layer, self._were_named = has_labels, by_layer, were_named
-        self._rows: list[tuple] = []
+        self._has_labels, self._by_layer, self._were_named = has_labels, job.by_layer, were_named
+        self._rows: list[dict[str, Any]] = []
         self._totals: dict[str, LayerTotals] = {}
         self._problems: dict[str, str] = {}
         self._have_run: set[str] = set()
@@ -56,25 +61,33 @@ class Evaluation(ShownAsStory):
     def _add(self, result: SampleResult, label: Hashable) -> None:
         rows, totals, theirs = [], {}, result.reference_answer
         for name, outcome in result.outcomes.items():
-            faults, flipped = math.nan, bool(outcome.answer != theirs)
             if self._by_layer:
-                faults, totals[name] = int(outcome.measures[:, MEASURES.index("fault")].sum()), LayerTotals.of(outcome)
-            if name in self._totals:
-                totals[name] += self._totals[name]
+                totals[name] = self._with_layers(name, outcome)
             if outcome.problem:
                 self._problems.setdefault(name, outcome.problem)
             if outcome.has_run:
                 self._have_run.add(name)
-            verdicts = flipped, outcome.error, faults, outcome.cosine, outcome.is_close
-            rows.append((self.count, name, label, theirs, outcome.answer, *verdicts))
+            answers = label, theirs, outcome.answer, bool(outcome.answer != theirs)
+            measures = outcome.error, outcome.faults if self._by_layer else math.nan, outcome.cosine, outcome.is_close
+            rows.append(dict(zip(SAMPLE_COLUMNS, (self.count, name, *answers, *measures), strict=True)))
         # No call lies between these, so an interrupt cannot leave half a sample behind.
         self._rows += rows
         self._totals, self.count = totals, self.count + 1
 
+    def _add_layers(self, number: int, name: str, outcome: Outcome, problem: str) -> None:
+        """To a sample whose outputs alone were compared."""
+        self._rows[number * len(self.candidates) + self.candidates.index(name)]["faults"] = outcome.faults
+        self._totals[name] = self._with_layers(name, outcome)
+        if problem := outcome.problem or problem:
+            self._problems.setdefault(name, problem)
+
+    def _with_layers(self, name: str, outcome: Outcome) -> LayerTotals:
+        return LayerTotals.of(outcome) + self._totals[name] if name in self._totals else LayerTotals.of(outcome)
+
     @cached_property
     def samples(self) -> "pd.DataFrame":
         """A row for each sample and candidate. `error` and `cosine` are the worst output's, `close` says whether all
-        are within the tolerance, and `faults` counts layers.
+        are within the tolerance, and `faults` counts layers, or is NaN if they were not compared.
         """
         import pandas as pd
 
@@ -102,6 +115,10 @@ class Evaluation(ShownAsStory):
         `impact` is the mean change in the outputs that the layer's own error makes, as a share of their size.
         `weight_impact` is that of its rounded constants alone, and `activation_impact` that of all the rest.
         """
+        return self._compared_layers if self._by_layer else self._compared_layers[:0]
+
+    @property
+    def _compared_layers(self) -> "pd.DataFrame":
         import pandas as pd
 
         rows = [{"candidate": name} | row for name, totals in self._totals.items() for row in totals.rows()]
@@ -109,7 +126,7 @@ class Evaluation(ShownAsStory):
 
     @property
     def agrees(self) -> bool:
-        """True if every candidate ran every sample with no fault or, without layers, with close outputs and no flip."""
+        """True if every candidate ran every sample, and no layer that was compared has a fault."""
         return not any(self._shortfalls(None, None))
 
     def assert_close(self, *, min_accuracy: float | None = None, min_agreement: float | None = None) -> None:
@@ -117,12 +134,6 @@ class Evaluation(ShownAsStory):
         __tracebackhide__ = True
         if shortfalls := list(self._shortfalls(min_accuracy, min_agreement)):
             raise AssertionError("\n".join([*shortfalls, "", repr(self)]))
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes a report: `.html` for people, or `.json` for programs."""
-        from nnkit.evaluation.report import writer_for
-
-        write_file(path, writer_for(path)(self).encode())
 
     def plot(self, ax: "Axes | None" = None) -> "Figure":
         """Each layer's largest isolated error over the samples, and its mean cumulative error."""
@@ -159,7 +170,7 @@ class Evaluation(ShownAsStory):
             "agreement": (~rows.flipped).mean() if has_answers else math.nan,
             "flips": int(rows.flipped.sum()),
             "largest_error": rows.error.max() if has_run else math.nan,
-            "samples_with_faults": int((rows.faults > 0).sum()) if self._by_layer else math.nan,
+            "samples_with_faults": int((rows.faults > 0).sum()) if rows.faults.notna().any() else math.nan,
             "problem": self._problems.get(name, "" if has_run or not self.count else RAN_NOTHING),
             "accuracy_low": low,
             "accuracy_high": high,
@@ -178,7 +189,7 @@ class Evaluation(ShownAsStory):
             yield "The evaluation was interrupted."
             return
         for score in self._binding_scores.to_dict("records"):
-            name, rows = score["candidate"], self.samples[self.samples.candidate == score["candidate"]]
+            name = score["candidate"]
             if score["problem"]:
                 yield f"{name} was not judged in full: {score['problem']}"
             elif "agreement" in minimums and math.isnan(score["agreement"]):
@@ -188,8 +199,25 @@ class Evaluation(ShownAsStory):
                     yield f"{name}'s {what} is {score[what]:.2%}, which is below {minimums[what]:.2%}."
             elif score["samples_with_faults"] > 0:
                 yield f"{name} has a fault."
-            elif not self._by_layer and (score["flips"] or not rows.close.all()):
-                yield f"{name}'s outputs are not the reference's, within the tolerance."
+
+    def _fields(self) -> dict[str, Any]:
+        names = ("reference", "count", "interrupted", "agrees", "scores", "layers", "samples")
+        return {"network": self.network.name, "confidence": CONFIDENCE} | {name: getattr(self, name) for name in names}
+
+    def _exhibits(self) -> Iterator[Any]:
+        if len(self.layers):
+            yield html.paragraph(html.picture(self.plot(), "Isolated and cumulative error along the network"))
+        for name in self.candidates:
+            layers, flips = (t[t.candidate == name].drop(columns="candidate") for t in (self.layers, self.flips))
+            if len(layers) or len(flips):
+                yield html.title(name)
+            if (layers.impact > 0).any():
+                yield html.paragraph(html.picture(self.plot_impact(name), "The layers with the most impact"))
+            if len(flips):
+                table = flips.drop(columns="flipped").dropna(axis="columns", how="all")
+                yield html.details("Samples that flip", html.frame(table, limit=MOST_FLIPS_SHOWN))
+            if len(layers):
+                yield html.details("Every layer", html.frame(layers))
 
     def _story(self) -> Story:
         from nnkit.evaluation.summary import evaluation_story

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from nnkit.comparison.findings import FALLBACK
-from nnkit.comparison.wording import distance, listed, percent, short
 from nnkit.display.story import Fact, Section, Story
-from nnkit.display.text import count, excerpt
+from nnkit.display.text import count, excerpt, listed, percent, short
 from nnkit.evaluation.result import CONFIDENCE, Evaluation
-from nnkit.tolerance import FAULT
+from nnkit.judging.measures import distance
+from nnkit.judging.standard import FAULT
 
 
 def evaluation_story(result: Evaluation) -> Story:
@@ -34,25 +34,28 @@ def _section(result: Evaluation, score: Any) -> Section:
         facts.append(("Answers", "all agree"))
     elif score.largest_error:
         facts.append(("Outputs", f"a mean cosine of {score.cosine:.6g}"))
-    if len(layers := result.layers[result.layers.candidate == score.candidate]):
-        facts += _layers(layers, result.count)
+    layers, rows = (t[t.candidate == score.candidate] for t in (result._compared_layers, result.samples))
+    if len(layers):
+        facts += _layers(layers, compared := int(rows.faults.notna().sum()))
+        if compared < result.count:
+            which = listed(map(str, rows["sample"][rows.faults.notna()]))
+            facts.append(("Unchecked", f"Layers were compared only on the samples that differ most: {which}."))
     if score.problem:
         facts.append(("Failure", excerpt(score.problem)))
-    gist, tone = _verdict(result, score)
+    gist, tone = _verdict(score)
     return Section(f"{name}: {gist}", facts, tone)
 
 
-def _verdict(result: Evaluation, score: Any) -> tuple[str, str]:
+def _verdict(score: Any) -> tuple[str, str]:
     if score.samples_with_faults > 0:
         return f"a fault on {count(score.samples_with_faults, 'sample')}", "error"
     if score.problem:
         return "not judged in full", "error"
     if score.samples_with_faults == 0:
         return "no fault", "good"
-    rows = result.samples[result.samples.candidate == score.candidate]
-    if differing := int((rows.flipped | ~rows.close).sum()):
-        return f"other outputs on {count(differing, 'sample')}. Its layers were not compared.", "warning"
-    return "outputs within the tolerance. Its layers were not compared.", "good"
+    if score.largest_error:
+        return "other outputs. Its layers were not compared.", "warning"
+    return "identical outputs. Its layers were not compared.", "good"
 
 
 def _layers(layers: Any, samples: int) -> Iterator[Fact]:

@@ -49,8 +49,7 @@ class Workplace:
                 results: Iterable[Any] = map(job.load(self.runtime, stack, self.progress), samples)
             else:
                 executor, workers = _with_size(self.executor)
-                ids = {"CpuRef", *(key for c in job.configs for key in (*c.backends, *c.pin.values()))}
-                dispatcher = Dispatcher(executor, job, Recipe.of(self.runtime, ids), report)
+                dispatcher = Dispatcher(executor, job, self.runtime.recipe(job.configs), report)
                 results = stack.enter_context(closing(dispatcher.results(samples, workers)))
             report()
             for result in results:

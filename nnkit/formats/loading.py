@@ -5,10 +5,10 @@ import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Protocol
 
 from nnkit.errors import InputError, ModelError
-from nnkit.files import expanded
+from nnkit.files import PathLike, expanded, protect
 from nnkit.graph import Network, SourceFile
 from nnkit.graph.footprint import check_footprint
 from nnkit.limits import limits
@@ -29,6 +29,24 @@ OTHER_FILES = {
     rb'(?s).{8}\{"': "a safetensors file, which has weights but no graph: nk.Builder makes a network from weights",
     rb"(?s)PK\x03\x04|\x1f\x8b|BZh|\xfd7zXZ|7z\xbc\xaf|.{257}ustar": "an archive: unpack it first",
 }
+
+
+class HasNetwork(Protocol):
+    """Such as a repair's result."""
+
+    @property
+    def network(self) -> Network: ...
+
+
+NetworkLike = Network | PathLike | bytes | HasNetwork
+
+
+def as_network(model: NetworkLike) -> Network:
+    if isinstance(model, str | os.PathLike | bytes):
+        return load(model)
+    if not isinstance(network := getattr(model, "network", model), Network):
+        raise InputError(f"This needs a Network or a model's path, not {type(model).__name__}")
+    return network
 
 
 def load(
@@ -103,6 +121,7 @@ def _read(path: Path) -> bytes:
         limits.check("file_bytes", path.stat().st_size, f"The size in bytes of {path.name}")
         if not path.is_file():
             raise ModelError(f"{path} is {'a folder' if path.is_dir() else 'not a regular file'}, so it is no model")
+        protect(path)
         return path.read_bytes()
     except OSError as error:
         raise ModelError(f"Cannot read {path}: {error.strerror}") from None

@@ -42,6 +42,9 @@ class Metadata:
     # TFLite's own table and the files that it names. They describe the inputs and outputs by position.
     table: bytes = field(default=b"", repr=False)
     files: tuple[tuple[str, bytes], ...] = field(default=(), repr=False)
+    # ONNX's `metadata_props`, and those fields of its model that describe it, such as `doc_string`.
+    properties: tuple[tuple[str, str], ...] = field(default=(), repr=False)
+    description: tuple[tuple[str, str | int], ...] = field(default=(), repr=False)
 
     def scaling_for(self, image: Tensor) -> tuple[tuple[float, ...], tuple[float, ...]] | None:
         """An input's mean and deviation. uint8 takes pixels as they are, whatever its float form was trained on."""
@@ -194,8 +197,3 @@ class Network:
         for tensor in self.sinks:
             if not tensor.is_constant:
                 check("The network's output", tensor)
-
-
-def check_network(network: object) -> None:
-    if not isinstance(network, Network):
-        raise InputError(f"This needs a Network, such as nk.load(path) returns, not {type(network).__name__}")

@@ -2,18 +2,21 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from nnkit import ops
-from nnkit.graph import Layer, Names, Network, check_network
+from nnkit.graph import Layer, Names, Network
 from nnkit.ops.activation import clamp_of
 from nnkit.ops.fused import REAL_BOUNDS
 from nnkit.ops.weighted import WeightedSum
 from nnkit.ops.windows import add_padding
 from nnkit.passes.rewriting import names_in, rebuild, sole_consumer
 from nnkit.tensor import Tensor
+
+if TYPE_CHECKING:
+    from nnkit.formats.loading import NetworkLike
 
 Rule = Callable[[Layer, Layer, Names], Layer | None]
 
@@ -109,7 +112,8 @@ def _with(operator: ops.Operator, **attributes: Any) -> ops.Operator:
 RULES: tuple[Rule, ...] = (_merge_reshapes, _fuse_activation, fold_channel_constant, fold_padding)
 
 
-def optimize(network: Network) -> Network:
+def optimize(network: "NetworkLike") -> Network:
     """The same function in fewer layers: padding, batch normalization and activations fused, and reshapes merged."""
-    check_network(network)
-    return fuse(network)
+    from nnkit.formats.loading import as_network
+
+    return fuse(as_network(network))

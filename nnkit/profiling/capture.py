@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from nnkit.display import text
+from nnkit.display.results import Result
+from nnkit.display.story import Section, Story
 from nnkit.errors import InputError
 from nnkit.files import real_path
 from nnkit.runtime.capture import HEADER, VERSION
@@ -22,7 +24,7 @@ LONGEST_HEADER = 1024  # characters
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Capture:
+class Capture(Result):
     """A program's record, from `nk.read_capture`. `seconds` count from `started`, when its runtime was made.
 
     `events` has a row for each load, run and unload, and `counters` one for each period. `is_complete` is false if
@@ -45,12 +47,15 @@ class Capture:
 
         return plot_latency(self, ax)
 
-    def __repr__(self) -> str:
-        lines = [f"A capture from {self.started:%Y-%m-%d %H:%M:%S} UTC{'' if self.is_complete else ', not closed'}"]
+    def _story(self) -> Story:
+        facts = []
         for (model, network), runs in self.runs.groupby(["model", "network"]):
             median, tail = (text.duration(ms / 1e3) for ms in runs.ms.quantile([0.5, 0.99]))
-            lines.append(f"  {model}. {network}: {text.count(len(runs), 'run')}, median {median}, 99% within {tail}")
-        return "\n".join(lines)
+            facts.append(
+                (f"{model}.", f"{network}: {text.count(len(runs), 'run')}, median {median}, 99% within {tail}")
+            )
+        ending = "" if self.is_complete else ", not closed"
+        return Story(f"A capture from {self.started:%Y-%m-%d %H:%M:%S} UTC{ending}", [Section("", facts)])
 
 
 def read_capture(path: str | os.PathLike[str]) -> Capture:

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from nnkit.files import write_file
+from nnkit.files import Kind, write_file
 
 if TYPE_CHECKING:
     from nnkit.profiling.result import Profile
@@ -23,7 +23,7 @@ def save_chrome_trace(profile: "Profile", path: str | os.PathLike[str]) -> None:
         "layers": profile.layers.to_dict("records"),
     }
     trace = {"traceEvents": list(_events(profile)), "displayTimeUnit": "ms", "otherData": about}
-    write_file(path, json.dumps(trace).encode())
+    write_file(path, json.dumps(trace).encode(), Kind.TRACE)
 
 
 def _events(profile: "Profile") -> Iterator[dict[str, Any]]:

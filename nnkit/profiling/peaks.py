@@ -1,6 +1,7 @@
 """The most that a device can compute and move, for a roofline."""
 
-from nnkit.runtime import LoadedNetwork, Peaks
+from nnkit.extras import Peaks
+from nnkit.runtime import LoadedNetwork
 from nnkit.runtime.host_peaks import host_peaks
 
 

@@ -7,14 +7,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from nnkit.data.arrays import bind_inputs, random_inputs
 from nnkit.errors import InputError
-from nnkit.formats.arrays import bind_inputs, random_inputs
+from nnkit.extras import KernelEvent
 from nnkit.profiling.attribution import LayerCost, attribute, count_bytes, count_operations
 from nnkit.profiling.peaks import measure_peaks
 from nnkit.profiling.recording import Recorder, Recording, Span, duration
 from nnkit.profiling.result import Profile
 from nnkit.progress import Progress, reporting
-from nnkit.runtime import KERNEL_PROFILING, KernelEvent, LoadedNetwork, Step
+from nnkit.runtime import KERNEL_PROFILING, LoadedNetwork, Step
 from nnkit.tensor import Arrays
 from nnkit.timing import median_and_spread, seconds_of
 

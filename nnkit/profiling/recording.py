@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from nnkit.errors import BackendError
-from nnkit.runtime import Event, ExecutionPlan, KernelEvent, LoadedNetwork, Step, TransferEvent, Workload
+from nnkit.extras import Event, KernelEvent, TransferEvent
+from nnkit.runtime import ExecutionPlan, LoadedNetwork, Step, Workload
 from nnkit.tensor import Arrays
 from nnkit.timing import clock
 

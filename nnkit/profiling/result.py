@@ -8,10 +8,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from nnkit.display.results import Result
+from nnkit.display.story import Story
 from nnkit.errors import InputError
+from nnkit.extras import Peaks
 from nnkit.graph import Network
 from nnkit.profiling.chrome_trace import save_chrome_trace
-from nnkit.runtime import Peaks
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -19,7 +21,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Profile:
+class Profile(Result):
     """Made by `Model.profile`. Every `ms` is a median over the runs, and `spread_ms` its interquartile range.
 
     `phases` keeps apart compilation, the first run and the steady state, and splits the last into layers, transfers
@@ -75,12 +77,7 @@ class Profile:
             raise InputError(f"This needs a Profile, such as model.profile() returns, not {type(other).__name__}")
         return plot_side_by_side(self, other, ax, labels)
 
-    def __repr__(self) -> str:
-        from nnkit.profiling.summary import profile_text
+    def _story(self) -> Story:
+        from nnkit.profiling.summary import profile_story
 
-        return profile_text(self)
-
-    def _repr_html_(self) -> str:
-        from nnkit.profiling.summary import profile_html
-
-        return profile_html(self)
+        return profile_story(self)

@@ -10,8 +10,8 @@ from matplotlib.figure import Figure
 from nnkit.display import style, text
 from nnkit.display.axes import figure_of
 from nnkit.display.colours import NEUTRAL, backend_colour
+from nnkit.extras import Peaks
 from nnkit.profiling.result import Profile
-from nnkit.runtime import Peaks
 
 MARKERS = "osD^v"
 OTHER = "other"

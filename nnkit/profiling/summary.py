@@ -1,67 +1,46 @@
-"""A profile in words and as HTML."""
+"""A profile in words."""
+
+import pandas as pd
 
 from nnkit.display import html, text
-from nnkit.display.colours import backend_colour
+from nnkit.display.story import Section, Story, Table
 from nnkit.profiling.attribution import METHODS
 from nnkit.profiling.result import Profile
 
-SLOWEST = 5
+SLOWEST = 10
 PARTS_OF_A_RUN = ("layers", "transfers", "overhead")
 
 
-def profile_text(profile: Profile, layers: int = SLOWEST) -> str:
-    lines = [f"{text.shorten(profile.network.name, 60)}: {_headline(profile)}."]
-    lines += [f"  {phase:<14} {time}" for phase, time in _phase_times(profile).items()]
-    lines += [f"{backend}: {share}. {profile.devices[backend]}" for backend, share in _backend_shares(profile).items()]
-    lines.append("Slowest layers:")
-    for number, row in profile.layers.nlargest(layers, "ms").to_dict("index").items():
-        time, name = text.duration(row["ms"] / 1e3), text.shorten(row["layer"], 44)
-        lines.append(f"  {time:>9} {row['share']:>4.0%}  {name} ({row['op']}, {row['backend']}), layer {number}")
-    return "\n".join([*lines, *_notes(profile)])
-
-
-def profile_html(profile: Profile) -> str:
-    longest = profile.layers.ms.max() or 1
-    unit, scale = text.time_unit(longest)
-    rows = [
-        [
-            *(number, html.name(row["layer"], 28), row["ms"] * scale),
-            _share(row["share"], html.bar(row["ms"] / longest, backend_colour(row["backend"]), 60)),
-            *(row["spread_ms"] * scale, html.backend_badge(row["backend"]), row["op"]),
-        ]
-        for number, row in profile.layers.sort_values("ms", ascending=False).to_dict("index").items()
+def profile_story(profile: Profile, layers: int = SLOWEST) -> Story:
+    backends = [(name, f"{share}. {profile.devices[name]}") for name, share in _backend_shares(profile).items()]
+    numbers = html.positions(profile.layers.layer)
+    slowest, unit = _slowest(profile.layers)
+    slowest = slowest.assign(share=slowest.share.map("{:.0%}".format))[
+        ["layer", unit, "share", "spread", "backend", "op"]
     ]
-    backends = (
-        html.paragraph(html.backend_badge(backend), f" {share}. ", html.muted(profile.devices[backend]))
-        for backend, share in _backend_shares(profile).items()
-    )
-    return html.card(
-        html.name(profile.network.name, 60),
-        html.facts(_phase_times(profile)),
-        *backends,
-        html.table(["#", "slowest layers", unit, "share", "spread", "backend", "op"], rows, limit=2 * SLOWEST),
-        "" if profile.kernels.empty else _kernels_html(profile),
-        *(html.paragraph(html.muted(note)) for note in _notes(profile)),
-        subtitle=_headline(profile),
-    )
-
-
-def _share(share: float, bar: str) -> str:
-    return html.element("span", "white-space:nowrap", bar, html.muted(f" {share:.0%}"))
-
-
-def _kernels_html(profile: Profile) -> str:
-    numbers, (unit, scale) = html.positions(profile.layers.layer), text.time_unit(profile.kernels.ms.max())
-    rows = [
-        [
-            *(", ".join(str(numbers.get(layer, "?")) for layer in row["layers"]), html.name(row["kernel"], 28)),
-            *(row["ms"] * scale, row["spread_ms"] * scale),
-            *(text.dimensions(row[size]) if row[size] else "" for size in ("global_size", "local_size")),
-        ]
-        for row in profile.kernels.sort_values("ms", ascending=False).to_dict("records")
+    sections: list[Section | Table] = [
+        Section("", [*_phase_times(profile).items(), *backends]),
+        Table("Slowest layers", slowest, layers, numbers=numbers, bar=unit),
+        Table("The slowest kernels", _kernels(profile, numbers), SLOWEST, is_folded=True),
     ]
-    header = ["layers", "slowest kernels", unit, "spread", "global size", "local size"]
-    return html.table(header, rows, limit=SLOWEST)
+    return Story(f"{text.shorten(profile.network.name, 60)}: {_headline(profile)}.", sections, _notes(profile))
+
+
+def _slowest(rows: pd.DataFrame) -> tuple[pd.DataFrame, str]:
+    """First, with their times in the unit that reads best."""
+    unit, scale = text.time_unit(max(rows.ms, default=1))
+    return rows.assign(**{unit: rows.ms * scale}, spread=rows.spread_ms * scale).sort_values(
+        "ms", ascending=False
+    ), unit
+
+
+def _kernels(profile: Profile, numbers: dict[str, int]) -> pd.DataFrame:
+    rows, unit = _slowest(profile.kernels)
+    sizes = {
+        size: [text.dimensions(one) if one else "" for one in rows[size]] for size in ("global_size", "local_size")
+    }
+    layers = [", ".join(str(numbers.get(layer, "?")) for layer in names) for names in rows.layers]
+    return rows.assign(layers=layers, **sizes)[["layers", "kernel", unit, "spread", *sizes]]
 
 
 def _headline(profile: Profile) -> str:

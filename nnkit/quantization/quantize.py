@@ -6,9 +6,10 @@ from typing import Any, Literal
 
 import numpy as np
 
+from nnkit.data.arrays import bind_inputs
 from nnkit.errors import InputError
-from nnkit.formats.arrays import bind_inputs
-from nnkit.graph import Network, check_network
+from nnkit.formats.loading import NetworkLike, as_network
+from nnkit.graph import Network
 from nnkit.passes.fusion import fuse
 from nnkit.passes.narrow_weights import with_wide_weights
 from nnkit.progress import Progress, reporting
@@ -23,7 +24,7 @@ METHODS = ("fitted", "plain")
 
 
 def quantize(
-    network: Network,
+    network: NetworkLike,
     samples: Iterable[Any],
     *,
     activations: Choice = "int8",
@@ -41,7 +42,7 @@ def quantize(
 
     The "plain" method takes each tensor's least and greatest value, and rounds every weight to the nearest.
     """
-    check_network(network)
+    network = as_network(network)
     for name, value in (("samples", samples), ("keep_float", keep_float)):
         if not isinstance(value, Iterable):
             raise InputError(f"{name} must be a list or another iterable, not {type(value).__name__}")

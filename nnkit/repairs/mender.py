@@ -2,16 +2,15 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from nnkit.comparison.candidates import Runnable
-from nnkit.comparison.twins import Twins
+from nnkit.candidates.candidate import Candidate
+from nnkit.candidates.deployment import inputs_for
+from nnkit.candidates.twins import Twins
 from nnkit.evaluation.evaluator import IMPACT_SAMPLES, Comparing
-from nnkit.evaluation.plain import inputs_for
 from nnkit.evaluation.result import Evaluation
 from nnkit.evaluation.workers import Workplace
 from nnkit.graph import Layer, Network
@@ -23,7 +22,7 @@ from nnkit.repairs.moves import FLOAT_ENDS, PIN, Move, pins, plan_of, widenings
 from nnkit.repairs.ranges import with_mended_ranges
 from nnkit.repairs.scoring import REFERENCE
 from nnkit.repairs.widening import widened
-from nnkit.runtime import Config, host_of
+from nnkit.runtime import Config
 from nnkit.tensor import Arrays
 
 if TYPE_CHECKING:
@@ -39,30 +38,30 @@ class Mender:
         self._reference, self._samples, self._workplace = reference, samples, workplace
         self._twins, self._is_other_form = Twins(reference, given), given is not reference
 
-    def with_ranges(self, candidate: Runnable) -> Runnable:
+    def with_ranges(self, candidate: Candidate) -> Candidate:
         if not (self._is_other_form and any(tensor.quantization for tensor in candidate.network.activations)):
             return candidate
-        return replace(candidate, network=with_mended_ranges(candidate.network, self._twins, self._calibration))
+        return Candidate(with_mended_ranges(candidate.network, self._twins, self._calibration), candidate.config)
 
-    def with_biases(self, candidate: Runnable) -> Runnable:
+    def with_biases(self, candidate: Candidate) -> Candidate:
         return self._fitted(candidate, ())
 
-    def with_weights(self, candidate: Runnable) -> Runnable:
+    def with_weights(self, candidate: Candidate) -> Candidate:
         """And with the biases that suit them."""
         return self._fitted(candidate, self._twins.layers) if self._is_other_form else candidate
 
-    def with_moves(self, candidate: Runnable, moves: Collection[Move]) -> Runnable:
+    def with_moves(self, candidate: Candidate, moves: Collection[Move]) -> Candidate:
         """The biases are fitted again, since they made up for errors that are now gone."""
         network, config = candidate.network, candidate.config
         if (plan := plan_of(network, moves)) or FLOAT_ENDS in moves:
             network = widened(network, plan, self._twins, self._calibration.extremes, FLOAT_ENDS in moves)
         pinned = config.pin | {move.layers[0]: move.to for move in moves if move.what == PIN}
-        return self._fitted(Runnable(network, _pinning(config, pinned, network.layers)), plan)
+        return self._fitted(Candidate(network, _pinning(config, pinned, network.layers)), plan)
 
-    def moves(self, candidate: Runnable) -> list[Move]:
+    def moves(self, candidate: Candidate) -> list[Move]:
         """The form's errors and the backend's are measured apart, since they have different cures."""
         network, found = candidate.network, list[Move]()
-        by_definition = Runnable(network, Config(REFERENCE))
+        by_definition = Candidate(network, Config(REFERENCE))
         if self._is_other_form:
             # A sample takes about a run for each layer, and rounding errors are much alike on all of them.
             samples = self._samples[: np.clip(2 * len(self._samples) // len(network.layers), 2, IMPACT_SAMPLES)]
@@ -80,35 +79,32 @@ class Mender:
     def _inputs(self, network: Network, samples: Sequence[Arrays]) -> list[Arrays]:
         return [inputs_for(network, self._twins.pairing, sample) for sample in samples]
 
-    def _impacts(self, reference: Network, candidate: Runnable, samples: Sequence[Arrays]) -> "pd.DataFrame":
-        job = Comparing(Runnable(reference, Config(REFERENCE)), {"candidate": candidate})
-        evaluation = Evaluation(reference, REFERENCE, ["candidate"], has_labels=False)
+    def _impacts(self, reference: Network, candidate: Candidate, samples: Sequence[Arrays]) -> "pd.DataFrame":
+        job = Comparing(Candidate(reference, Config(REFERENCE)), {"candidate": candidate})
+        evaluation = Evaluation(job)
         for result in self._workplace.results(job, list(enumerate(samples)), "Measuring impact"):
             evaluation._add(result, None)
         return evaluation.layers
 
-    def _fitted(self, candidate: Runnable, rounded: Collection[str]) -> Runnable:
+    def _fitted(self, candidate: Candidate, rounded: Collection[str]) -> Candidate:
         network, twins = candidate.network, self._twins
         device = None if _runs_by_definition(candidate.config) else partial(self._loaded_alone, candidate.config)
         fitting = Fitting(twins.reference, network, twins.layers, rounded=rounded, device=device)
         pairs = list(zip(self._samples, self._inputs(network, self._samples), strict=True))
-        return replace(candidate, network=fitting.fitted(pairs, self._workplace.progress))
+        return Candidate(fitting.fitted(pairs, self._workplace.progress), candidate.config)
 
     @contextmanager
     def _loaded_alone(self, config: Config, layer: Layer) -> Iterator[Run]:
         """As a network of its own, which any backend can be given, wherever it runs."""
-        inputs, host = {tensor.name: tensor for tensor in layer.variable_inputs}, host_of(self._workplace.runtime)
+        inputs = {tensor.name: tensor for tensor in layer.variable_inputs}
         alone = Network((layer,), tuple(inputs.values()), layer.outputs)
-        loaded = host.load(alone, _pinning(config, config.pin, [layer]), Progress())
 
         def run(*arrays: np.ndarray) -> list[np.ndarray]:
-            results = loaded.run({t.name: array.copy() for t, array in zip(layer.variable_inputs, arrays, strict=True)})
+            results = model.loaded.run({t.name: a.copy() for t, a in zip(layer.variable_inputs, arrays, strict=True)})
             return [results[tensor.name] for tensor in layer.outputs]
 
-        try:
+        with self._workplace.runtime.load(alone, _pinning(config, config.pin, [layer]), progress=Progress()) as model:
             yield run
-        finally:
-            host.unload(loaded)
 
 
 def _runs_by_definition(config: Config) -> bool:

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from nnkit import dtypes, ops
-from nnkit.comparison.twins import Twins
+from nnkit.candidates.twins import Twins
 from nnkit.graph import Layer, Network
 from nnkit.ops import Trait
 from nnkit.passes.dequantizing import converts

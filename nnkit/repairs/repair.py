@@ -1,29 +1,27 @@
 """`nk.repair`."""
 
 import math
-import os
 from collections.abc import Hashable, Iterable
 from concurrent.futures import Executor
 from contextlib import ExitStack
 from numbers import Real
-from pathlib import PurePath
 from typing import Any
 
 import numpy as np
 
-from nnkit.comparison.candidates import Runnable, name_candidates
-from nnkit.errors import Cancelled, InputError, warn
+from nnkit.candidates.candidate import Candidate, named_candidates
+from nnkit.errors import Cancelled, InputError, LinkLost, warn
 from nnkit.evaluation.answers import Answer
 from nnkit.evaluation.data import labelled
 from nnkit.evaluation.workers import Workplace
-from nnkit.formats.loading import load
-from nnkit.graph import Network, check_network
+from nnkit.formats.loading import NetworkLike, as_network
+from nnkit.graph import Network
 from nnkit.progress import Progress, reporting
 from nnkit.repairs.mender import Mender
 from nnkit.repairs.result import Repair
-from nnkit.repairs.scoring import REFERENCE, Metric, Scorer, check_metric
+from nnkit.repairs.scoring import Metric, Scorer, check_metric
 from nnkit.repairs.search import Search
-from nnkit.runtime import Config, LinkLost, Runtime, given_or_new, host_of
+from nnkit.runtime import Runtime, given_or_new
 from nnkit.runtime.hooks import apply_passes
 from nnkit.tensor import Arrays
 
@@ -33,7 +31,7 @@ Samples = list[tuple[Arrays, Hashable]]
 
 
 def repair(
-    network: Network,
+    network: NetworkLike,
     samples: Iterable[Any],
     candidate: Any,
     *,
@@ -47,7 +45,7 @@ def repair(
 ) -> Repair:
     """Mends a candidate, so that it follows `network` on CpuRef more closely.
 
-    The candidate is one of `compare`'s that can run, or the path of a model. Without a `target`, only ranges, biases
+    The candidate is one of `compare`'s that can run. Without a `target`, only ranges, biases
     and the rounding of weights change. With one, layers get wider types, then float or a pin to CpuRef, until it is
     met. A quarter of the samples is never fitted to, and a mend is kept only if those bear it out.
 
@@ -55,7 +53,7 @@ def repair(
     that is higher if better. They come as arrays, or as dicts if there are several. `labels`, `answer` and `executor`
     are those of `evaluate`. An interrupt returns the best so far.
     """
-    check_network(network)
+    network = as_network(network)
     check_metric(network, metric, labels is not None, answer)
     _check_target(metric, target)
     fitted_to, held_out = _split(list(labelled(network, samples, labels, answer)))
@@ -70,7 +68,8 @@ def repair(
             scorer = Scorer(network, held_out, metric, answer, workplace)
             mender = Mender(network, given_form.network, [inputs for inputs, _ in fitted_to], workplace)
             ceiling = scorer.ceiling
-            search.run(mender, scorer, None if target is None else min(target, ceiling))
+            search.start(scorer.score, may_fail=target is not None)
+            search.mend(mender, None if target is None else min(target, ceiling))
         except (KeyboardInterrupt, Cancelled):
             interrupted = True
         except LinkLost as error:
@@ -111,21 +110,17 @@ def _split(samples: Samples) -> tuple[Samples, Samples]:
     return shuffled[held_out:], shuffled[:held_out]
 
 
-def _one_candidate(candidate: Any, network: Network, runtime: Runtime) -> tuple[str, Runnable]:
-    if isinstance(candidate, str | os.PathLike) and PurePath(candidate).suffix.lower() in (".tflite", ".onnx"):
-        candidate = load(candidate)
-    if isinstance(candidate, list) and len(candidate) == 1:
-        (candidate,) = candidate
-    is_named = isinstance(candidate, dict) and len(candidate) == 1
-    named, _ = name_candidates(candidate if is_named else [candidate], network, Config(REFERENCE), runtime)
-    ((name, found),) = named.items()
-    if not isinstance(found, Runnable):
+def _one_candidate(candidate: Any, network: Network, runtime: Runtime) -> tuple[str, Candidate]:
+    (name, found), *others = named_candidates(candidate, network, runtime).items()
+    if others:
+        raise InputError("A repair takes one candidate, and a list is several. Give backends in order as an nk.Config.")
+    if found.is_dump:
         raise InputError("A dump cannot be run again, so it can be compared but not repaired")
-    host_of(runtime).start(found.config.backends[0], found.config.options)  # raises if it is unavailable
+    runtime.start(found.config.backends[0], found.config.options)  # raises if it is unavailable
     return name, found
 
 
-def _as_it_runs(given: Runnable) -> Runnable:
+def _as_it_runs(given: Candidate) -> Candidate:
     """After its passes, which would otherwise rewrite what has been mended."""
     config = given.config.replace(passes=(), reduce_fp32_to_fp16=False)
-    return Runnable(apply_passes(given.network, given.config), config)
+    return Candidate(apply_passes(given.network, given.config), config)

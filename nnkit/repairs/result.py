@@ -6,10 +6,11 @@ from functools import cached_property
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
-from nnkit.comparison.candidates import Runnable
-from nnkit.comparison.wording import listed, percent, short
-from nnkit.display.story import Fact, Section, ShownAsStory, Story
-from nnkit.display.text import count, size
+from nnkit.candidates.candidate import Candidate
+from nnkit.display import html
+from nnkit.display.results import Report
+from nnkit.display.story import Fact, Section, Story
+from nnkit.display.text import count, listed, percent, short, size
 from nnkit.graph import Network
 from nnkit.repairs.moves import ENDS, PIN, constant_bytes
 from nnkit.repairs.scoring import REFERENCE
@@ -24,17 +25,19 @@ if TYPE_CHECKING:
 STEP_COLUMNS = ["change", "layers", "score", "gain", "error", "size", "elsewhere"]
 
 
-class Repair(ShownAsStory):
+class Repair(Report):
     """`network` is to be run with `config`. If nothing helped, they are the ones that were given.
 
     `before` and `after` are the metric's values on the samples that nothing was fitted to. `reached` says whether the
     target is met there; without one, it is True unless the repair was `interrupted`.
     """
 
+    _FORMAT = "nnkit-repair", 1
+
     def __init__(
         self,
         name: str,
-        given: Runnable,
+        given: Candidate,
         path: Sequence[Scored],
         *,
         metric: str,
@@ -78,6 +81,15 @@ class Repair(ShownAsStory):
         from nnkit.repairs.plot import plot_steps
 
         return plot_steps(self._rows, self._name, self.metric, self.target, self._counts[1], ax)
+
+    def _fields(self) -> dict[str, Any]:
+        names = ("metric", "target", "before", "after", "reached", "interrupted", "steps")
+        about = {"candidate": self._name, "fitted_to": self._counts[0], "checked_on": self._counts[1]}
+        return about | {name: getattr(self, name) for name in names} | {"pin": self.config.pin}
+
+    def _exhibits(self) -> Iterator[Any]:
+        if not math.isnan(self.before):
+            yield html.paragraph(html.picture(self.plot(), "Quality against size, step by step"))
 
     def _story(self) -> Story:
         (fitted, checked), tone = self._counts, "good" if self.reached else "warning"

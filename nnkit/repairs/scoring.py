@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nnkit.comparison.candidates import Runnable
+from nnkit.candidates.candidate import Candidate
+from nnkit.candidates.deployment import Deployment
+from nnkit.candidates.outputs import OutputFinding
 from nnkit.errors import InputError
 from nnkit.evaluation.answers import Answer, answer_of, has_answer
-from nnkit.evaluation.plain import PlainRun
 from nnkit.evaluation.workers import Workplace
 from nnkit.graph import Network
 from nnkit.progress import Progress
@@ -21,6 +22,8 @@ from nnkit.tensor import Arrays
 METRICS = ("cosine", "agreement", "accuracy")
 REFERENCE = "CpuRef"
 
+Sample = tuple[Arrays, Arrays]  # the reference's inputs, and its outputs once they are known
+Judged = tuple[Arrays, list[OutputFinding]]
 Metric = str | Callable[[Any, Any], float]
 
 
@@ -47,15 +50,21 @@ def check_metric(network: Network, metric: Metric, has_labels: bool, answer: Ans
 @dataclass(frozen=True)
 class _Outputs:
     reference: Network
-    candidate: Runnable
+    candidate: Candidate
 
     @property
     def configs(self) -> list[Config]:
         return [self.candidate.config]
 
-    def load(self, runtime: Runtime, stack: ExitStack, progress: Progress) -> Callable[[Arrays], Arrays]:
-        run = PlainRun(runtime, self.reference, self.candidate, stack, progress)
-        return lambda inputs: run.as_reference(run.outputs(inputs))
+    def load(self, runtime: Runtime, stack: ExitStack, progress: Progress) -> Callable[[Sample], Judged]:
+        deployment = Deployment(self.candidate, self.reference, runtime, stack, progress)
+
+        def judged(sample: Sample) -> Judged:
+            inputs, expected = sample
+            results = deployment.run(inputs)
+            return deployment.as_reference(results, expected), deployment.judge(results, expected or results)
+
+        return judged
 
 
 class Scorer:
@@ -71,47 +80,37 @@ class Scorer:
     ) -> None:
         self._reference, self._metric, self._answer, self._workplace = reference, metric, answer, workplace
         self._inputs, self._labels = zip(*samples, strict=True)
-        self._expected = self._outputs(Runnable(reference, Config(REFERENCE)))
-        self.ceiling = self._score(self._expected).value
+        self._expected: list[Arrays] = [{}] * len(samples)
+        own = self._judged(Candidate(reference, Config(REFERENCE)))
+        self._expected = [outputs for outputs, _ in own]
+        self.ceiling = self._score(own).value
 
-    def score(self, candidate: Runnable) -> Score:
-        return self._score(self._outputs(candidate))
+    def score(self, candidate: Candidate) -> Score:
+        return self._score(self._judged(candidate))
 
-    def _outputs(self, candidate: Runnable) -> list[Arrays]:
-        return list(self._workplace.results(_Outputs(self._reference, candidate), self._inputs, "Checking"))
+    def _judged(self, candidate: Candidate) -> list[Judged]:
+        samples = list(zip(self._inputs, self._expected, strict=True))
+        return list(self._workplace.results(_Outputs(self._reference, candidate), samples, "Checking"))
 
-    def _score(self, outputs: Sequence[Arrays]) -> Score:
-        values, errors = np.array(list(map(self._judge, outputs, self._expected, self._labels)), np.float64).T
+    def _score(self, judged: Sequence[Judged]) -> Score:
+        values = np.array(list(map(self._value, judged, self._expected, self._labels)), np.float64)
+        errors = np.array([max((one.difference.relative for one in found), default=0) for _, found in judged])
         if not np.isfinite(values).all():
             return Score(math.inf if (values > -math.inf).all() else FAILED.value, float(errors.mean()))
         return Score(
             float(values.mean()), float(errors.mean()), float(values.std()) / math.sqrt(max(len(values) - 1, 1))
         )
 
-    def _judge(self, outputs: Arrays, expected: Arrays, label: Hashable) -> tuple[float, float]:
-        tensors = [tensor for tensor in self._reference.output_tensors if tensor.name in expected]
-        actual, right = ({t.name: t.dequantize(side[t.name]) for t in tensors} for side in (outputs, expected))
-        cosines, errors = zip(*map(_likeness, actual.values(), right.values()), strict=True)
+    def _value(self, judged: Judged, expected: Arrays, label: Hashable) -> float:
+        outputs, found = judged
         if callable(self._metric):
-            sides = (side if len(side) > 1 else side[tensors[0].name] for side in (actual, right))
-            return _as_number(self._metric(*sides)), max(errors)
+            tensors = [tensor for tensor in self._reference.output_tensors if tensor.name in expected]
+            sides = ({t.name: t.dequantize(side[t.name]) for t in tensors} for side in (outputs, expected))
+            return _as_number(self._metric(*(side if len(side) > 1 else side[tensors[0].name] for side in sides)))
         if self._metric == "cosine":
-            return min(cosines), max(errors)
+            return min(-1 if o.difference.error == math.inf else np.nan_to_num(o.difference.cosine) for o in found)
         wanted = label if self._metric == "accuracy" else answer_of(self._reference, expected, self._answer)
-        return answer_of(self._reference, outputs, self._answer) == wanted, max(errors)
-
-
-def _likeness(actual: np.ndarray, expected: np.ndarray) -> tuple[float, float]:
-    """The cosine and the relative error, over the values that the reference has finite."""
-    known = np.isfinite(expected)
-    ours, theirs = actual[known].astype(np.float64), expected[known].astype(np.float64)
-    if np.array_equal(ours, theirs):
-        return 1.0, 0.0
-    if not np.isfinite(ours).all():
-        return -1.0, math.inf
-    size, their_size = float(np.linalg.norm(ours)), float(np.linalg.norm(theirs))
-    cosine = float(ours @ theirs) / (size * their_size) if size and their_size else 0.0
-    return cosine, float(np.linalg.norm(ours - theirs)) / (their_size or size)
+        return answer_of(self._reference, outputs, self._answer) == wanted
 
 
 def _as_number(value: Any) -> float:

@@ -1,20 +1,21 @@
 """Trying mends, and keeping those that the held-out samples bear out."""
 
+import bisect
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from nnkit.comparison.candidates import Runnable
-from nnkit.comparison.what_if import few_enough
+from nnkit.candidates.candidate import Candidate
 from nnkit.errors import BackendError
 from nnkit.graph import Layer, Network
-from nnkit.metrics import identical
+from nnkit.judging.measures import identical
 from nnkit.passes.dequantizing import converts, is_rounded
+from nnkit.progress import Item
 from nnkit.repairs.mender import Mender
 from nnkit.repairs.moves import FLOAT_ENDS, PIN, Move, by_worth
-from nnkit.repairs.scoring import FAILED, Score, Scorer
-from nnkit.runtime import Runtime, host_of
+from nnkit.repairs.scoring import FAILED, Score
+from nnkit.runtime import Runtime
 
 LEAST_GAIN = 0.01  # of the error; a mend that removes less is not worth a changed file
 ROUNDING = 1e-5  # an error that float32 alone may cause
@@ -32,7 +33,7 @@ Moves = frozenset[Move]
 class Scored(NamedTuple):
     """`mend` names a free one. `moves` are all the costly ones so far. `placed` run on the first backend."""
 
-    candidate: Runnable
+    candidate: Candidate
     score: Score
     placed: frozenset[str]
     mend: str = ""
@@ -42,37 +43,47 @@ class Scored(NamedTuple):
 class Search:
     """`path` leads from the candidate as it was given to the best form so far, whenever the search is stopped."""
 
-    def __init__(self, given: Runnable, runtime: Runtime) -> None:
-        self._host = host_of(runtime)
+    def __init__(self, given: Candidate, runtime: Runtime) -> None:
+        self._runtime = runtime
         self.path = [Scored(given, Score(math.nan, math.nan), self._placed(given))]
 
-    def run(self, mender: Mender, scorer: Scorer, goal: float | None) -> None:
-        given = self.path[0]
+    def start(self, score: Callable[[Candidate], Score], may_fail: bool) -> None:
+        """A candidate that cannot run `may_fail` where pins could help."""
+        self._score, given = score, self.path[0]
         try:
-            self.path = [given._replace(score=scorer.score(given.candidate))]
+            self.path = [given._replace(score=score(given.candidate))]
         except BackendError:
-            if goal is None:  # only pins could help
+            if not may_fail:
                 raise
             self.path = [given._replace(score=FAILED)]
+
+    def mend(self, mender: Mender, goal: float | None) -> None:
         for name, mend in FREE_MENDS.items():
             if (best := self.path[-1]).score.error > ROUNDING:
-                trial = self._tried(best, partial(mend, mender), scorer)
+                trial = self._tried(best, partial(mend, mender))
                 if _is_gain(best.score, trial.score) and trial.placed >= best.placed:
                     self.path.append(trial._replace(mend=name))
-        if goal is not None and self.path[-1].score.value < goal:
-            self._reach(goal, mender, scorer)
+        if goal is not None and (best := self.path[-1]).score.value < goal:
+            self.reach(goal, _tiers(best.candidate.network, mender.moves(best.candidate)), mender.with_moves)
 
-    def _reach(self, goal: float, mender: Mender, scorer: Scorer) -> None:
-        """With few costly moves or, if none will do, as nearly as any of those tried."""
+    def reach(
+        self,
+        goal: float,
+        tiers: Iterable[Sequence[Move]],
+        with_moves: Callable[[Candidate, Moves], Candidate],
+        most_trials: float = MOST_TRIALS,
+    ) -> Scored:
+        """With few moves of the first tier that will do. Failing that, returns all of the last tier's."""
         free, start = list(self.path), self.path[-1]
         trials: dict[Moves, Scored] = {frozenset(): start}
+        ranked: Sequence[Move] = ()
 
         def merit(moves: Moves) -> tuple[float, bool, int]:
             return min(score(moves).value, goal), is_safe(moves), -len(moves)
 
         def score(moves: Moves) -> Score:
-            if moves not in trials and len(trials) <= MOST_TRIALS:
-                trial = self._tried(start, partial(mender.with_moves, moves=moves), scorer)
+            if moves not in trials and len(trials) <= most_trials:
+                trial = self._tried(start, lambda candidate: with_moves(candidate, moves))
                 trials[moves] = trial._replace(mend="", moves=moves)
                 self.path = [*free, *_way_to(max(trials, key=merit), trials)]
             return trials[moves].score if moves in trials else FAILED
@@ -81,23 +92,39 @@ class Search:
             """The smallest set that just meets the goal on these samples would miss it on half of all others."""
             return score(moves).value - MARGIN * score(moves).standard_error >= goal
 
-        for ranked in _tiers(start.candidate.network, mender.moves(start.candidate)):
+        for ranked in tiers if start.score.value < goal else ():
             if score(frozenset(ranked)).value >= goal:
                 few_enough(ranked, is_safe if is_safe(frozenset(ranked)) else lambda moves: score(moves).value >= goal)
-                return
+                return self.path[-1]
+        return trials.get(frozenset(ranked), start)
 
-    def _tried(self, start: Scored, mend: Callable[[Runnable], Runnable], scorer: Scorer) -> Scored:
+    def _tried(self, start: Scored, mend: Callable[[Candidate], Candidate]) -> Scored:
         """A backend may fail on a form, which is then as bad as can be."""
         try:
             if _is_unchanged(start.candidate, candidate := mend(start.candidate)):
                 return start
-            return Scored(candidate, scorer.score(candidate), self._placed(candidate))
+            return Scored(candidate, self._score(candidate), self._placed(candidate))
         except BackendError:
             return start._replace(score=FAILED)
 
-    def _placed(self, form: Runnable) -> frozenset[str]:
-        placements = self._host.place(form.network, form.config)
+    def _placed(self, form: Candidate) -> frozenset[str]:
+        placements = self._runtime.place(form.network, form.config)
         return frozenset(name for name, placement in placements.items() if placement.backend == form.config.backends[0])
+
+
+def few_enough(ranked: Sequence[Item], suffices: Callable[[frozenset[Item]], bool]) -> frozenset[Item]:
+    """The shortest head of the list that suffices, less each layer that it can do without."""
+    length = 0
+    while length < len(ranked) and not suffices(frozenset(ranked[:length])):
+        length = min(2 * length or 1, len(ranked))
+    if not suffices(frozenset(ranked[:length])):
+        return frozenset(ranked)
+    length = bisect.bisect(range(length), False, lo=length // 2, key=lambda n: suffices(frozenset(ranked[:n])))
+    chosen = frozenset(ranked[:length])
+    for name in reversed(ranked[:length]):
+        if suffices(chosen - {name}):
+            chosen -= {name}
+    return chosen
 
 
 def _is_gain(before: Score, after: Score) -> bool:
@@ -124,7 +151,7 @@ def _way_to(end: Moves, trials: dict[Moves, Scored]) -> list[Scored]:
     return [*way[1:], trials[end]] if end else []
 
 
-def _is_unchanged(before: Runnable, after: Runnable) -> bool:
+def _is_unchanged(before: Candidate, after: Candidate) -> bool:
     old, new = before.network, after.network
     return before.config == after.config and len(old.layers) == len(new.layers) and not changed_layers(old, new)
 

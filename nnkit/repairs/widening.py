@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from nnkit.comparison.twins import Twins
+from nnkit.candidates.twins import Twins
 from nnkit.graph import Layer, Network
 from nnkit.ops.weighted import WeightedSum
 from nnkit.passes.dequantizing import is_rounded, spliced

@@ -7,33 +7,20 @@ from nnkit.runtime.backend import (
     Call,
     Joinable,
     OptimizationViews,
-    Run,
     Support,
     Workload,
 )
-from nnkit.runtime.blame import NOT_THE_BACKENDS, InputOverwritten, LinkLost, blaming, describe
+from nnkit.runtime.blame import NOT_THE_BACKENDS, InputOverwritten, blaming, describe
 from nnkit.runtime.builtin import registry
 from nnkit.runtime.compilation import compile_subgraph
 from nnkit.runtime.config import Config, ConfigLike, as_config
-from nnkit.runtime.device_spec import BackendInfo, declared_options
+from nnkit.runtime.device_spec import BackendInfo
 from nnkit.runtime.execution import ExecutionPlan, run_step
-from nnkit.runtime.host import Host
 from nnkit.runtime.loaded import LoadedNetwork
 from nnkit.runtime.model import Model
 from nnkit.runtime.options import BackendOptions, Option, Value, as_groups, resolve
 from nnkit.runtime.placement import partition
 from nnkit.runtime.proxy.backend import InWorker
-from nnkit.runtime.reports import (
-    HOST,
-    Event,
-    KernelEvent,
-    Peaks,
-    TosaGraph,
-    TransferEvent,
-    Trial,
-    TunedKernel,
-    TuningReport,
-)
-from nnkit.runtime.runtime import Recipe, Runtime, available_backends, check_runtime, given_or_new, host_of
+from nnkit.runtime.runtime import Recipe, Runtime, available_backends, check_runtime, given_or_new
 from nnkit.runtime.step import Step, as_workload
 from nnkit.runtime.worker import Worker

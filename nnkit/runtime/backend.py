@@ -1,39 +1,22 @@
 """The contract between the runtime and every backend, built in or plugged in."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
-from numbers import Real
+from dataclasses import dataclass, field
 from types import MappingProxyType
-from typing import Any, ClassVar, Protocol, runtime_checkable
+from typing import Annotated, Any, ClassVar, Protocol, runtime_checkable
 
 import numpy as np
 
 from nnkit.errors import BackendError
+from nnkit.extras import LARGE, Extras, Run
 from nnkit.graph import Layer, Network, Subgraph
 from nnkit.progress import Progress
 from nnkit.runtime.options import Option
-from nnkit.runtime.reports import Event, Peaks, TosaGraph, TuningReport
 
-Run = Callable[..., Sequence[np.ndarray]]
 RunInto = Callable[[Sequence[np.ndarray], Sequence[np.ndarray]], None]
 Call = tuple[Any, tuple[int, ...]]  # for `join_calls`: a workload's `run`, and the places of its inputs
-KERNEL_PROFILING = (
-    "KernelProfilingEnabled"  # the option that `Runtime(gpu_profiling=True)` sets, wherever it is declared
-)
-
-_DESCRIPTIONS: dict[str, Any] = {
-    "tolerance_reason": str,
-    "algorithm": str,
-    "algorithm_reason": str,
-    "kernel_sources": Mapping,
-}
-_ARTIFACTS_OF_API_1_0 = {"tolerance": object, **_DESCRIPTIONS}  # which had no fields for them
-_FIELD_TYPES = {
-    **_DESCRIPTIONS,
-    "tuning": TuningReport,
-    "tosa": TosaGraph,
-    **dict.fromkeys(("trace", "peaks", "to_tosa"), Callable),
-}
+# The option that `Runtime(gpu_profiling=True)` sets, wherever it is declared.
+KERNEL_PROFILING = "KernelProfilingEnabled"
 
 
 @dataclass(frozen=True)
@@ -59,53 +42,23 @@ class Joinable(Protocol):
 
 
 @dataclass(frozen=True)
-class Workload:
+class Workload(Extras):
     """A function from the variable inputs to a tuple of outputs, with extras. A bare function serves as well.
 
-    Inputs are read-only, and their memory is used again once the call has returned.
+    Inputs are read-only, and their memory is used again once the call has returned. The keywords are those of
+    docs/writing-a-backend.md, such as `tolerance` and `trace`.
 
     Args:
         run: The function.
         artifacts: Whatever is particular to the backend, for users to inspect.
         close: Called once, at unloading.
         run_into: Does what `run` does, but fills C-contiguous arrays, which saves the runtime a copy.
-        tolerance: The error that a lossy mode may have, in steps or as a share of a float tensor's range.
-        tolerance_reason: Why, in words.
-        algorithm: Which one was chosen, for `Model.algorithms`.
-        algorithm_reason: Why, in words.
-        kernel_sources: Source text by layer name.
-        trace: Runs once on the given inputs, and returns the kernels and transfers in order.
-        peaks: Measures the device, for a roofline.
-        tuning: What `Tuner.report` returned.
-        tosa: The TOSA graph that this runs.
-        to_tosa: Lowers any part of the network as this was lowered, for `Model.export_tosa`.
     """
 
     run: Run
-    artifacts: Mapping[str, Any] = field(default_factory=dict)
+    artifacts: Annotated[Mapping[str, Any], LARGE] = field(default_factory=dict)
     close: Callable[[], None] | None = None
     run_into: RunInto | None = None
-    _: KW_ONLY
-    tolerance: float = 0
-    tolerance_reason: str = ""
-    algorithm: str = ""
-    algorithm_reason: str = ""
-    kernel_sources: Mapping[str, str] = field(default_factory=dict)
-    trace: Callable[..., Sequence[Event]] | None = None
-    peaks: Callable[[], Peaks] | None = None
-    tuning: TuningReport | None = None
-    tosa: TosaGraph | None = None
-    to_tosa: Callable[[Subgraph], TosaGraph] | None = None
-
-    def __post_init__(self) -> None:
-        for name, kind in _ARTIFACTS_OF_API_1_0.items():
-            if name in self.artifacts and isinstance(self.artifacts[name], kind) and not getattr(self, name):
-                vars(self)[name] = self.artifacts[name]
-        if not (isinstance(self.tolerance, Real) and self.tolerance >= 0):
-            raise BackendError(f"a workload's tolerance must be a number of at least 0, not {self.tolerance!r}")
-        for name, kind in _FIELD_TYPES.items():
-            if (value := getattr(self, name)) is not None and not isinstance(value, kind):
-                raise BackendError(f"a workload's {name} must be a {kind.__name__}, not {value!r}")
 
     def __call__(self, *arrays: np.ndarray) -> Sequence[np.ndarray]:
         return self.run(*arrays)
@@ -172,7 +125,7 @@ class Backend:
     settings: Mapping[str, Any] = MappingProxyType({})
     context: Any = None
     progress: Progress = Progress()
-    _tuning_results: dict[Any, Any]  # the runtime's, for `Tuner`
+    _remembered: dict[Any, Any]  # what a feature keeps for all of a runtime's backends and loads
 
     def create_context(self) -> BackendContext:
         """What this backend keeps for a runtime's life. A runtime calls this once."""

@@ -4,11 +4,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NoReturn
 
-from nnkit.errors import BackendError, Cancelled, InputError, NnkitError, NnkitWarning
-
-
-class LinkLost(NnkitError):
-    """Another machine cannot be reached, or cannot understand a request."""
+from nnkit.errors import (
+    BackendError,
+    Cancelled,
+    InputError,
+    LinkLost,
+    NnkitError,
+    NnkitWarning,
+    ResourceError,
+    raise_if_exhausted,
+)
 
 
 class InputOverwritten(BackendError):
@@ -18,8 +23,8 @@ class InputOverwritten(BackendError):
         super().__init__(f"writes into its input {name!r}, which other layers may still need")
 
 
-# These are about the user's own request or network, and pass through as they are.
-NOT_THE_BACKENDS = (Cancelled, InputError, LinkLost, NnkitWarning, KeyboardInterrupt)
+# These are about the user's own request, network or machine, and pass through as they are.
+NOT_THE_BACKENDS = (Cancelled, InputError, LinkLost, ResourceError, NnkitWarning, KeyboardInterrupt)
 
 
 def describe(error: BaseException) -> str:
@@ -31,6 +36,7 @@ def describe(error: BaseException) -> str:
 def blame(error: BaseException, backend_id: str, task: str) -> NoReturn:
     if isinstance(error, (*NOT_THE_BACKENDS, InputOverwritten)):
         raise error
+    raise_if_exhausted(error, f"{backend_id} failed {task}")
     raise BackendError(f"{backend_id} failed {task}: {describe(error)}") from error
 
 

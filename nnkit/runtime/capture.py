@@ -19,7 +19,7 @@ from typing import Any
 import psutil
 
 from nnkit.errors import InputError, warn
-from nnkit.files import real_path, writing
+from nnkit.files import Kind, check_writable, real_path, writing
 from nnkit.graph import Network
 from nnkit.progress import Progress
 from nnkit.runtime.config import Config
@@ -44,6 +44,7 @@ class Recorder:
         self._lock = threading.RLock()  # the garbage collector may unload a model in the middle of a write
         self._stopped = threading.Event()
         about = {"version": VERSION, "started": datetime.now(UTC).isoformat(), "period": self._period}
+        check_writable(path, Kind.CAPTURE)
         with writing(self._path):
             self._file = self._path.open("wb", buffering=0)
             self._file.write(f"[{self._encoded({'ph': 'M', 'name': HEADER, 'args': about})}\n".encode())

@@ -3,8 +3,7 @@
 from contextlib import suppress
 from dataclasses import dataclass
 
-from nnkit.errors import BackendError, InputError
-from nnkit.runtime.blame import LinkLost
+from nnkit.errors import BackendError, InputError, LinkLost
 from nnkit.runtime.host import Host
 from nnkit.runtime.options import Option
 

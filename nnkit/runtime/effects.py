@@ -4,12 +4,12 @@ from contextlib import suppress
 
 from nnkit.errors import BackendError, UnsupportedError, collecting_warnings, warn
 from nnkit.graph import Network
-from nnkit.metrics import identical
+from nnkit.judging.measures import identical
 from nnkit.progress import Progress
 from nnkit.runtime.backend import KERNEL_PROFILING
 from nnkit.runtime.config import Config
 from nnkit.runtime.options import BackendOptions
-from nnkit.runtime.runtime import Runtime, host_of
+from nnkit.runtime.runtime import Runtime
 from nnkit.tensor import Arrays
 
 NOT_FOR_OUTPUTS = (KERNEL_PROFILING, "TuningLevel", "TuningFile", "Threads", "Device")
@@ -29,7 +29,7 @@ def warn_of_idle_options(
         ]
         other, is_idle = config.replace(options=rest), False
         with collecting_warnings(), suppress(BackendError, UnsupportedError):  # then it is needed to run at all
-            if host_of(runtime).place(network, other) == host_of(runtime).place(network, config):
+            if runtime.place(network, other) == runtime.place(network, config):
                 with runtime.load(network, other, progress=progress) as model:
                     is_idle = all(identical(array, outputs[name]) for name, array in model.run(inputs).items())
         if is_idle:

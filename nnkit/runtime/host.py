@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from nnkit.errors import BackendError, InputError, NnkitError, suggest, warn
+from nnkit.errors import BackendError, InputError, NnkitError, raise_if_exhausted, suggest, warn
 from nnkit.graph import Network
 from nnkit.graph.footprint import check_footprint
 from nnkit.progress import Progress
@@ -40,7 +40,7 @@ class Host:
         self.registrations = dict(registrations)
         self.options = options
         self.profiles_kernels = profiles_kernels
-        self.tuning_results: dict[Any, Any] = {}  # all that its backends' tuners have found or used
+        self.remembered: dict[Any, Any] = {}
         self.skipped = dict(skipped or {})
         self.close_listeners: list[Callable[[], None]] = []
         self._allocator = allocator or allocate_aligned
@@ -61,7 +61,7 @@ class Host:
             settings = resolve(backend_id, backend.options, (*self.options, *options))
             if self.profiles_kernels and KERNEL_PROFILING in settings:
                 settings[KERNEL_PROFILING] = True
-            backend.settings, backend._tuning_results = settings, self.tuning_results
+            backend.settings, backend._remembered = settings, self.remembered
             with self._lock:
                 self.check_open()
                 if backend_id not in self._contexts:
@@ -176,6 +176,7 @@ def _unavailable_on_error() -> Iterator[None]:
     except NOT_THE_BACKENDS:
         raise
     except (Exception, SystemExit) as error:
+        raise_if_exhausted(error, "A backend cannot start")
         raise BackendError(describe(error)) from error
 
 

@@ -5,7 +5,7 @@ import timeit
 
 import numpy as np
 
-from nnkit.runtime.reports import HOST, Peaks
+from nnkit.extras import HOST, Peaks
 
 
 @functools.cache

@@ -7,8 +7,8 @@ from collections import Counter
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
+from nnkit.data.arrays import bind_inputs
 from nnkit.errors import NnkitError
-from nnkit.formats.arrays import bind_inputs
 from nnkit.graph import Network
 from nnkit.progress import Progress, reporting
 from nnkit.runtime import tables
@@ -54,7 +54,8 @@ class Model:
         self._release = weakref.finalize(self, host.unload, loaded)
 
     @property
-    def _loaded(self) -> LoadedNetwork:
+    def loaded(self) -> LoadedNetwork:
+        """Internal: its steps and its single layers, for analysis."""
         if not self._host.is_loaded(self._loaded_network):
             raise NnkitError("This model was unloaded, or its runtime is closed. Load the network again.")
         return self._loaded_network
@@ -63,9 +64,9 @@ class Model:
         """The outputs, by name. A recurrent network goes on from the state that its last run left."""
         sources = bind_inputs(self.network, inputs)
         if not self.network.states:
-            return self._outputs(self._loaded.run(sources))
+            return self._outputs(self.loaded.run(sources))
         with self._state_lock:
-            results = self._loaded.run(sources | self._state)
+            results = self.loaded.run(sources | self._state)
             self._state = {before.name: results[after.name].copy() for before, after in self.network.states}
         return self._outputs(results)
 
@@ -85,7 +86,7 @@ class Model:
         """Every tensor of an unfused run from zero state, under the file's names and in its layout."""
         sources = bind_inputs(self.network, inputs) | self.network.zero_state()
         with reporting(progress) as reporter:
-            values = self._loaded.run_unfused(sources, reporter)
+            values = self.loaded.run_unfused(sources, reporter)
         return {
             tensor.name: values[tensor.name].transpose(tensor.file_axes) if tensor.file_axes else values[tensor.name]
             for tensor in self.network.activations
@@ -99,23 +100,23 @@ class Model:
     @property
     def devices(self) -> dict[str, str]:
         """What computes for each backend in use, such as GpuAcc's OpenCL device."""
-        return self._loaded.devices
+        return self.loaded.devices
 
     @property
     def transfers(self) -> "pd.DataFrame":
         """A row for each tensor that passes between two backends: imported or copied, and the bytes moved."""
-        return tables.transfers(self._loaded)
+        return tables.transfers(self.loaded)
 
     @property
     def memory_plan(self) -> "pd.DataFrame":
         """Where and when each tensor between two steps lives in the arena. `.attrs` has the totals."""
-        return tables.memory_plan(self._loaded)
+        return tables.memory_plan(self.loaded)
 
     def profile(self, inputs: Any = None, runs: int = 20, *, progress: Progress | None = None) -> "Profile":
         """Times the model and each layer, from zero state. Without inputs it uses seeded random data."""
         from nnkit.profiling.profiler import profile
 
-        return profile(self._loaded, inputs, runs, progress)
+        return profile(self.loaded, inputs, runs, progress)
 
     @cached_property
     def tuning(self) -> "Tuning":
@@ -128,23 +129,25 @@ class Model:
     @property
     def kernel_sources(self) -> dict[str, str]:
         """The source of the kernels that compute each layer, for backends that have any."""
-        return {name: text for step in self._loaded.steps for name, text in step.workload.kernel_sources.items()}
+        return {name: text for step in self.loaded.steps for name, text in step.workload.kernel_sources.items()}
 
     def export_tosa(self, path: str | os.PathLike[str], *, partial: bool = False) -> "TosaExport":
         """Writes a TOSA 1.0 file. Layers off TosaRef are an error, unless `partial` asks for a file per subgraph."""
         from nnkit.targets.tosa.export import export_tosa
 
-        return export_tosa(self._loaded, path, partial)
+        return export_tosa(self.loaded, path, partial)
 
     @property
     def tosa_operators(self) -> "pd.DataFrame":
         """A row for each layer, with the TOSA operators that it became."""
-        return tables.tosa_operators(self._loaded)
+        from nnkit.targets.tosa.export import tosa_operators
+
+        return tosa_operators(self.loaded)
 
     @property
     def algorithms(self) -> "pd.DataFrame":
         """A row for each layer whose backend chose an algorithm, such as EthosnRef's Winograd, with the reason."""
-        return tables.algorithms(self._loaded)
+        return tables.algorithms(self.loaded)
 
     def unload(self) -> None:
         """Releases the workloads. So does the end of a `with` block, or closing the runtime."""

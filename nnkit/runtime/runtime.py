@@ -2,22 +2,27 @@
 
 import os
 import weakref
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Self
 
 from nnkit.errors import InputError
-from nnkit.graph import Network, check_network
+from nnkit.files import PathLike
+from nnkit.formats.loading import NetworkLike, as_network
+from nnkit.graph import Network
 from nnkit.progress import Progress, reporting
+from nnkit.runtime.backend import Backend
 from nnkit.runtime.builtin import registry
-from nnkit.runtime.config import ConfigLike, as_config
-from nnkit.runtime.device_spec import DeviceSpec, survey
+from nnkit.runtime.config import Config, ConfigLike, as_config
+from nnkit.runtime.device_spec import DeviceSpec, declared_options, survey
 from nnkit.runtime.execution import Allocator
 from nnkit.runtime.host import Host
 from nnkit.runtime.model import Model
-from nnkit.runtime.options import BackendOptions, as_groups
-from nnkit.runtime.plugins.discovery import PathLike, search_paths
+from nnkit.runtime.options import BackendOptions, Option, as_groups
+from nnkit.runtime.placement import Placement
+from nnkit.runtime.plugins.discovery import search_paths
 from nnkit.runtime.plugins.loading import PluginSet
 from nnkit.runtime.registry import Scope
 
@@ -70,9 +75,9 @@ class Runtime:
         self._device_spec = self._device_spec or survey(self._host)
         return self._device_spec
 
-    def load(self, network: Network, backends: ConfigLike = "CpuRef", *, progress: Progress | None = None) -> Model:
+    def load(self, network: NetworkLike, backends: ConfigLike = "CpuRef", *, progress: Progress | None = None) -> Model:
         """Places and compiles a network. `backends` is an id, ids in order of preference, or a `Config`."""
-        check_network(network)
+        network = as_network(network)
         with reporting(progress) as reporter:
             return Model(self, self._host, self._host.load(network, as_config(backends), reporter))
 
@@ -87,7 +92,51 @@ class Runtime:
         from nnkit.tuning.file import TuningFile
 
         self._host.check_open()
-        TuningFile(path).add(list(self._host.tuning_results.values()))
+        TuningFile(path).add(list(self._host.remembered.values()))
+
+    def place(self, network: Network, config: Config) -> dict[str, Placement]:
+        """Internal: where each layer would go, by the backends' own word. Nothing is compiled."""
+        return self._host.place(network, config)
+
+    def start(self, backend_id: str, options: Iterable[BackendOptions] = ()) -> Backend:
+        """Internal: a working instance of a backend. Raises if it is unavailable."""
+        return self._host.start(backend_id, options)
+
+    def declared_options(self) -> dict[str, tuple[Option, ...]]:
+        """Internal: of each backend that can be made. None is started."""
+        return declared_options(self._host)
+
+    def recipe(self, configs: Iterable[Config] | None = None) -> "Recipe":
+        """Internal: what makes an equal runtime. With `configs`, it has only their backends and CpuRef."""
+        host = self._host
+        host.check_open()
+        named = (key for config in configs or () for key in (*config.backends, *config.pin.values()))
+        wanted = set(host.registrations) if configs is None else {"CpuRef", *named}
+        return Recipe(
+            {key: replace(entry, fingerprint=None) for key, entry in host.registrations.items() if key in wanted},
+            [group for group in host.options if group.backend_id in wanted],
+            host.profiles_kernels,
+        )
+
+    def on_close(self, listener: Callable[[], None]) -> Callable[[], None]:
+        """Internal: calls `listener` when the runtime closes, unless the returned function has been called."""
+        self._host.close_listeners.append(listener)
+        return partial(self._host.close_listeners.remove, listener)
+
+    @property
+    def registrations(self) -> Scope:
+        """Internal: where each backend came from, by id."""
+        return dict(self._host.registrations)
+
+    @property
+    def skipped(self) -> dict[str, str]:
+        """Internal: why each plug-in that is absent did not load."""
+        return self._host.skipped
+
+    @property
+    def remembers(self) -> bool:
+        """Internal: whether an earlier load has left something, such as tuned kernels, that later ones use."""
+        return bool(self._host.remembered)
 
     def close(self) -> None:
         """Unloads its models, and releases its backends and plug-ins."""
@@ -112,27 +161,10 @@ class Recipe:
     options: Sequence[BackendOptions]
     profiles_kernels: bool
 
-    @classmethod
-    def of(cls, runtime: Runtime, ids: Iterable[str] | None = None) -> "Recipe":
-        """With `ids`, only those backends travel."""
-        host = runtime._host
-        host.check_open()
-        wanted = set(host.registrations if ids is None else ids) & set(host.registrations)
-        return cls(
-            {key: replace(entry, fingerprint=None) for key, entry in host.registrations.items() if key in wanted},
-            [group for group in host.options if group.backend_id in wanted],
-            host.profiles_kernels,
-        )
-
     def build(self) -> Runtime:
         runtime = Runtime.__new__(Runtime)  # owing nothing to this process's registry and environment
         runtime._own(Host(self.registrations, self.options, self.profiles_kernels), ExitStack())
         return runtime
-
-
-def host_of(runtime: Runtime) -> Host:
-    """What nnkit's own features work with: it loads networks whose steps and single layers are open to them."""
-    return runtime._host
 
 
 def check_runtime(runtime: object) -> None:

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from nnkit.errors import BackendError
+from nnkit.extras import Run
 from nnkit.graph import Layer
-from nnkit.runtime.backend import Run, Workload
+from nnkit.runtime.backend import Workload
 from nnkit.runtime.blame import blame, blaming
 from nnkit.runtime.config import AfterLayer
 from nnkit.runtime.hooks import call_after_layer
 from nnkit.tensor import Tensor
-from nnkit.tolerance import Allowance
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,9 +30,6 @@ class Step:
     def label(self) -> str:
         first, last = self.layers[0].name, self.layers[-1].name
         return f"layer {first!r}" if len(self.layers) == 1 else f"the {len(self.layers)} layers {first!r} to {last!r}"
-
-    def allowance(self, usual: Allowance) -> Allowance:
-        return usual.widened_to(self.workload.tolerance, self.workload.tolerance_reason)
 
     def __call__(self, *arrays: np.ndarray) -> tuple[np.ndarray, ...]:
         try:

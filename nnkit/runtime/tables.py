@@ -46,15 +46,3 @@ def algorithms(loaded: LoadedNetwork) -> "pd.DataFrame":
     chosen = ((layer, steps[layer]) for layer in loaded.network.layers if steps[layer].workload.algorithm)
     rows = [(layer.name, layer.op, s.backend, s.workload.algorithm, s.workload.algorithm_reason) for layer, s in chosen]
     return pd.DataFrame(rows, columns=["layer", "op", "backend", "algorithm", "reason"])
-
-
-def tosa_operators(loaded: LoadedNetwork) -> "pd.DataFrame":
-    import pandas as pd
-
-    graphs = (step.workload.tosa for step in loaded.steps if step.workload.tosa)
-    became = {name: operators for graph in graphs for name, operators in graph.operators.items()}
-    rows = [
-        (layer.name, layer.op, loaded.placements[layer.name].backend, list(became.get(layer.name, ())))
-        for layer in loaded.network.layers
-    ]
-    return pd.DataFrame(rows, columns=["layer", "op", "backend", "operators"])

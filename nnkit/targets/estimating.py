@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from nnkit.errors import warn
-from nnkit.graph import Network, check_network
+from nnkit.formats.loading import NetworkLike, as_network
 from nnkit.runtime import BackendOptions, as_groups, resolve
 from nnkit.targets.ethos_n78.estimate import estimate_n78
 from nnkit.targets.ethos_n78.options import OPTIONS as N78_OPTIONS
@@ -17,7 +17,7 @@ from nnkit.targets.ethos_u.result import VelaEstimate
 
 
 def estimate(
-    network: Network,
+    network: NetworkLike,
     variant: str = DEFAULT_VARIANT,
     *,
     sram_kib: int | None = None,
@@ -30,7 +30,7 @@ def estimate(
     `EnableWinograd` and `BlockConfigs`, and the second Vela's `SystemConfig`, `MemoryMode`, `ConfigFile` and
     `Optimise`. Give them as keywords, or in `options`.
     """
-    check_network(network)
+    network = as_network(network)
     owner, declared = ("Vela", VELA_OPTIONS) if is_ethos_u(variant) else ("EthosnRef", N78_OPTIONS)
     groups = (*as_groups(options), BackendOptions(owner, **settings))
     for stray in {group.backend_id for group in groups} - {owner}:

@@ -11,15 +11,16 @@ from pathlib import Path
 from typing import Any
 
 from nnkit.errors import BackendError, InputError, suggest
+from nnkit.judging.standard import USUAL_SHARE, USUAL_STEPS
+from nnkit.judging.tolerance import Tolerance
 from nnkit.progress import Progress, reporting
-from nnkit.runtime import Backend, BackendOptions, Config, Recipe, Runtime, given_or_new, host_of
+from nnkit.runtime import Backend, BackendOptions, Config, Runtime, given_or_new
 from nnkit.runtime.plugins.discovery import LIBRARY_NAME, search_paths
 from nnkit.runtime.plugins.loading import PluginSet
 from nnkit.testing.cases import Template, make_case
 from nnkit.testing.catalogue import all_templates
 from nnkit.testing.judging import judge
 from nnkit.testing.report import BackendReport
-from nnkit.tolerance import Tolerance
 
 
 def check_backend(
@@ -38,8 +39,8 @@ def check_backend(
     """Generates layers, edge cases included, and compares those that the backend accepts with CpuRef.
 
     `backend` is an id, a `Backend` subclass, instance or factory, or a plug-in file. `operators` and `dtypes` narrow
-    what is generated, and `cases` is the most to run for each operator. A quantized output may be off by `steps`, and
-    a float by `of_range` of its range, or by what its workload declares.
+    what is generated, and `cases` is the most to run for each operator. Each is judged as by `compare`, and other
+    `steps` or another share `of_range` than the usual ones are its `tolerance`.
     """
     if cases is not None and not (isinstance(cases, Integral) and cases >= 1):
         raise InputError(f"cases must be at least 1, but is {cases!r}")
@@ -47,6 +48,7 @@ def check_backend(
         raise InputError(f"steps and of_range must be numbers, 0 or more, but are {steps!r} and {of_range!r}")
     if not (isinstance(seed, Integral) and seed >= 0):
         raise InputError(f"seed must be an integer, 0 or more, but is {seed!r}")
+    tolerance = Tolerance(None if steps == USUAL_STEPS else steps, None if of_range == USUAL_SHARE else of_range)
     chosen = _choose(operators, dtypes, int(seed) if cases else None)
     with ExitStack() as stack:
         runtime = given_or_new(runtime, stack)
@@ -54,14 +56,14 @@ def check_backend(
             backend, runtime = _adopt(backend, runtime, stack)
         config = Config(dict.fromkeys([backend, "CpuRef"]), options)
         try:
-            host_of(runtime).start(backend, config.options)
+            runtime.start(backend, config.options)
         except BackendError as error:
             raise BackendError(f"{backend} is unavailable: {error}") from error
         outcomes, tried = [], Counter[str]()
         for template, dtype in stack.enter_context(reporting(progress)).track(f"Checking {backend}", chosen):
             if tried[template.op] != cases:
                 case = make_case(template, dtype, seed)
-                outcomes.append(judge(case, host_of(runtime), config, Tolerance(steps, of_range)))
+                outcomes.append(judge(case, runtime, config, tolerance))
                 tried[template.op] += outcomes[-1].verdict != "refused"
     return BackendReport(backend, outcomes)
 
@@ -96,7 +98,7 @@ def _is_id(backend: object) -> bool:
 
 def _adopt(backend: object, runtime: Runtime, stack: ExitStack) -> tuple[str, Runtime]:
     """The id of a backend that need not be registered, and a runtime like the given one that has it."""
-    recipe = Recipe.of(runtime)
+    recipe = runtime.recipe()
     plugins = PluginSet({"CpuRef": recipe.registrations["CpuRef"]}, strict=True)
     stack.callback(plugins.release)
     if isinstance(backend, str | os.PathLike):

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from nnkit.display import html
+from nnkit.display.results import Result
+from nnkit.display.story import Section, Story, Table
 from nnkit.display.text import count
 from nnkit.errors import InputError, suggest
 from nnkit.testing.cases import Case
@@ -15,6 +16,9 @@ if TYPE_CHECKING:
 
 VERDICTS = ("exact", "close", "fault", "refused")
 FAULTS_SHOWN = 20
+UNCHECKED = (
+    "These are single layers on made-up data, which says nothing of fusion or of your own values: use nk.compare."
+)
 
 
 @dataclass(frozen=True)
@@ -28,7 +32,7 @@ class Outcome:
     unit: str = ""
 
 
-class BackendReport:
+class BackendReport(Result):
     """Made by `check_backend`. True if the backend took at least one case and got none wrong."""
 
     def __init__(self, backend: str, outcomes: Sequence[Outcome]) -> None:
@@ -68,33 +72,19 @@ class BackendReport:
             raise InputError(f"There is no case {name!r}. {suggest(name, by_name)}")
         return by_name[name]
 
-    def __repr__(self) -> str:
-        lines = [self._headline()]
-        for op, counts in self._by_operator().items():
-            lines.append(
-                f"  {op}: {', '.join(f'{counts[verdict]} {verdict}' for verdict in VERDICTS if counts[verdict])}"
-            )
-        if self._faults:
-            lines += ["Faults:", *(f"  {o.case.name}\n      {o.detail}" for o in self._faults[:FAULTS_SHOWN])]
-        if len(self._faults) > FAULTS_SHOWN:
-            lines.append(f"  and {len(self._faults) - FAULTS_SHOWN} more, which are in report.cases")
-        if not self._accepted:
-            lines += [f"  {number} x {reason}" for reason, number in self._refusals()[:5]]
-        return "\n".join(lines)
+    def _story(self) -> Story:
+        import pandas as pd
 
-    def _repr_html_(self) -> str:
-        body = [html.note(self._headline(), tone="good" if self.passed else "error")]
-        if self._accepted:
-            rows = [
-                (op, *(counts[verdict] or None for verdict in VERDICTS)) for op, counts in self._by_operator().items()
-            ]
-            body.append(html.table(["operator", *VERDICTS], rows))
-        if self._faults:
-            faults = [(outcome.case.name, outcome.detail) for outcome in self._faults]
-            body += [html.heading("Faults"), html.table(["case", "what went wrong"], faults, limit=FAULTS_SHOWN)]
-        if refusals := self._refusals():
-            body.append(html.details("Why cases were refused", html.table(["reason", "cases"], refusals, limit=20)))
-        return html.card(self.backend, *body, subtitle="checked against CpuRef")
+        tally = [
+            ("", f"{op}: {', '.join(f'{counts[verdict]} {verdict}' for verdict in VERDICTS if counts[verdict])}")
+            for op, counts in self._by_operator().items()
+        ]
+        faults = [Section(o.case.name, [("", o.detail)], "error") for o in self._faults[:FAULTS_SHOWN]]
+        refusals = pd.DataFrame(self._refusals(), columns=["reason", "cases"])
+        refused = Table("Why cases were refused", refusals, 20, is_folded=bool(self._accepted))
+        rest = len(self._faults) - FAULTS_SHOWN
+        notes = [*[f"There are {rest} more faults, which are in report.cases."] * (rest > 0), UNCHECKED]
+        return Story(self._headline(), [*faults, Section("", tally, "good" if self else "info"), refused], notes)
 
     def _headline(self) -> str:
         accepted, refused = count(len(self._accepted), "case"), len(self._outcomes) - len(self._accepted)

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from nnkit.errors import InputError
-from nnkit.files import real_path, write_file, writing
+from nnkit.files import real_path, replace_file, writing
 from nnkit.tuning.entries import Entry, ForeignContent, Key, decode, encode, merged
 
 MAX_BYTES = 64 * 2**20
@@ -42,4 +42,4 @@ class TuningFile:
         with writing(self.path):
             lock.touch()  # fails at once where no file can be made, which filelock may take for a busy lock
             with filelock.FileLock(lock, timeout=LOCK_SECONDS):
-                write_file(self.path, encode(merged([*self.read().values(), *entries]).values()))
+                replace_file(self.path, encode(merged([*self.read().values(), *entries]).values()))

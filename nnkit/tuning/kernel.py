@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from nnkit.extras import Run
 from nnkit.graph import Layer
-from nnkit.runtime import Run
 from nnkit.timing import seconds_of
 
 

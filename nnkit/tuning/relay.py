@@ -1,10 +1,10 @@
 """Tuning in another process. The results, and the file that holds them, stay in this one."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 
 from nnkit.errors import warn
-from nnkit.runtime import Backend, TunedKernel
+from nnkit.runtime import Backend, Workload
 from nnkit.tuning.entries import Entry, ForeignContent, Key, decode, encode, merged
 from nnkit.tuning.tuner import Tuner
 
@@ -14,13 +14,14 @@ class Relay(Tuner):
 
     def __init__(self, proxy: Backend) -> None:
         super().__init__(proxy, device="")
+        self._setting = proxy.settings["TuningFile"]
 
-    def known(self) -> bytes:
+    def opening(self) -> tuple[Callable[..., None], bytes]:
         if self._level:
             self._write_file([])  # finds an unwritable path before any time is spent
-        return encode(merged([*self._memory.values(), *self._stored.values()]).values())
+        return announce_results, encode(merged([*self._memory.values(), *self._stored.values()]).values())
 
-    def keep(self, text: str) -> None:
+    def hear(self, text: str) -> None:
         try:
             entries = decode(text.encode(errors="replace"))
         except ForeignContent as error:
@@ -30,10 +31,19 @@ class Relay(Tuner):
             self._write_file(unsaved)
         return None
 
-    def with_origins(self, kernels: Sequence[TunedKernel]) -> list[TunedKernel]:
+    def localized(self, workload: Workload) -> Workload:
         """To the far side, all that it was sent is the runtime's."""
+        if not (report := workload.tuning):
+            return workload
         from_file = {key for key, entry in self._stored.items() if self._memory.get(key) == entry}
-        return [replace(k, origin="file") if k.origin == "runtime" and k.key in from_file else k for k in kernels]
+        kernels = [
+            replace(k, origin="file") if k.origin == "runtime" and k.key in from_file else k for k in report.kernels
+        ]
+        return replace(workload, tuning=replace(report, kernels=kernels, file=self._setting))
+
+
+def announce_results(backend: Backend, announce: Callable[[str], None], known: bytes) -> None:
+    backend._remembered = Announcing(known, announce)
 
 
 class Announcing(dict[Key, Entry]):

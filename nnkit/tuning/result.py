@@ -11,10 +11,13 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from nnkit.formats.arrays import random_inputs
+from nnkit.data.arrays import random_inputs
+from nnkit.display.results import Result
+from nnkit.display.story import Story
+from nnkit.extras import TunedKernel
 from nnkit.graph import Network
 from nnkit.progress import Progress, reporting
-from nnkit.runtime import ExecutionPlan, LoadedNetwork, Step, TunedKernel, as_workload
+from nnkit.runtime import ExecutionPlan, LoadedNetwork, Step, as_workload
 from nnkit.timing import median_and_spread, seconds_of
 
 if TYPE_CHECKING:
@@ -27,7 +30,7 @@ MOST_RUNS, FEWEST_RUNS, ENOUGH_SECONDS = 100, 5, 1.0
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Tuning:
+class Tuning(Result):
     """`Model.tuning`. `kernels` has a row for each distinct kernel with a tuning result, from this load or an earlier
     one, and `trials` a row for each schedule that this load tried. Their column `kernel` joins them.
 
@@ -62,15 +65,10 @@ class Tuning:
 
         return plot_tuning(self, ax)
 
-    def __repr__(self) -> str:
-        from nnkit.tuning.summary import tuning_text
+    def _story(self) -> Story:
+        from nnkit.tuning.summary import tuning_story
 
-        return tuning_text(self)
-
-    def _repr_html_(self) -> str:
-        from nnkit.tuning.summary import tuning_html
-
-        return tuning_html(self)
+        return tuning_story(self)
 
 
 def summarize_tuning(loaded: LoadedNetwork, launches: Sequence[TunedKernel], file: str, can_run: bool) -> Tuning:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from nnkit.runtime import Trial
+from nnkit.extras import Trial
 from nnkit.tuning.ranking import Timed, fastest, sign_test
 from nnkit.tuning.tester import KernelTester, Rejected
 

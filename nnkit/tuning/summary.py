@@ -1,31 +1,23 @@
-"""A model's tuning in words and as HTML."""
+"""A model's tuning in words."""
 
 import numpy as np
 import pandas as pd
 
 from nnkit.display import html, text
+from nnkit.display.story import Fact, Section, Story, Table
 from nnkit.tuning.result import Tuning
 
-LARGEST = 5
+LARGEST = 10
 
 
-def tuning_text(tuning: Tuning) -> str:
-    lines = [f"{text.shorten(tuning.network.name, 60)}: {headline(tuning)}", *_facts(tuning)]
-    for row in _improved(tuning).head(LARGEST).to_dict("records"):
-        times = " -> ".join(text.duration(row[column] / 1e3) for column in ("default_ms", "tuned_ms"))
-        lines.append(f"  {row['gain']:.2f}x  {times}  {text.shorten(row['layer'])}: {row['schedule']}")
-    return "\n".join(lines)
-
-
-def tuning_html(tuning: Tuning) -> str:
+def tuning_story(tuning: Tuning) -> Story:
     improved = _improved(tuning)[["layer", "uses", "default_ms", "tuned_ms", "gain", "schedule"]]
     numbers = html.positions(layer.name for layer in tuning.network.layers)
-    return html.card(
-        html.name(tuning.network.name, 60),
-        *map(html.paragraph, _facts(tuning)),
-        "" if improved.empty else html.frame(improved, limit=2 * LARGEST, numbers=numbers),
-        subtitle=headline(tuning),
-    )
+    sections: list[Section | Table] = [
+        Section("", _facts(tuning)),
+        Table("The largest gains", improved, LARGEST, numbers=numbers),
+    ]
+    return Story(f"{text.shorten(tuning.network.name, 60)}: {headline(tuning)}", sections)
 
 
 def headline(tuning: Tuning) -> str:
@@ -48,16 +40,18 @@ def why_untuned(tuning: Tuning) -> str:
     )
 
 
-def _facts(tuning: Tuning) -> list[str]:
+def _facts(tuning: Tuning) -> list[Fact]:
     kernels, trials = tuning.kernels, tuning.trials
     if kernels.empty:
-        return [why_untuned(tuning)]
+        return [("Why", why_untuned(tuning))]
     places = {"tuned": "searched now", "file": "from the file", "runtime": "from an earlier load"}
     origins = ", ".join(f"{count} {places[str(origin)]}" for origin, count in kernels.origin.value_counts().items())
-    facts = [f"{len(_improved(tuning))} of {text.count(len(kernels), 'kernel')} beat the default ({origins})."]
+    facts = [
+        ("Kernels", f"{len(_improved(tuning))} of {text.count(len(kernels), 'kernel')} beat the default ({origins}).")
+    ]
     if not trials.empty:
         statuses = ", ".join(f"{count} {status}" for status, count in trials.status.value_counts().items())
-        facts.append(f"{text.count(len(trials), 'trial')}: {statuses}.")
+        facts.append(("Search", f"{text.count(len(trials), 'trial')}: {statuses}."))
     return facts
 
 

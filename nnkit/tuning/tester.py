@@ -5,11 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from nnkit.formats.arrays import random_inputs
+from nnkit.data.arrays import random_inputs
+from nnkit.extras import Run
 from nnkit.graph import Network
-from nnkit.metrics import measure
-from nnkit.runtime import NOT_THE_BACKENDS, Run, Workload, describe
-from nnkit.tolerance import FAULT, Tolerance
+from nnkit.judging.standard import FAULT, Observation, Standard
+from nnkit.judging.tolerance import Tolerance
+from nnkit.runtime import NOT_THE_BACKENDS, Workload, describe
+from nnkit.tensor import Tensor
 from nnkit.tuning.kernel import TunableKernel
 
 TOLERANCE = Tolerance(steps=0)  # another tile may add floats in another order, but integers stay exact
@@ -29,6 +31,7 @@ class KernelTester:
 
     def __init__(self, kernel: TunableKernel, stack: ExitStack) -> None:
         self._kernel, self._stack, self.build_ahead = kernel, stack, kernel.build_ahead
+        self._standard = Standard(Network(kernel.layers, _distinct(kernel.inputs), kernel.outputs), TOLERANCE)
         self.default = self._build(kernel.schedules(0)[0])
         # Two inputs, or an output that is never written could pass with what an earlier program left in its memory.
         self._inputs = [_seeded_inputs(kernel, seed) for seed in (0, 1)]
@@ -43,8 +46,9 @@ class KernelTester:
         except Exception as failure:
             raise Rejected("failed", " ".join(describe(failure).split())[:300]) from None
         for tensor, actual, expected in zip(self._kernel.outputs * 2, outputs, self._expected, strict=True):
-            error, unit, *_ = measure(actual, expected)
-            if TOLERANCE.of(tensor).verdict(error) == FAULT:
+            judgement = self._standard.judge(Observation(tensor, actual, expected))
+            if judgement.verdict == FAULT:
+                error, unit = judgement.difference[:2]
                 raise Rejected("wrong", f"it differs from the default schedule by {error:.3g} {unit}")
         return run
 
@@ -60,7 +64,10 @@ class KernelTester:
         return [np.array(output) for arrays in self._inputs for output in run(*arrays)]
 
 
+def _distinct(tensors: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+    return tuple({tensor.name: tensor for tensor in tensors}.values())
+
+
 def _seeded_inputs(kernel: TunableKernel, seed: int) -> list[np.ndarray]:
-    distinct = {tensor.name: tensor for tensor in kernel.inputs}
-    arrays = random_inputs(Network((), tuple(distinct.values()), ()), seed)
+    arrays = random_inputs(Network((), _distinct(kernel.inputs), ()), seed)
     return [arrays[tensor.name] for tensor in kernel.inputs]

@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from nnkit.errors import BackendError, InputError, warn
+from nnkit.extras import Run, Trial, TunedKernel, TuningReport
 from nnkit.graph import Layer
-from nnkit.runtime import Backend, Option, Run, Trial, TunedKernel, TuningReport
+from nnkit.runtime import Backend, Option
 from nnkit.tuning.entries import TOP_LEVEL, Entry, ForeignContent, Key, is_setting
 from nnkit.tuning.file import TuningFile
 from nnkit.tuning.kernel import TunableKernel
@@ -54,7 +55,7 @@ class Tuner:
             raise BackendError("a backend with a Tuner must declare nk.Tuner.options among its own")
         self._backend, self._device, self._driver = backend, backend.probe() if device is None else device, driver
         self._level, self._path = backend.settings["TuningLevel"], backend.settings["TuningFile"]
-        self._memory: dict[Key, Entry] = backend._tuning_results
+        self._memory: dict[Key, Entry] = backend._remembered
         self._file = TuningFile(self._path) if self._path else None
         self._stored = self._read_file()
         self._decisions: dict[Key, Decision | None] = {}

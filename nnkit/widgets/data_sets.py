@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from nnkit import examples
+from nnkit.data.arrays import bind_inputs
+from nnkit.data.data_sets import SampleFiles, Samples, read_labels, read_samples
+from nnkit.data.labels import fitted
 from nnkit.errors import InputError, warn
 from nnkit.evaluation.answers import has_answer
-from nnkit.formats.arrays import bind_inputs
-from nnkit.formats.data_sets import SampleFiles, Samples, read_labels, read_samples
-from nnkit.formats.labels import fitted
 from nnkit.graph import Network
 from nnkit.progress import Progress
 from nnkit.quantization.quantize import quantize

@@ -9,7 +9,7 @@ import ipywidgets as widgets
 import traitlets
 from anywidget import AnyWidget
 
-from nnkit.formats.array_files import read_file
+from nnkit.files import read_file
 from nnkit.widgets.parts import STATIC, reveal, watch
 from nnkit.widgets.versions import file_version
 

@@ -9,7 +9,8 @@ from pathlib import Path
 from markupsafe import Markup
 
 from nnkit.display import html
-from nnkit.display.story import ShownAsStory, Story
+from nnkit.display.results import Result
+from nnkit.display.story import Section, Story
 from nnkit.errors import Cancelled, NnkitError
 from nnkit.widgets.attempt import Abandoned, Outcome
 
@@ -53,9 +54,14 @@ def explain(title: str, error: BaseException) -> Markup:
     return html.note(f"{title} failed unexpectedly. {type(error).__name__}: {error}", tone="error") + trace
 
 
-def story_html(result: ShownAsStory) -> Markup:
+def story_html(result: Result) -> Markup:
     story = result._story()
-    sections = [part._replace(facts=[(key, for_controls(fact)) for key, fact in part.facts]) for part in story.sections]
+    sections = [
+        part._replace(facts=[(key, for_controls(fact)) for key, fact in part.facts])
+        if isinstance(part, Section)
+        else part
+        for part in story.sections
+    ]
     return Markup(Story(for_controls(story.headline), sections, [*map(for_controls, story.footnotes)]).as_html())
 
 

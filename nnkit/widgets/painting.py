@@ -8,9 +8,9 @@ from markupsafe import Markup
 from matplotlib import colormaps
 from matplotlib.colors import to_hex
 
-from nnkit.comparison.wording import percent
 from nnkit.display import html, text
 from nnkit.display.colours import verdict_colour
+from nnkit.display.text import percent
 from nnkit.graph.drawing import Paint
 
 _SEVERITY = {"fault": 3, "close": 2, "exact": 1}

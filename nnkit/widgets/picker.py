@@ -20,7 +20,6 @@ from nnkit.runtime import (
     Value,
     as_config,
     check_runtime,
-    host_of,
     registry,
     resolve,
 )
@@ -111,6 +110,7 @@ class BackendPicker(Root):
         self._cleanup.callback(dispose, *self.children)
         try:
             check_runtime(runtime)
+            self._runtime_options = runtime.recipe().options if runtime else ()
             self._list_backends()
             self.config = self._first_choice() if backends is None else backends
         except BaseException:
@@ -118,8 +118,7 @@ class BackendPicker(Root):
             raise
         self._cleanup.callback(registry.subscribe(self._hear_registry))
         if runtime:
-            host_of(runtime).close_listeners.append(self._follow_registry)
-            self._cleanup.callback(host_of(runtime).close_listeners.remove, self._follow_registry)
+            self._cleanup.callback(runtime.on_close(self._follow_registry))
 
     @property
     def config(self) -> Config:
@@ -183,7 +182,7 @@ class BackendPicker(Root):
         return [BackendOptions(name, **values) for name, values in changed.items() if values]
 
     def _settings(self, name: str, info: BackendInfo, config: Config | None = None) -> dict[str, Value]:
-        of_runtime = host_of(self._runtime).options if self._runtime else ()
+        of_runtime = self._runtime_options
         return resolve(name, info.options, (*of_runtime, *(config.options if config else ())))
 
     def _first_choice(self) -> Config:
@@ -211,7 +210,7 @@ class BackendPicker(Root):
 
     def _list_backends(self) -> None:
         with collecting_warnings() as warnings, nullcontext(self._runtime) if self._runtime else Runtime() as runtime:
-            infos, entries = runtime.device_spec.backends, dict(host_of(runtime).registrations)
+            infos, entries = runtime.device_spec.backends, runtime.registrations
         with self._lock:
             kept = {name: line for name, line in self._rows.items() if infos.get(name) == line.info}
             gone = [line for name, line in self._rows.items() if name not in kept]

@@ -11,13 +11,13 @@ import numpy as np
 from markupsafe import Markup
 
 from nnkit import dtypes, examples
+from nnkit.data.array_files import SUFFIXES, decode_arrays
+from nnkit.data.arrays import bind_inputs, random_inputs
+from nnkit.data.images import SCALINGS
+from nnkit.data.input_files import decode_inputs
+from nnkit.data.labels import class_names_of, decode_labels
 from nnkit.errors import InputError, NnkitError, collecting_warnings, warn
 from nnkit.files import real_path
-from nnkit.formats.array_files import SUFFIXES, decode_arrays
-from nnkit.formats.arrays import bind_inputs, random_inputs
-from nnkit.formats.images import SCALINGS
-from nnkit.formats.input_files import decode_inputs
-from nnkit.formats.labels import class_names_of, decode_labels
 from nnkit.formats.loading import load
 from nnkit.graph import Network
 from nnkit.tensor import Arrays, Tensor

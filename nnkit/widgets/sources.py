@@ -11,9 +11,10 @@ from typing import Any, NamedTuple
 
 import ipywidgets as widgets
 
+from nnkit.data.data_sets import SAMPLE_SUFFIXES
+from nnkit.data.images import SCALINGS
 from nnkit.display import html
-from nnkit.formats.data_sets import SAMPLE_SUFFIXES
-from nnkit.formats.images import SCALINGS
+from nnkit.formats.loading import NetworkLike
 from nnkit.graph import Network
 from nnkit.tensor import Arrays
 from nnkit.widgets.data_sets import FILE, FORMS, INT8, ITSELF, DataSet, Form, read_data_set, read_form, read_sample
@@ -22,7 +23,7 @@ from nnkit.widgets.parts import button, column, markup, reveal, row, watch
 from nnkit.widgets.readings import EXAMPLE, RANDOM, Reading, is_photo, read_inputs, read_labels, read_model
 from nnkit.widgets.versions import folder_version
 
-ModelLike = Network | str | os.PathLike[str] | bytes | None
+ModelLike = NetworkLike | None
 LabelsLike = Sequence[str] | Mapping[int, str] | str | os.PathLike[str] | None
 SAMPLE = re.compile(r"sample (\d{1,9})")  # as an Input, one of the data set
 _UNREAD: Reading[Any] = Reading(None)

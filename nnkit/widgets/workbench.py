@@ -74,6 +74,7 @@ class Workbench(Root):
                 raise InputError("Give the runtime to the BackendPicker, which this panel then follows")
             else:
                 self.picker = backends
+            network, form = (getattr(model, "network", model) for model in (network, form))  # of a repair's result
             sources = Sources(network, inputs, labels, shapes, samples, form, self._hear_sources)
             self._assemble(sources, [] if self.picker is backends else [self.picker])
         except BaseException:

@@ -6,7 +6,7 @@ from oracles import assert_agrees, litert_tensors
 from shared_files import model_path, photo_for
 
 import nnkit as nk
-from nnkit.formats.arrays import random_inputs
+from nnkit.data.arrays import random_inputs
 
 SMALL = ["resnet8_f32", "resnet8_int8", "vww_int8", "dscnn_int8"]
 MOBILENETS = ["mobilenet_v2_224_int8", "mobilenet_v2_224_uint8", "mobilenet_v1_025_224_f32"]

@@ -47,7 +47,7 @@ def test_a_whole_unchanged_network_runs_as_the_users_own_file(runtime):
 
     def flatbuffer(network, **config):
         with runtime.load(network, nk.Config(["LiteRT", "CpuRef"], **config)) as model:
-            return model._loaded.steps[0].workload.artifacts["tflite"]
+            return model.loaded.steps[0].workload.artifacts["tflite"]
 
     assert flatbuffer(net) == path.read_bytes()
     assert flatbuffer(dataclasses.replace(net)) != path.read_bytes()

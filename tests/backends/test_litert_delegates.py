@@ -40,7 +40,7 @@ def test_it_gets_the_users_file_if_it_takes_every_layer(library, runtime, tmp_pa
     network(with_product=False).save(path := tmp_path / "sums.tflite")
     path.write_bytes(path.read_bytes() + bytes(4))  # so that no rewriting equals it
     model = runtime.load(nk.load(path), delegated(library, "offset=1"))
-    assert model._loaded.steps[0].workload.artifacts["tflite"] == path.read_bytes()
+    assert model.loaded.steps[0].workload.artifacts["tflite"] == path.read_bytes()
     assert np.all(model.run({"x": np.ones((2, 5)), "y": np.zeros((2, 5))})["second"] == 4)
 
 

@@ -14,7 +14,7 @@ from planting import backend_with, editing
 
 import nnkit as nk
 from nnkit.cli import main
-from nnkit.formats.input_files import read_inputs
+from nnkit.data.input_files import read_inputs
 
 NETWORK, X = nk.examples.network(), nk.examples.sample()
 TENSORS = {tensor.name: tensor for tensor in NETWORK.activations}

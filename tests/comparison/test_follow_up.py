@@ -154,8 +154,8 @@ def test_bad_input_exits_with_2(arguments, capsys, tmp_path, monkeypatch):
         (lambda result, _: result.save(3), "needs a path"),
         (lambda result, _: result.plot(Figure().subplots(2)), "one matplotlib Axes"),
         (lambda _, runtime: runtime.load(NETWORK, "TosaRef").export_tosa(3), "not a path"),
-        (lambda *_: nk.optimize("model.tflite"), "needs a Network"),
-        (lambda *_: nk.quantize("model.tflite", [X]), "needs a Network"),
+        (lambda *_: nk.optimize(3), "needs a Network"),
+        (lambda *_: nk.quantize(None, [X]), "needs a Network"),
         (lambda *_: nk.quantize(NETWORK, None), "samples must be"),
     ],
 )

@@ -3,7 +3,7 @@ import pytest
 from planting import flipping_bits
 
 import nnkit as nk
-from nnkit.comparison.causes.mismatch import Mismatch
+from nnkit.judging.mismatch import Mismatch
 
 NETWORK, X = nk.examples.network(), nk.examples.sample()
 LOGITS = nk.Network(NETWORK.layers[:-1], NETWORK.input_tensors, NETWORK.layers[-2].outputs)

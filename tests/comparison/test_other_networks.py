@@ -9,7 +9,7 @@ from shared_files import model_path
 
 import nnkit as nk
 from nnkit import ops
-from nnkit.comparison.pairing import pair_by_structure
+from nnkit.candidates.pairing import pair_by_structure
 
 FLOAT, X = nk.examples.network("float32"), nk.examples.sample("float32")
 INT8 = nk.examples.network()

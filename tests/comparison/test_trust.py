@@ -125,7 +125,8 @@ def test_one_step_on_every_value_is_a_fault_unless_the_user_allows_it():
 
 def test_no_tolerance_in_steps_excuses_an_index():
     network = nk.load(onnx_file("(float[1,10] x) => (int64[1] y) { y = ArgMax<axis = 1, keepdims = 0>(x) }"))
-    assert not planted({"y": editing(lambda y: y ^ 1)}, network, normal(1, 10), tolerance=5).agrees
+    with pytest.warns(nk.NnkitWarning, match="tolerance 5 applies to no tensor"):
+        assert not planted({"y": editing(lambda y: y ^ 1)}, network, normal(1, 10), tolerance=5).agrees
 
 
 def test_a_near_tie_changes_the_answer_though_every_layer_only_rounds(tmp_path):

@@ -8,8 +8,8 @@ from planting import backend_with, editing, flipping_bits
 from shared_files import model_path
 
 import nnkit as nk
-from nnkit.comparison.candidates import name_candidates
-from nnkit.metrics import measure
+from nnkit.candidates.candidate import default_candidates
+from nnkit.judging.measures import measure
 
 NETWORK, X = nk.examples.network(), nk.examples.sample()
 FLOAT_NETWORK, FLOAT_X = nk.examples.network("float32"), nk.examples.sample("float32")
@@ -103,8 +103,8 @@ def test_the_tolerance_for_floats(factor, tolerance, verdict):
 
 
 def test_a_backend_can_declare_a_larger_tolerance_and_the_result_shows_it():
-    artifacts = {"tolerance": 6, "tolerance_reason": "analogue sums"}
-    result = compare_planted({"conv_2": lambda layer: nk.Workload(nudge(5)(layer), artifacts)})
+    extras = {"tolerance": 6, "tolerance_reason": "analogue sums"}
+    result = compare_planted({"conv_2": lambda layer: nk.Workload(nudge(5)(layer), **extras)})
     assert list(blamed(result).loc["conv_2", ["verdict", "tolerance"]]) == ["close", 6]
     assert "Up to 6 steps counts as close in 1 layer: analogue sums" in words(result)
     result.assert_close()
@@ -207,7 +207,7 @@ def test_a_cancelled_comparison_leaves_the_runtime_usable(runtime):
 
 def test_litert_is_a_candidate_only_by_name():
     with nk.dynamic_backends(Acme=backend_with({})), nk.Runtime() as runtime:
-        named, left_out = name_candidates(None, NETWORK, nk.Config("CpuRef"), runtime)
+        named, left_out = default_candidates(nk.Config("CpuRef"), runtime)
         assert "LiteRT" in runtime.device_spec.supported_backends
     assert {*named, *left_out} == {"GpuAcc", "EthosnRef", "TosaRef", "Acme"}
 

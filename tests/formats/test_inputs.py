@@ -5,8 +5,8 @@ import pytest
 from PIL import Image
 
 import nnkit as nk
-from nnkit.formats.input_files import decode_inputs
-from nnkit.formats.labels import decode_labels
+from nnkit.data.input_files import decode_inputs
+from nnkit.data.labels import decode_labels
 
 FLOAT, INT8 = nk.examples.network("float32"), nk.examples.network("int8")
 IMAGE = nk.examples.sample("float32")
@@ -84,7 +84,7 @@ def test_scaling_is_stated_and_never_guessed():
     [
         (GREY, RGB_BYTES, None, "not ndarray. PIL.Image.fromarray"),
         ("~nobody_here/cat.png", RGB_BYTES, None, "No such file"),
-        (Image.fromarray(GREY), "image", None, "must be a network"),
+        (Image.fromarray(GREY), "image", None, "Cannot read image"),
         (Image.fromarray(GREY), FLOAT, 255, "does not suit"),
         (Image.fromarray(GREY), RGB_BYTES, "-1..1", "no quantization, so it cannot hold"),
     ],

@@ -8,8 +8,8 @@ from kernel_cases import Sketch, check, network, reference_values, separable
 from nnkit.backends.gpu_acc.compiler import Compiler
 from nnkit.backends.gpu_acc.planning import plan_subgraph
 from nnkit.backends.gpu_acc.program import Program
+from nnkit.extras import KernelEvent
 from nnkit.graph import Subgraph
-from nnkit.runtime import KernelEvent
 
 
 def plan_of(net, **traits):

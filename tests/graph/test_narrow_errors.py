@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from nnkit import dtypes
-from nnkit.metrics import measure
+from nnkit.judging.measures import measure
 
 
 @pytest.mark.parametrize("name", ["float16", "bfloat16", "float8_e5m2"])

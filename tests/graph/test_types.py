@@ -10,7 +10,7 @@ from onnx.numpy_helper import from_array
 
 import nnkit as nk
 from nnkit import dtypes
-from nnkit.metrics import measure
+from nnkit.judging.measures import measure
 from nnkit.ops.real import on_reals
 
 

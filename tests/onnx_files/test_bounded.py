@@ -5,8 +5,8 @@ import pytest
 from onnx_models import growing, load, make_model, masking, ops_of, ort_tensors
 
 import nnkit as nk
+from nnkit.data.arrays import random_inputs
 from nnkit.errors import UnsupportedError
-from nnkit.formats.arrays import random_inputs
 from nnkit.passes.half_precision import reduce_to_float16
 
 # Pads `best` to a static shape, which the last sum needs.

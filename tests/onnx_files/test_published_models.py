@@ -12,7 +12,7 @@ from oracles import assert_agrees, litert_tensors
 from shared_files import model_path
 
 import nnkit as nk
-from nnkit.formats.arrays import random_inputs
+from nnkit.data.arrays import random_inputs
 
 FLOAT_MODELS = {
     "mnist_f32.onnx": {},

@@ -9,7 +9,7 @@ from onnxruntime.quantization import QuantFormat, QuantType
 from oracles import litert_tensors
 
 import nnkit as nk
-from nnkit.formats.arrays import random_inputs
+from nnkit.data.arrays import random_inputs
 
 RNG = np.random.default_rng(0)
 SIGNED, UNSIGNED = QuantType.QInt8, QuantType.QUInt8

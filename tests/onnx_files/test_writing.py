@@ -16,7 +16,7 @@ from nnkit import Quantization, Tensor, dtypes, ops
 from nnkit.errors import UnsupportedError
 from nnkit.graph import Layer, Network, State
 from nnkit.graph.network import Metadata
-from nnkit.metrics import largest_error
+from nnkit.judging.measures import largest_error
 
 # TFLite's own kernels for these are approximations, so the file is checked against the real function.
 APPROXIMATE = {

@@ -7,7 +7,7 @@ from saved_onnx import checked, in_ort
 from shared_files import shared
 
 import nnkit as nk
-from nnkit.metrics import largest_error
+from nnkit.judging.measures import largest_error
 
 CACHES = dict.fromkeys(("k0", "v0", "k1", "v1"), (1, 2, 64, 32))
 ONE_STEP = {"input_ids": (1, 1), "attention_mask": (1, 65), **CACHES}

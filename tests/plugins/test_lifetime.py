@@ -14,7 +14,6 @@ import pytest
 from plugin_files import EXAMPLES, build_library, plugin_modules, skipping, write_plugin
 
 import nnkit as nk
-from nnkit.runtime.runtime import Recipe
 
 NET, IMAGE = nk.examples.network(), nk.examples.sample()
 
@@ -162,7 +161,7 @@ def test_a_recipe_carries_plug_ins_and_options_to_another_process(tmp_path):
     write_plugin(tmp_path / "plugins", extra="Npu.probe = lambda self: str(self.settings['Bits'])")
     build_library(tmp_path / "plugins" / "A_B_backend.so", (EXAMPLES / "adder.c").read_text())
     with nk.dynamic_backends(Local), nk.Runtime(nk.BackendOptions("AcmeNpu", Bits=5), tmp_path / "plugins") as runtime:
-        packed = cloudpickle.dumps(Recipe.of(runtime, ["AcmeNpu", "NativeAdder", "Local"]))
+        packed = cloudpickle.dumps(runtime.recipe([nk.Config(["AcmeNpu", "NativeAdder", "Local"])]))
     shutil.rmtree(tmp_path / "plugins")
     script = "import pickle, sys; print(pickle.load(sys.stdin.buffer).build().device_spec)"
     said = subprocess.run([sys.executable, "-c", script], input=packed, capture_output=True, check=True).stdout

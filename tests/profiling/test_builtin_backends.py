@@ -1,4 +1,5 @@
 import json
+import re
 
 import numpy as np
 import pytest
@@ -74,5 +75,5 @@ def test_fast_math_reaches_the_driver_and_keeps_results_close(monkeypatch):
 def test_the_profile_command_prints_layers_and_writes_a_trace(tmp_path, capsys):
     NET.save(tmp_path / "tiny.tflite")
     assert main(["profile", str(tmp_path / "tiny.tflite"), "--runs", "2", "--trace", str(tmp_path / "t.json")]) == 0
-    assert "conv_1 (Convolution2d, GpuAcc)" in capsys.readouterr().out
+    assert re.search(r"conv_1 .* GpuAcc +Convolution2d", capsys.readouterr().out)
     assert "kernel" in {event.get("cat") for event in json.loads((tmp_path / "t.json").read_text())["traceEvents"]}

@@ -7,7 +7,7 @@ from oracles import LiteRT
 
 import nnkit as nk
 from nnkit import ops
-from nnkit.comparison.wording import short
+from nnkit.display.text import short
 from nnkit.formats.tflite import write_tflite
 from nnkit.graph import run_reference
 

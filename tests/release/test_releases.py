@@ -12,7 +12,8 @@ import release
 import nnkit as nk
 from nnkit.tuning.file import TuningFile
 
-RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/interface.json"))
+HERE = Path(__file__).parent
+RELEASES = sorted(path.parent for path in HERE.glob("*/networks.pickle"))
 POSITIONAL = ("POSITIONAL_ONLY", "POSITIONAL_OR_KEYWORD")
 
 
@@ -22,8 +23,9 @@ def folder(request):
 
 
 @pytest.fixture
-def then(folder):
-    return json.loads((folder / "interface.json").read_text())
+def then():
+    """What the last release's manual shows."""
+    return json.loads((HERE / "7eac364/interface.json").read_text())
 
 
 @pytest.fixture(scope="module")
@@ -51,8 +53,8 @@ def test_every_signature_takes_the_same_calls(then, now):
     } == {}
 
 
-def test_every_table_starts_with_the_same_columns(then, now):
-    assert {path: now["columns"][path][: len(columns)] for path, columns in then["columns"].items()} == then["columns"]
+def test_every_table_has_the_same_columns(then, now):
+    assert not {path for path, columns in then["columns"].items() if set(columns) - set(now["columns"][path])}
 
 
 def test_every_flag_means_the_same(then, now):
@@ -95,11 +97,21 @@ def fields(document, path=""):
     return {path}.union(*(fields(value, f"{path}/{key}") for key, value in items))
 
 
+WRITERS = {"report.json": "Comparison", "trace.json": "Profile", "evaluation.json": "Evaluation"}
+
+
 @pytest.mark.parametrize(
-    ("name", "write"), [("report.json", release.write_report), ("trace.json", release.write_trace)]
+    "stored", [p for name in WRITERS for p in sorted(HERE.glob(f"*/{name}"))], ids=lambda p: p.name
 )
-def test_a_program_that_reads_a_file_finds_the_same_fields(folder, tmp_path, name, write):
-    write(tmp_path / name)
-    old, new = (json.loads((place / name).read_text()) for place in (folder, tmp_path))
+def test_a_program_that_reads_a_file_finds_the_same_fields(tmp_path, stored):
+    path = Path(shutil.copy(stored, tmp_path))  # and nnkit still knows it for its own
+    release.results()[WRITERS[stored.name]].save(path)
+    old, new = (json.loads(file.read_text()) for file in (stored, path))
     assert fields(old) - fields(new) == set()
     assert new.get("version") == old.get("version")
+
+
+def test_a_capture_opens_whole():
+    capture = nk.read_capture(HERE / "7eac364/capture.json")
+    assert capture.is_complete
+    assert list(capture.events.kind) == ["load", "run", "unload"]

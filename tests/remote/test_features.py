@@ -87,22 +87,22 @@ def test_onnx_runtime_runs_the_users_own_file_there():
     with nk.remote(command=[sys.executable], name="pi"), nk.Runtime() as runtime:
         assert nk.compare(network, None, "OnnxRuntime@pi", runtime=runtime).agrees
         model = runtime.load(network, "OnnxRuntime@pi")
-        assert model._loaded.steps[0].workload.artifacts["onnx"] == network.source_file.content
+        assert model.loaded.steps[0].workload.artifacts["onnx"] == network.source_file.content
 
 
 @pytest.mark.slow
 def test_a_repair_mends_a_fault_there_and_keeps_its_steps_if_the_machine_goes(plugins, tmp_path, monkeypatch):
     command = ["sh", "-c", 'test ! -e "$0" && exec "$@"', tmp_path / "gone", sys.executable]
     repair = partial(nk.repair, NET, nk.examples.samples()[0][:12], faulty("Faulty@pi", "raise"), metric="cosine")
-    reach, others = Search._reach, set(psutil.Process().children())
+    reach, others = Search.reach, set(psutil.Process().children())
 
-    def reach_and_lose_it(search, goal, mender, scorer):
-        reach(search, goal, mender, scorer)
+    def reach_and_lose_it(search, *arguments):
+        reach(search, *arguments)
         (tmp_path / "gone").touch()
         (set(psutil.Process().children()) - others).pop().kill()
-        scorer.score(search.path[0].candidate)
+        search._score(search.path[0].candidate)
 
-    monkeypatch.setattr(Search, "_reach", reach_and_lose_it)
+    monkeypatch.setattr(Search, "reach", reach_and_lose_it)
     with nk.remote(command=command, name="pi", plugins=plugins), pytest.warns(nk.NnkitWarning, match="no link to pi"):
         fix = repair(target=0.99999)
     assert (fix.interrupted, fix.config.pin) == (True, {"conv_2": "CpuRef"})

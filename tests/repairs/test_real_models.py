@@ -10,7 +10,7 @@ from oracles import LiteRT
 from shared_files import model_path, shared
 
 import nnkit as nk
-from nnkit.formats.data_sets import read_samples
+from nnkit.data.data_sets import read_samples
 from nnkit.formats.tflite import write_tflite
 
 pytestmark = pytest.mark.slow

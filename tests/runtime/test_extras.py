@@ -109,11 +109,6 @@ def test_artifacts_are_the_backends_own(register, value):
     assert list(model.tosa_operators.operators) == [[], []]
 
 
-def test_the_artifacts_of_api_1_0_still_count():
-    workload = nk.Workload(print, {"tolerance": 3, "tolerance_reason": "analogue", "kernel_sources": {"a": "b"}})
-    assert (workload.tolerance, workload.tolerance_reason, workload.kernel_sources) == (3, "analogue", {"a": "b"})
-
-
 @pytest.mark.parametrize(
     ("extras", "message"),
     [

@@ -116,7 +116,7 @@ def test_a_probe_may_say_nothing(register):
     ("mistake", "message"),
     [
         (lambda: nk.Runtime().load(NET, progress=True), "must be an nk.Progress"),
-        (lambda: nk.Workload(print, {"tolerance": "1"}), "tolerance must be a number"),
+        (lambda: nk.Workload(print, tolerance="1"), "tolerance must be a number"),
         (lambda: nk.Config("CpuRef", 5), "must be nk.BackendOptions"),
         (lambda: nk.Option("Mode", "a", choices="ab"), "a tuple of choices"),
         (lambda: nk.Option("Mode", "a", range=(0, 1)), "if it is a number, a range"),

@@ -14,7 +14,7 @@ from nnkit import dtypes, ops
 from nnkit.backends.gpu_acc.compiler import Compiler
 from nnkit.backends.gpu_acc.planning import plan_subgraph
 from nnkit.backends.gpu_acc.program import Program
-from nnkit.formats.arrays import random_inputs
+from nnkit.data.arrays import random_inputs
 from nnkit.graph.builder import Builder
 from nnkit.graph.subgraph import Subgraph
 from nnkit.tensor import Quantization

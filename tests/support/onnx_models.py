@@ -7,7 +7,7 @@ import onnxruntime
 from oracles import assert_agrees
 
 import nnkit as nk
-from nnkit.formats.arrays import random_inputs
+from nnkit.data.arrays import random_inputs
 
 
 def make_model(text, opset=17, functions="", **constants):

@@ -8,6 +8,7 @@ import importlib
 import inspect
 import json
 import pickle
+import re
 import sys
 import tempfile
 from pathlib import Path
@@ -112,14 +113,6 @@ def _exports(module):
     return importlib.import_module(module).__all__
 
 
-def write_report(path):
-    results()["Comparison"].save(path)
-
-
-def write_trace(path):
-    results()["Profile"].save(path)
-
-
 def _write_pickles(folder):
     """A network for each operator and a quantized one, each with inputs and its outputs; and a Config."""
     cases = {template.op: make_case(template, template.dtypes[-1], 0) for template in reversed(all_templates())}
@@ -133,16 +126,26 @@ def _write_pickles(folder):
     (folder / "config.pickle").write_bytes(pickle.dumps(config))
 
 
+def as_the_manual_shows(described):
+    manual = " ".join(page.read_text() for page in (Path(nk.__file__).parents[1] / "docs").glob("*.md"))
+    words = set(re.findall(r"\w+", manual))
+    names = [path for path in described["names"] if path.rpartition(".")[2] in words]
+    signatures = {path: listed for path, listed in described["signatures"].items() if path in names}
+    return described | {"names": names, "signatures": signatures}
+
+
 def record(folder):
     sections = [
         f' "{section}": ' + json.dumps(entries, indent=0)
         if section == "names"
         else f' "{section}": {{\n' + ",\n".join(f"{json.dumps(k)}: {json.dumps(v)}" for k, v in entries.items()) + "\n}"
-        for section, entries in describe().items()
+        for section, entries in as_the_manual_shows(describe()).items()
     ]
     (folder / "interface.json").write_text("{\n" + ",\n".join(sections) + "\n}\n")
-    write_report(folder / "report.json")
-    write_trace(folder / "trace.json")
+    for name, result in (("report", "Comparison"), ("trace", "Profile"), ("evaluation", "Evaluation")):
+        results()[result].save(folder / f"{name}.json")
+    with nk.Runtime(capture_file=folder / "capture.json") as runtime, runtime.load(small_network()) as model:
+        model.run(nk.random_inputs(model.network))
     _write_pickles(folder)
     with nk.Runtime(nk.BackendOptions("GpuAcc", TuningLevel=1)) as runtime:
         runtime.load(small_network(), "GpuAcc")

@@ -92,13 +92,13 @@ def test_a_fault_can_be_reproduced(runtime):
     assert runtime.load(case.network).run(case.inputs[0])["output_0"].shape == case.layer.outputs[0].shape
 
 
-def test_tolerances_can_be_tightened_or_declared():
+def test_tolerances_can_be_stated_or_declared():
     off_by = {steps: changing(lambda y, steps=steps: np.maximum(y, steps) - np.uint8(steps)) for steps in (1, 3)}
     scope = {"operators": "Tile", "dtypes": "uint8"}
-    assert check_backend(backend_with(off_by[1]), **scope)
-    assert not check_backend(backend_with(off_by[1]), steps=0, **scope)
-    assert not check_backend(backend_with(off_by[3]), **scope)
-    lossy = backend_with(lambda layer: nk.Workload(off_by[3](layer), {"tolerance": 3, "tolerance_reason": "lossy"}))
+    assert not check_backend(backend_with(off_by[1]), **scope)  # no rounding moves every value
+    assert check_backend(backend_with(off_by[1]), steps=2, **scope)
+    assert not check_backend(backend_with(off_by[3]), steps=2, **scope)
+    lossy = backend_with(lambda layer: nk.Workload(off_by[3](layer), tolerance=3, tolerance_reason="lossy"))
     assert check_backend(lossy, **scope).cases[["verdict", "detail"]].values.tolist() == [["close", "lossy"]]
 
 

@@ -152,7 +152,7 @@ def test_a_file_from_another_driver_is_said_to_be_of_no_use(rigged, tmp_path):
     with nk.Runtime() as runtime:
         tuning = runtime.load(network, gpu(TuningFile=path)).tuning
     assert tuning.kernels.empty
-    assert f"{path} had no usable entry" in repr(tuning)
+    assert f"{path} had no usable entry" in " ".join(repr(tuning).split())
 
 
 def test_an_unknown_level_warns_and_means_0(runtime):

@@ -46,6 +46,11 @@ def test_photos_are_quantized_evaluated_repaired_and_saved(on_photos, shown):
     assert nk.load("digits_int8_repaired.tflite").inputs["image"].dtype == np.int8
     assert all(words in bench._static_html() for words in ("photos", "Accuracy", "the most impact", "Saved"))
 
+    page.file.value = "digits.tflite"
+    page.save.click()
+    page.save.click()
+    assert nk.load("digits.tflite").inputs["image"].dtype == np.float32
+
     next(Path("photos").rglob("*.png")).unlink()
     assert bench.stale == ["Evaluate", "Repair"]
 

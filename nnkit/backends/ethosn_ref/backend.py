@@ -5,8 +5,9 @@ from functools import cached_property, partial
 from nnkit import ops
 from nnkit.backends.ethosn_ref.arithmetic import average_pool, convolve, multiplier_and_shift
 from nnkit.backends.ethosn_ref.tolerance import declared_tolerance
+from nnkit.extras import Run
 from nnkit.graph import Layer
-from nnkit.runtime import Backend, Option, Run, Support, Workload
+from nnkit.runtime import Backend, Option, Support, Workload
 from nnkit.targets.ethos_n78.algorithm import choose_algorithm
 from nnkit.targets.ethos_n78.options import OPTIONS, Block, parse_blocks
 

@@ -5,21 +5,21 @@ import math
 import numpy as np
 
 from nnkit.graph import Layer
+from nnkit.judging.standard import Limit
 from nnkit.ops.weighted import WeightedSum, centred
 from nnkit.ops.windows import NO_PADDING
 from nnkit.ops.winograd import winograd_sums
-from nnkit.tolerance import Allowance
 
 PROBE_SIDE = 8
 MARGIN = 1.5  # over the largest error that the probes meet
 
 
-def declared_tolerance(layer: Layer, winograd: bool) -> Allowance:
+def declared_tolerance(layer: Layer, winograd: bool) -> Limit:
     if winograd:
-        return Allowance(_winograd_steps(layer), "Winograd rounds its transformed data and weights to 8-bit mantissas")
+        return Limit(_winograd_steps(layer), "Winograd rounds its transformed data and weights to 8-bit mantissas")
     if layer.outputs[0].bits > 8:
-        return Allowance(2, "on 16-bit data, the last bit of a 16-bit multiplier is worth a step")
-    return Allowance(0)
+        return Limit(2, "on 16-bit data, the last bit of a 16-bit multiplier is worth a step")
+    return Limit(0)
 
 
 def _winograd_steps(layer: Layer) -> int:

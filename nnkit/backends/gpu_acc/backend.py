@@ -32,6 +32,7 @@ class GpuContext(BackendContext):
 
 class GpuAcc(Backend):
     context: GpuContext
+    needs = ("pyopencl",)  # the modules that another machine must have
     uses_host_memory = False
     options = (
         *Tuner.options,

@@ -11,7 +11,7 @@ import platformdirs
 
 from nnkit.backends.gpu_acc.driver import cl
 from nnkit.errors import InputError
-from nnkit.files import real_path, write_file
+from nnkit.files import real_path, replace_file
 
 VERSION = 1
 MOST_BYTES = 2**28  # of all the files, beyond which the least recently used go
@@ -47,7 +47,7 @@ def _read(path: Path) -> bytes | None:
 
 def _write(path: Path, binary: bytes) -> None:
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    write_file(path, hashlib.sha256(binary).digest() + binary)
+    replace_file(path, hashlib.sha256(binary).digest() + binary)
     total = 0
     for file in sorted(path.parent.glob("*.bin"), key=lambda file: (file != path, -file.stat().st_mtime)):
         total += file.stat().st_size

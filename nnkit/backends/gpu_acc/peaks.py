@@ -9,7 +9,7 @@ import numpy as np
 from nnkit.backends.gpu_acc.device import Device
 from nnkit.backends.gpu_acc.driver import cl
 from nnkit.backends.gpu_acc.source import source_of
-from nnkit.runtime import Peaks
+from nnkit.extras import Peaks
 
 CHAINS = 12  # independent sums in each work item: enough to hide an instruction's latency
 REPEATS = 12

@@ -15,8 +15,9 @@ from nnkit.backends.gpu_acc.launching import Launcher, Resident, Work
 from nnkit.backends.gpu_acc.queued import QueuedLauncher
 from nnkit.backends.gpu_acc.task import BuildError, Plan, Task
 from nnkit.errors import BackendError, InputError
+from nnkit.extras import Event, KernelEvent, TransferEvent
 from nnkit.progress import Progress
-from nnkit.runtime import Call, Event, KernelEvent, TransferEvent
+from nnkit.runtime import Call
 from nnkit.tensor import Tensor
 
 

@@ -11,10 +11,10 @@ from nnkit.backends.gpu_acc.compiler import Compiler
 from nnkit.backends.gpu_acc.kernel import Schedule
 from nnkit.backends.gpu_acc.program import Program
 from nnkit.backends.gpu_acc.task import Plan, Task
+from nnkit.data.arrays import random_inputs
 from nnkit.errors import InputError
-from nnkit.formats.arrays import random_inputs
+from nnkit.extras import KernelEvent
 from nnkit.graph import Network
-from nnkit.runtime import KernelEvent
 from nnkit.timing import seconds_of
 from nnkit.tuning.kernel import TunableKernel
 

@@ -102,6 +102,7 @@ class Interpreters(Backend):
 class LiteRT(InWorker):
     """LiteRT aborts on some valid input, such as a softmax of 1,001 equal bytes."""
 
+    needs = ("ai_edge_litert",)  # the modules that another machine must have
     title = "LiteRT"
     inner = Interpreters
     options = Interpreters.options

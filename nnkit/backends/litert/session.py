@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from nnkit.backends.litert.delegate import left_to_the_cpu, load_delegate
+from nnkit.data.arrays import random_inputs
 from nnkit.errors import BackendError
-from nnkit.formats.arrays import random_inputs
 from nnkit.graph import Network, Subgraph
 from nnkit.tensor import Tensor
 

@@ -9,9 +9,10 @@ from nnkit import dtypes
 from nnkit.backends.onnx_runtime.cuts import End, cut_out
 from nnkit.backends.onnx_runtime.session import CPU, LEVELS, Session, library, pairs_in, provider_named
 from nnkit.errors import BackendError, NnkitError, UnsupportedError, warn
+from nnkit.extras import Run
 from nnkit.formats.onnx.writing import write_onnx
 from nnkit.graph import Layer, Network, Subgraph
-from nnkit.runtime import Backend, InWorker, OptimizationViews, Option, Run, Support, Workload
+from nnkit.runtime import Backend, InWorker, OptimizationViews, Option, Support, Workload
 
 FLOAT16_TOLERANCE = 5e-3
 FLOAT16_REASON = "ONNX Runtime stays in float32 from one float16 layer to the next"
@@ -109,6 +110,7 @@ class Sessions(Backend):
 class OnnxRuntime(InWorker):
     """ONNX Runtime dies of some valid input, such as the least int32 divided by -1."""
 
+    needs = ("onnxruntime", "onnx")  # the modules that another machine must have
     title = "ONNX Runtime"
     inner = Sessions
     options = Sessions.options

@@ -59,6 +59,7 @@ class ReferenceModel(Backend):
 class TosaRef(InWorker):
     """The reference model aborts on some errors."""
 
+    needs = ("tosa_tools",)  # the modules that another machine must have
     title = "The TOSA reference model"
     inner = ReferenceModel
     options = ReferenceModel.options

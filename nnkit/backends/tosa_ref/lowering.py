@@ -15,13 +15,13 @@ from nnkit.backends.tosa_ref.operators.table import LOWERINGS
 from nnkit.backends.tosa_ref.sequences.fixed_point import rescale
 from nnkit.backends.tosa_ref.specification import Inexpressible, need
 from nnkit.backends.tosa_ref.tosa_types import file_dtype, tosa_constant, tosa_dtype, tosa_shape
+from nnkit.extras import TosaGraph
 from nnkit.graph import Layer, Names, Subgraph
 from nnkit.ops.fixed_point import Rounding
 from nnkit.passes.legalize import Term, legalize
 from nnkit.passes.legalize.decompositions import padding_by_gathering, without_operator
 from nnkit.passes.narrow_weights import narrow_refusal, with_wide_weights
 from nnkit.progress import Progress
-from nnkit.runtime import TosaGraph
 from nnkit.tensor import Tensor
 
 

@@ -9,7 +9,8 @@ from functools import partial
 import numpy as np
 
 from nnkit import ops
-from nnkit.comparison.causes.mismatch import DYNAMIC_RANGE, NARROW_MULTIPLIER, ROUNDING, WINOGRAD, Hypothesis, Mismatch
+from nnkit.comparison.causes.cause import DYNAMIC_RANGE, NARROW_MULTIPLIER, ROUNDING, WINOGRAD, Hypothesis
+from nnkit.judging.mismatch import Mismatch
 from nnkit.ops.dynamic_range import quantize_on_the_fly
 from nnkit.ops.fixed_point import Rounding, rescale, round_once, round_twice, split_scale
 from nnkit.ops.fused import finish

@@ -10,11 +10,12 @@ import numpy as np
 
 from nnkit import dtypes
 from nnkit.comparison.causes import arithmetic, patterns
-from nnkit.comparison.causes.mismatch import CONFIRMED, LIKELY, SHIFT, Cause, Hypothesis, Mismatch
+from nnkit.comparison.causes.cause import CONFIRMED, LIKELY, SHIFT, Cause, Hypothesis
 from nnkit.comparison.causes.mistakes import mistakes
 from nnkit.comparison.causes.pairs import saturating_pairs
 from nnkit.errors import BackendError, InputError
-from nnkit.metrics import largest_error
+from nnkit.judging.measures import largest_error
+from nnkit.judging.mismatch import Mismatch
 
 Rerun = Callable[..., Sequence[np.ndarray]]
 
@@ -159,5 +160,7 @@ def _tolerantly(experiment: Callable[[Any], Any], subject: Any) -> Any:
     """An experiment bends a layer in ways that its operator, maybe a user's, never promised to bear."""
     try:
         return experiment(subject)
+    except MemoryError:
+        raise
     except Exception:
         return None

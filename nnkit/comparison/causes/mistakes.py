@@ -9,16 +9,8 @@ from typing import Any
 import numpy as np
 
 from nnkit import dtypes, ops
-from nnkit.comparison.causes.mismatch import (
-    CHANNEL_SCALES,
-    CLAMP,
-    OVERFLOW,
-    PADDING,
-    SHIFT,
-    ZERO_POINT,
-    Hypothesis,
-    Mismatch,
-)
+from nnkit.comparison.causes.cause import CHANNEL_SCALES, CLAMP, OVERFLOW, PADDING, SHIFT, ZERO_POINT, Hypothesis
+from nnkit.judging.mismatch import Mismatch
 from nnkit.ops.fused import finish, output_bounds
 from nnkit.ops.windows import NO_PADDING
 from nnkit.tensor import Quantization, Tensor

@@ -10,7 +10,8 @@ import numpy as np
 
 from nnkit import ops
 from nnkit.comparison.causes.arithmetic import with_other_sums
-from nnkit.comparison.causes.mismatch import Hypothesis, Mismatch
+from nnkit.comparison.causes.cause import Hypothesis
+from nnkit.judging.mismatch import Mismatch
 
 SATURATING_PAIRS = "16-bit pair saturation"
 EXPLANATION = (

@@ -13,13 +13,12 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter
 
 from nnkit.comparison.findings import FALLBACK, JUDGED, Findings
-from nnkit.comparison.wording import percent
 from nnkit.display import style
 from nnkit.display.axes import figure_of
 from nnkit.display.colours import backend_colour, verdict_colour
-from nnkit.display.text import figure
-from nnkit.metrics import OF_RANGE, STEPS
-from nnkit.tolerance import FAULT
+from nnkit.display.text import figure, percent
+from nnkit.judging.measures import OF_RANGE, STEPS
+from nnkit.judging.standard import FAULT
 
 LONGEST_TICK = 22
 LINES = ("-", "--", ":")

@@ -13,8 +13,8 @@ from nnkit.comparison.plots.errors import UNIT_NAMES, positions_of
 from nnkit.display import style
 from nnkit.display.axes import figure_of
 from nnkit.display.colours import ink_on, verdict_colour
-from nnkit.metrics import STEPS, Difference
-from nnkit.tolerance import CLOSE, EXACT, FAULT
+from nnkit.judging.measures import STEPS, Difference
+from nnkit.judging.standard import CLOSE, EXACT, FAULT
 
 
 def plot_heatmap(findings: Findings, ax: Axes | None = None) -> Figure:

@@ -11,8 +11,8 @@ from nnkit.comparison.findings import LayerFinding
 from nnkit.display import style
 from nnkit.display.axes import figure_of
 from nnkit.display.colours import backend_colour, verdict_colour
-from nnkit.metrics import STEPS
-from nnkit.tolerance import FAULT
+from nnkit.judging.measures import STEPS
+from nnkit.judging.standard import FAULT
 
 MOST_BINS = 61
 
@@ -22,9 +22,9 @@ def plot_layer(candidate: str, finding: LayerFinding, ax: Sequence[Axes] | Axes 
         figure = style.new_figure(height=3.1)
         title = f"{style.label(finding.layer.name, 48)} on {style.label(candidate)}: {finding.verdict}"
         figure.suptitle(title, x=0.01, ha="left", fontsize=11, fontweight="bold")
-        ax = figure.subplots(1, 3 if finding.is_comparable else 1, gridspec_kw={"wspace": 0.08})
+        ax = figure.subplots(1, 3 if finding.evidence.is_comparable else 1, gridspec_kw={"wspace": 0.08})
     panels = np.ravel(np.asarray(ax, object))
-    if not finding.is_comparable or not finding.actual[finding.tensor].size:
+    if not finding.evidence.is_comparable or not finding.evidence.actual[finding.evidence.tensor].size:
         for panel in panels:
             panel.set_axis_off()
         panels[0].text(0.5, 0.5, "There are no values to compare.", ha="center", transform=panels[0].transAxes)
@@ -41,7 +41,10 @@ def plot_layer(candidate: str, finding: LayerFinding, ax: Sequence[Axes] | Axes 
 
 def _differences(finding: LayerFinding) -> np.ndarray:
     """A NaN or an infinity on one side counts as the largest difference, so that its place shows."""
-    actual, expected = (np.atleast_1d(side[finding.tensor]).real for side in (finding.actual, finding.expected))
+    actual, expected = (
+        np.atleast_1d(side[finding.evidence.tensor]).real
+        for side in (finding.evidence.actual, finding.evidence.expected)
+    )
     with np.errstate(invalid="ignore"):
         differences = actual.astype(np.float64) - expected
     differences[(actual == expected) | (np.isnan(actual) & np.isnan(expected))] = 0

@@ -14,7 +14,7 @@ from nnkit.formats.onnx.cutting import cut, true_inputs
 from nnkit.formats.onnx.emitter import OnnxEmitter
 from nnkit.formats.onnx.inputs import Inputs
 from nnkit.formats.onnx.qdq import absorb_conversions
-from nnkit.formats.onnx.state import take_states
+from nnkit.formats.onnx.state import STATES_KEY, take_states
 from nnkit.formats.onnx.structure import opsets_of
 from nnkit.formats.onnx.translation import Scope, Translation
 from nnkit.formats.onnx.values import Store
@@ -28,6 +28,7 @@ from nnkit.passes.rewriting import rebuild
 from nnkit.tensor import Tensor
 
 OLDEST_OPSET = 7
+DESCRIPTION = ("doc_string", "domain", "model_version")
 LONGEST_NAMES = 2**20  # characters
 
 
@@ -58,7 +59,7 @@ def read_onnx(
             network = states.restored(emitter.finish(name, _tensors(model, results)))
     except NONSENSE as error:
         raise ModelError(f"The ONNX model is damaged: {error}") from error
-    network = replace(network, metadata=Metadata(class_names=() if outputs else _class_names(model)))
+    network = replace(network, metadata=_metadata(model, is_whole=not outputs))
     network = absorb_conversions(rebuild(network, network.layers), emitter.quantized_constants)
     network = keep_weights_narrow(network, emitter.quantized_constants)
     return cancel_transposes(network, keep=set(emitter.tensor_names.values())), inputs.are_as_declared()
@@ -80,6 +81,16 @@ def _tensors(model: ModelProto, results: Sequence[object]) -> dict[str, Tensor]:
             raise UnsupportedError(f"Output {output.name!r} is not a tensor")
         outputs[output.name] = value
     return outputs
+
+
+def _metadata(model: ModelProto, is_whole: bool) -> Metadata:
+    """The classes are those of the whole model's outputs. State is recorded anew at saving."""
+    dropped = (STATES_KEY,) if is_whole else (STATES_KEY, "names")
+    return Metadata(
+        class_names=_class_names(model) if is_whole else (),
+        properties=tuple((entry.key, entry.value) for entry in model.metadata_props if entry.key not in dropped),
+        description=tuple((name, getattr(model, name)) for name in DESCRIPTION if getattr(model, name)),
+    )
 
 
 def _class_names(model: ModelProto) -> tuple[str, ...]:

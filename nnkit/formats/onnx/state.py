@@ -18,7 +18,7 @@ from nnkit.tensor import Tensor
 
 # Its value is JSON. `states` maps the name of each input to that of its output, and `shown` lists those of the outputs
 # that are results as well.
-KEY = "nnkit.states.v1"
+STATES_KEY = "nnkit.states.v1"
 
 
 def record_states(model: onnx.ModelProto, network: Network) -> None:
@@ -27,7 +27,7 @@ def record_states(model: onnx.ModelProto, network: Network) -> None:
         model.graph.initializer.extend(onnx.numpy_helper.from_array(value, name) for name, value in defaults)
         pairs = {before.name: after.name for before, after in network.states}
         shown = [name for name in pairs.values() if name in network.outputs]
-        model.metadata_props.add(key=KEY, value=json.dumps({"states": pairs, "shown": shown}))
+        model.metadata_props.add(key=STATES_KEY, value=json.dumps({"states": pairs, "shown": shown}))
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ class RecordedStates:
 
 def take_states(model: onnx.ModelProto, store: Store) -> RecordedStates:
     """The pairs that the model still has. Their inputs lose their defaults, and so are read as true inputs."""
-    record: Any = next((json.loads(entry.value) for entry in model.metadata_props if entry.key == KEY), {})
+    record: Any = next((json.loads(entry.value) for entry in model.metadata_props if entry.key == STATES_KEY), {})
     inputs, outputs = ({entry.name for entry in side} for side in (model.graph.input, model.graph.output))
     recorded = record.get("states", {})
     pairs = {before: after for before, after in recorded.items() if before in inputs and after in outputs}

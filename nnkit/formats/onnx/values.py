@@ -10,6 +10,7 @@ from onnx import AttributeProto, SparseTensorProto, TensorProto
 
 from nnkit import dtypes
 from nnkit.errors import ModelError, UnsupportedError
+from nnkit.files import protect
 from nnkit.limits import limits
 from nnkit.tensor import ceil_div
 
@@ -95,6 +96,7 @@ class Store:
                 raise ModelError(f"{where}, but {self._folder} has no such file")
             if not 0 <= offset <= path.stat().st_size - size:
                 raise ModelError(f"{where}, which is too short for {size} bytes at offset {offset}")
+            protect(path, "it holds the model's weights")
             data = np.fromfile(path, np.uint8, size, offset=offset)
             return dtypes.unpacked(data, dtype)[: math.prod(proto.dims)] if dtypes.bits(dtype) < 8 else data.view(dtype)
         except (OSError, RuntimeError) as error:  # the latter for a loop of links

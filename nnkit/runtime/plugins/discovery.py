@@ -6,9 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from nnkit.errors import InputError
-from nnkit.files import expanded
-
-PathLike = str | os.PathLike[str]
+from nnkit.files import PathLike, expanded
 
 SEARCH_PATH_VARIABLE = "NNKIT_BACKEND_PATHS"
 NAMING_RULE = "<Vendor>_<Name>_backend.py or .so, with only letters and digits in vendor and name"

@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from nnkit.errors import BackendError, NnkitWarning, warn
+from nnkit.errors import BackendError, LinkLost, NnkitWarning, warn
 from nnkit.runtime.backend import Backend
-from nnkit.runtime.blame import LinkLost, describe
+from nnkit.runtime.blame import describe
 from nnkit.runtime.plugins.discovery import LIBRARY_NAME, NAMING_RULE, NEAR_MISS, PLUGIN_NAME
 from nnkit.runtime.plugins.entry_points import checked_id
 from nnkit.runtime.plugins.opening import open_plugin

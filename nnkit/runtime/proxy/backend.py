@@ -1,25 +1,37 @@
 """The one backend that stands for any other in another process."""
 
-from collections.abc import Sequence
+import pkgutil
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Protocol
 
-from nnkit.errors import NnkitError
+from nnkit.errors import LinkLost, NnkitError
+from nnkit.extras import RELAYS
 from nnkit.graph import Layer, Network, Subgraph
-from nnkit.runtime.backend import Backend, BackendContext, OptimizationViews, Support
-from nnkit.runtime.blame import LinkLost
+from nnkit.runtime.backend import Backend, BackendContext, OptimizationViews, Support, Workload
 from nnkit.runtime.host import Host
 from nnkit.runtime.options import Option
 from nnkit.runtime.proxy import service
+from nnkit.runtime.proxy.mirror import far_workload
 from nnkit.runtime.proxy.peer import FarCall, Handle, Peer
 from nnkit.runtime.proxy.plain import typed
 from nnkit.runtime.proxy.service import Compiled, Declaration, Outline
 from nnkit.runtime.proxy.shipping import Part, Withheld, shipments_to
-from nnkit.runtime.proxy.workloads import believing, far_workload
+from nnkit.runtime.proxy.workloads import FarRun, believing
 from nnkit.runtime.registry import Factory
 
-TUNING_FILE = "TuningFile"
+
+class Relay(Protocol):
+    """Keeps a file on this machine for a backend in another process. It is made with the proxy."""
+
+    def opening(self) -> FarCall:
+        """The far side's first call, which gets the backend and a function that sends text before these arguments."""
+
+    def hear(self, text: str) -> object: ...
+
+    def localized(self, workload: Workload) -> Workload:
+        """As it would be, had the backend read the file itself."""
 
 
 class FarContext(BackendContext):
@@ -97,15 +109,22 @@ class Proxy(Backend):
             for name, reason in compiled.failures:
                 views.fail([layers[name]], reason)
             for outline in compiled.steps:
-                part = _part(subgraph.network, [layers[name] for name in outline.layers], outline)
-                if self._tuning and outline.tuned:
-                    outline.tuned[:] = self._tuning.with_origins(outline.tuned)
-                views.substitute(
-                    part, far_workload(peer, compilation, outline, part, self.settings.get(TUNING_FILE, ""))
-                )
+                part = _part(subgraph.network, layers, Part(*outline.part))
+                views.substitute(part, self._workload(compilation, part, outline))
                 if peer.is_remote and len(part.layers) > 1 and not compiled.failures:
                     self._fused.update(dict.fromkeys(part.layers, subgraph.network))
         return views
+
+    def _workload(self, compilation: Handle, part: Subgraph, outline: Outline) -> Workload:
+        peer, names = self.context.peer, tuple(outline.part[0])
+        run = FarRun(peer, peer.handle(service.step_of, compilation, names), part)
+
+        def close() -> None:
+            run.release()
+            peer.tell(service.close_step, compilation, names)
+
+        workload = far_workload(run, close, outline.extras)
+        return self._relay.localized(workload) if self._relay else workload
 
     def _compile_whole(self, subgraph: Subgraph) -> tuple[Handle, Compiled | NnkitError]:
         """The user's file crosses only if it has already, for its weights, or if the backend reads it."""
@@ -131,12 +150,14 @@ class Proxy(Backend):
 
     def _compilation(self, subgraph: Subgraph, file: Handle | Withheld | None) -> Handle:
         network, load = self._sent(subgraph.network)
-        return self.context.peer.handle(service.Compilation, self._tunable, network, Part.of(subgraph), file, load)
+        peer = self.context.peer
+        machine = peer.title if peer.is_remote else ""
+        return peer.handle(service.Compilation, self._relayed, network, Part.of(subgraph), file, machine, load)
 
     def _outlines(self, compilations: Sequence[Handle], kind: Any) -> list[Any]:
         listeners = {
             "progress": lambda report: self.progress.report(*typed(tuple[str, int, int], report)),
-            "tuned": lambda entry: self._tuning and self._tuning.keep(typed(str, entry)),
+            "relayed": lambda text: self._relay and self._relay.hear(typed(str, text)),
         }
         return self.context.peer.ask_each([(service.outline, one) for one in compilations], kind, listeners)
 
@@ -173,26 +194,22 @@ class Proxy(Backend):
 
     @cached_property
     def _started(self) -> Handle:
-        settings = {name: "" if name == TUNING_FILE and self._tunes else value for name, value in self.settings.items()}
-        return self.context.peer.handle(service.start, self.context.host, settings)
+        kept_here = {names[0]: "" for names in self._relayed_options}
+        return self.context.peer.handle(service.start, self.context.host, {**self.settings, **kept_here})
 
     @cached_property
-    def _tunable(self) -> Handle:
-        if not self._tuning:
+    def _relayed(self) -> Handle:
+        if not self._relay:
             return self._started
-        return self.context.peer.handle(service.with_tuning, self._started, self._tuning.known())
+        return self.context.peer.handle(service.with_relay, self._started, *self._relay.opening())
 
     @property
-    def _tunes(self) -> bool:
-        return {TUNING_FILE, "TuningLevel"} <= self.settings.keys()
+    def _relayed_options(self) -> list[tuple[str, ...]]:
+        return [names for names in RELAYS if self.settings.keys() >= {*names}]
 
     @cached_property
-    def _tuning(self) -> Any:
-        if not self._tunes:
-            return None
-        from nnkit.tuning.relay import Relay
-
-        return Relay(self)
+    def _relay(self) -> Relay | None:
+        return next((pkgutil.resolve_name(RELAYS[names])(self) for names in self._relayed_options), None)
 
 
 class InWorker(Proxy):
@@ -248,8 +265,9 @@ def _alone(layer: Layer) -> Network:
     return Network((layer,), tuple({tensor.name: tensor for tensor in layer.variable_inputs}.values()), layer.outputs)
 
 
-def _part(network: Network, layers: Sequence[Layer], outline: Outline) -> Subgraph:
+def _part(network: Network, offered: Mapping[str, Layer], outline: Part) -> Subgraph:
     """As a file may, a step may take an input that it does not read, and leave out an output that nothing reads."""
+    layers = [offered[name] for name in outline.layers]
     true = Subgraph.of(network, layers)
     readable = {tensor.name: tensor for tensor in (*network.sources, *true.inputs)}
     written = {tensor.name: tensor for layer in layers for tensor in layer.outputs}

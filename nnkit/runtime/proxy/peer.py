@@ -5,6 +5,7 @@ import itertools
 import math
 import os
 import pickle
+import signal
 import sys
 import threading
 import time
@@ -18,8 +19,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nnkit.errors import BackendError, InputError, NnkitError, warn
-from nnkit.runtime.blame import LinkLost
+from nnkit.errors import (
+    BackendError,
+    InputError,
+    LinkLost,
+    NnkitError,
+    ResourceError,
+    exhaustion_in,
+    raise_if_exhausted,
+    warn,
+)
 from nnkit.runtime.proxy import process, server
 from nnkit.runtime.proxy.frames import Damaged
 from nnkit.runtime.proxy.payloads import layout_of
@@ -39,6 +48,10 @@ class Died(BackendError):
 
 class Hung(Died):
     """It was ended, for taking too long."""
+
+
+class Starved(ResourceError):
+    """The far process ended for want of memory or room."""
 
 
 class Reply(NamedTuple):
@@ -201,7 +214,7 @@ class Peer:
                 far.is_cancellable = not is_cleaning_up
                 if request.calls:
                     self._converse(far, request)
-        except Died as error:
+        except (Died, Starved) as error:
             self._stop()
             request.outcomes.append(error)
         except BaseException:
@@ -212,6 +225,7 @@ class Peer:
         try:
             self._process = far = Machine(self.command) if self.command else Child(self.title)
         except OSError as error:
+            raise_if_exhausted(error, f"{self.title} cannot start")
             raise self._broken(f"cannot run {(self.command or [sys.executable])[0]!r}: {error.strerror}") from None
         self._finalizer = weakref.finalize(self, far.stop)
         try:
@@ -277,14 +291,17 @@ class Peer:
         except Damaged as error:
             raise self._broken(f"its reply is damaged: {error}") from None
 
-    def _death(self, status: int, printed: str) -> Died:
-        return Died(f"{self._subject} died {ending(status)}. {news_in(printed)}".strip())
+    def _death(self, status: int, printed: str) -> NnkitError:
+        message = f"{self._subject} died {ending(status)}. {news_in(printed)}".strip()
+        if sys.platform != "win32" and status == -signal.SIGKILL:
+            return Starved(f"{message} The system does that when memory runs out.")
+        return Starved(message) if exhaustion_in(Died(message)) else Died(message)
 
     def _broken(self, cause: str) -> NnkitError:
         """Here it can only be the backend's doing. Between machines, no layer is to blame."""
         cause = f"{cause}. {news_in(self._process.printed()) if self._process else ''}".strip()
         if not self.is_remote:
-            return Died(f"{self.title} failed: {cause}")
+            return (Starved if exhaustion_in(Died(cause)) else Died)(f"{self.title} failed: {cause}")
         self._lost = f"There is no link to {self.title}: {cause}"
         return LinkLost(self._lost)
 
@@ -326,8 +343,8 @@ def _outcome(kind: str, content: Any, payload: np.ndarray, wanted: Any) -> tuple
     if kind == "answer":
         serial, value = typed(tuple[int, Any], content)
         return serial, Reply(typed(wanted, value), payload)
-    serial, is_the_inputs, message = typed(tuple[int, bool, str], content)
-    return serial, (InputError if is_the_inputs else BackendError)(message)
+    serial, whose, message = typed(tuple[int, str, str], content)
+    return serial, {"input": InputError, "machine": ResourceError}.get(whose, BackendError)(message)
 
 
 def _hear(request: _Request, kind: str, content: Any) -> None:

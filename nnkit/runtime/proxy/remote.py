@@ -10,9 +10,10 @@ from functools import partial
 from typing import Self
 
 from nnkit.errors import InputError
+from nnkit.files import PathLike
 from nnkit.runtime.backend import Backend
 from nnkit.runtime.builtin import registry
-from nnkit.runtime.plugins.discovery import PathLike, search_paths
+from nnkit.runtime.plugins.discovery import search_paths
 from nnkit.runtime.plugins.installed import location_of
 from nnkit.runtime.plugins.loading import PluginSet
 from nnkit.runtime.proxy import service
@@ -22,12 +23,6 @@ from nnkit.runtime.registry import Factory, Registration, Scope
 
 # No terminal, which would garble bytes. Whatever the user's configuration forwards, an untrusted machine gets none.
 SSH = ("ssh", "-T", "-a", "-x", "-o", "ClearAllForwardings=yes", "--")
-NEEDS = {
-    "GpuAcc": ["pyopencl"],
-    "LiteRT": ["ai_edge_litert"],
-    "OnnxRuntime": ["onnxruntime", "onnx"],
-    "TosaRef": ["tosa_tools"],
-}
 
 
 def remote(
@@ -124,9 +119,8 @@ def _built_in(peer: Peer, registered: Scope) -> Scope:
 
 
 def _proxy(peer: Peer, backend_id: str, factory: Factory) -> Backend:
-    return Proxy(
-        peer, backend_id, (service.built_in, location_of(factory), NEEDS.get(backend_id, ())), factory().options
-    )
+    here = factory()
+    return Proxy(peer, backend_id, (service.built_in, location_of(factory), getattr(here, "needs", ())), here.options)
 
 
 def _default_name(host: str | None) -> str:

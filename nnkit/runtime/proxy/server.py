@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nnkit.errors import InputError, NnkitError, collecting_warnings
+from nnkit.errors import InputError, NnkitError, causes_of, collecting_warnings, exhaustion_in
 from nnkit.runtime.blame import describe
 from nnkit.runtime.execution import allocate_aligned
 from nnkit.runtime.proxy import frames, plain
@@ -122,7 +122,7 @@ class Server:
             except (Exception, SystemExit) as error:
                 self._pass_on_warnings()
                 message = f"{_explained(error)} {_printed()}".strip()
-                self.say(kind, [serial, isinstance(error, InputError), message] if serial else message)
+                self.say(kind, [serial, _whose(error), message] if serial else message)
             self._pass_on_warnings()
 
     def _pass_on_warnings(self) -> None:
@@ -173,11 +173,14 @@ def _call(function: Callable[..., Any], arguments: Sequence[Any]) -> Any:
     return function(*(argument.get() if isinstance(argument, Held) else argument for argument in arguments))
 
 
+def _whose(error: BaseException) -> str:
+    return "input" if isinstance(error, InputError) else "machine" if exhaustion_in(error) else "backend"
+
+
 def _explained(error: BaseException) -> str:
     """With the way to get a missing package, or with the plug-in's own part of the traceback."""
-    root = error
-    while not isinstance(root, ModuleNotFoundError) and (cause := root.__cause__ or root.__context__):
-        root = cause
+    chain = list(causes_of(error))
+    root = next((cause for cause in chain if isinstance(cause, ModuleNotFoundError)), chain[-1])
     if isinstance(root, ModuleNotFoundError) and root.name and not root.name.startswith("nnkit"):
         return how_to_get([root.name.partition(".")[0]])
     if isinstance(root, NnkitError):

@@ -3,18 +3,20 @@
 import importlib.util
 import pickle
 import time
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import cache
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, is_dataclass, replace
+from functools import cache, partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Annotated, Any, NamedTuple, get_origin, get_type_hints
 
 import numpy as np
 
 from nnkit.errors import BackendError
+from nnkit.extras import HOST, Run, without_none
 from nnkit.graph import Network, SourceFile
 from nnkit.progress import Progress
-from nnkit.runtime.backend import Backend
+from nnkit.runtime.backend import Backend, Workload
+from nnkit.runtime.blame import describe
 from nnkit.runtime.compilation import compile_subgraph
 from nnkit.runtime.host import Host
 from nnkit.runtime.host_peaks import host_peaks
@@ -25,11 +27,10 @@ from nnkit.runtime.plugins.opening import open_plugin
 from nnkit.runtime.proxy.server import Answer, how_to_get, notify
 from nnkit.runtime.proxy.shipping import AbsentOperator, FileWanted, Part, Withheld
 from nnkit.runtime.registry import Factory, Registration
-from nnkit.runtime.reports import Peaks, TunedKernel
 from nnkit.runtime.step import Step, as_workload
+from nnkit.tensor import Tensor
 
 Bounds = tuple[int | float, int | float] | None
-CALLABLE_EXTRAS = ("trace", "peaks", "to_tosa")
 
 
 class Started(NamedTuple):
@@ -46,30 +47,11 @@ class Declaration:
 
 
 @dataclass(frozen=True)
-class TosaOutline:
-    """A `TosaGraph` without its bytes, and with its tensors by name."""
-
-    inputs: dict[str, str]
-    outputs: dict[str, str]
-    operators: dict[str, list[str]]
-
-
-@dataclass(frozen=True)
 class Outline:
-    """A compiled step. Whatever may be large, such as an artifact, is only named."""
+    """A compiled step. `mirror` reads its `extras`."""
 
-    layers: list[str]
-    inputs: list[str]
-    outputs: list[str]
-    tolerance: float
-    tolerance_reason: str
-    algorithm: str
-    algorithm_reason: str
-    offers: list[str]
-    artifacts: list[str]
-    kernel_sources: list[str]
-    tuned: list[TunedKernel] | None
-    tosa: TosaOutline | None
+    part: tuple[list[str], list[str], list[str]]
+    extras: dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -123,10 +105,8 @@ def start(host: Host, settings: dict[str, Value]) -> Started:
     return Started(backend_id, backend)
 
 
-def with_tuning(started: Started, known: bytes) -> Started:
-    from nnkit.tuning.relay import Announcing
-
-    started.backend._tuning_results = Announcing(known, lambda entry: notify("tuned", entry))
+def with_relay(started: Started, install: Callable[..., None], *arguments: object) -> Started:
+    install(started.backend, partial(notify, "relayed"), *arguments)
     return started
 
 
@@ -157,7 +137,7 @@ def support(started: Started, network: Network, name: str, _load: object) -> tup
 
 
 class Compilation:
-    """A subgraph's steps, by their layers. It closes those that the host never took."""
+    """A subgraph's steps, by their layers. It closes those that the host never took. `machine` names another one."""
 
     def __init__(
         self,
@@ -165,6 +145,7 @@ class Compilation:
         network: Network,
         part: Part,
         file: SourceFile | Withheld | None,
+        machine: str,
         _load: object,
     ) -> None:
         if file:
@@ -176,7 +157,9 @@ class Compilation:
         except FileWanted:
             return
         except BackendError as error:  # the host says itself which subgraph failed to compile
-            raise (error.__cause__ or error) if " failed to compile " in str(error) else error from None
+            failure = error.__cause__ if " failed to compile " in str(error) else None
+            raise BackendError(describe(failure or error)) from failure
+        steps = [_with_peaks(step, machine) for step in steps] if machine else steps
         self.steps = {tuple(layer.name for layer in step.layers): step for step in steps}
         self.outline = Compiled([*map(_outline, steps)], [(layer.name, str(reason)) for layer, reason in failures])
 
@@ -200,67 +183,53 @@ def close_step(compilation: Compilation, layers: tuple[str, ...]) -> None:
         step.close()
 
 
-def untuned(step: Step) -> Step:
-    assert step.workload.tuning
-    return replace(step, workload=as_workload(step.workload.tuning.untuned()))
-
-
-def trace(step: Step, *arrays: np.ndarray) -> tuple[float, object]:
-    assert step.workload.trace
-    started = time.perf_counter()
-    events = step.workload.trace(*arrays)
-    return time.perf_counter() - started, events
-
-
-def peaks(step: Step, machine: str) -> Peaks:
-    return step.workload.peaks() if step.workload.peaks else replace(host_peaks(), device=machine)
-
-
-def fetch(step: Step, extra: str, key: str) -> Answer:
-    """An entry of `artifacts` or `kernel_sources`."""
-    value = getattr(step.workload, extra)[key]
-    if isinstance(value, bytes):
-        return _bytes(value)
-    if isinstance(value, np.ndarray) and value.dtype.kind in "biufc":
-        return Answer([value.dtype.name, value.shape], [value])
-    return Answer(["json", value], [])
-
-
-def flatbuffer(step: Step) -> Answer:
-    assert step.workload.tosa
-    return _bytes(step.workload.tosa.flatbuffer)
-
-
-def lower(step: Step, network: Network, part: Part) -> Step:
-    """A step that only holds the part's TOSA graph."""
-    assert step.workload.to_tosa
-    return replace(step, workload=replace(step.workload, tosa=step.workload.to_tosa(part.within(network))))
-
-
-def tosa_outline(step: Step) -> TosaOutline | None:
-    if not (graph := step.workload.tosa):
-        return None
-    inputs, outputs = ({key: tensor.name for key, tensor in side.items()} for side in (graph.inputs, graph.outputs))
-    return TosaOutline(inputs, outputs, {name: list(operators) for name, operators in graph.operators.items()})
-
-
-def _bytes(content: bytes) -> Answer:
-    return Answer(["bytes", [len(content)]], [np.frombuffer(content, np.uint8)])
+def _with_peaks(step: Step, machine: str) -> Step:
+    """Another machine's CPU has peaks of its own."""
+    peaks = step.workload.peaks or (lambda: replace(host_peaks(), device=HOST.replace("the host", machine)))
+    return replace(step, workload=replace(step.workload, peaks=peaks))
 
 
 def _outline(step: Step) -> Outline:
-    workload = step.workload
-    return Outline(
-        layers=[layer.name for layer in step.layers],
-        inputs=[tensor.name for tensor in step.inputs],
-        outputs=[tensor.name for tensor in step.outputs],
-        tolerance=float(workload.tolerance),
-        tolerance_reason=workload.tolerance_reason or "",
-        algorithm=workload.algorithm or "",
-        algorithm_reason=workload.algorithm_reason or "",
-        offers=[name for name in CALLABLE_EXTRAS if getattr(workload, name)],
-        artifacts=[name for name in workload.artifacts if isinstance(name, str)],
-        kernel_sources=list(workload.kernel_sources or ()),
-        tuned=list(workload.tuning.kernels) if workload.tuning else None,
-        tosa=tosa_outline(step),
-    )
+    return Outline(Part.of(step), outline_of(Workload, step.workload))
+
+
+# Extras
+
+
+@cache
+def mirrored_fields(kind: type) -> dict[str, Any]:
+    hints = get_type_hints(kind, include_extras=True)
+    return {name: hint for name, hint in hints.items() if name not in ("run", "run_into", "close")}
+
+
+def outline_of(hint: Any, value: Any) -> Any:
+    kind = without_none(hint)
+    if value is None:
+        return "" if kind is str else None
+    if kind is bytes or get_origin(kind) is Callable:
+        return True
+    if get_origin(kind) is Annotated:
+        return [key for key in value if isinstance(key, str)]
+    if kind == dict[str, Tensor]:
+        return {key: tensor.name for key, tensor in value.items()}
+    if isinstance(kind, type) and is_dataclass(kind):
+        return {name: outline_of(field, getattr(value, name)) for name, field in mirrored_fields(kind).items()}
+    return value
+
+
+def timed(function: Callable[..., Any], *arrays: np.ndarray) -> tuple[float, object]:
+    started = time.perf_counter()
+    result = function(*arrays)
+    return time.perf_counter() - started, result
+
+
+def with_workload(step: Step, make: Callable[[], Run]) -> Step:
+    return replace(step, workload=as_workload(make()))
+
+
+def fetch(value: object) -> Answer:
+    if isinstance(value, bytes):
+        return Answer(["bytes", [len(value)]], [np.frombuffer(value, np.uint8)])
+    if isinstance(value, np.ndarray) and value.dtype.kind in "biufc":
+        return Answer([value.dtype.name, value.shape], [value])
+    return Answer(["json", value], [])

@@ -16,6 +16,7 @@ from nnkit.graph import Network, SourceFile, Subgraph
 from nnkit.ops import Operator
 from nnkit.ops.base import is_built_in
 from nnkit.runtime.proxy.peer import Handle, Peer
+from nnkit.runtime.step import Step
 
 SMALL_BYTES = 256  # an array of this size costs less than its handle
 RECENT = 4  # networks and files that stay on another machine after their last use, since the next is often a variant
@@ -50,7 +51,7 @@ class Part(NamedTuple):
     outputs: list[str]
 
     @classmethod
-    def of(cls, subgraph: Subgraph) -> "Part":
+    def of(cls, subgraph: Subgraph | Step) -> "Part":
         return cls(*([item.name for item in items] for items in (subgraph.layers, subgraph.inputs, subgraph.outputs)))
 
     def within(self, network: Network) -> Subgraph:

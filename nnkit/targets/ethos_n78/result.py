@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from nnkit.display.story import Story
 from nnkit.targets.ethos_n78.variants import Variant
+from nnkit.targets.reporting import EstimateReport
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -16,7 +18,7 @@ CYCLE_COLUMNS = ["mce_cycles", "ple_cycles", "cycles"]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Estimate:
+class Estimate(EstimateReport):
     """`layers` has a row for each layer, `limits` for each limit that one breaks, `subgraphs` for each subgraph.
 
     The MCE and the PLE work side by side, so a layer's `cycles` are the larger of their two counts.
@@ -40,12 +42,14 @@ class Estimate:
 
         return plot_cycles(self, ax)
 
-    def __repr__(self) -> str:
-        from nnkit.targets.ethos_n78.summary import summary
+    def _story(self) -> Story:
+        from nnkit.targets.ethos_n78.summary import estimate_story
 
-        return summary(self)
+        return estimate_story(self)
 
-    def _repr_html_(self) -> str:
-        from nnkit.targets.ethos_n78.summary import card
-
-        return card(self)
+    def _fields(self) -> dict[str, Any]:
+        return {
+            "variant": self.variant.name,
+            "sram_kib": self.variant.sram_kib,
+            "limits": self.limits,
+        } | super()._fields()

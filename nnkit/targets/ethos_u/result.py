@@ -6,6 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from nnkit.display.story import Story
+from nnkit.targets.reporting import EstimateReport
+
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
@@ -14,7 +17,7 @@ FIGURES = ["cycles", "compute_cycles", "macs", "sram_bytes"]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class VelaEstimate:
+class VelaEstimate(EstimateReport):
     """`layers` has a row for each layer, and `subgraphs` for each subgraph. `summary` is Vela's own, by its columns.
 
     A layer's `cycles` include waiting for memory, and its `compute_cycles` do not. Time on the host is in neither.
@@ -62,12 +65,11 @@ class VelaEstimate:
 
         return plot_cycles(self, ax)
 
-    def __repr__(self) -> str:
-        from nnkit.targets.ethos_u.summary import summary
+    def _story(self) -> Story:
+        from nnkit.targets.ethos_u.summary import estimate_story
 
-        return summary(self)
+        return estimate_story(self)
 
-    def _repr_html_(self) -> str:
-        from nnkit.targets.ethos_u.summary import card
-
-        return card(self)
+    def _fields(self) -> dict[str, Any]:
+        names = ("variant", "vela_version", "seconds", "sram_bytes", "flash_bytes", "dram_bytes", "summary")
+        return {name: getattr(self, name) for name in names} | super()._fields()

@@ -4,11 +4,12 @@ import os
 from collections.abc import Collection
 from pathlib import Path
 
+import pandas as pd
+
 from nnkit.errors import InputError, UnsupportedError, printable, warn
-from nnkit.files import write_file
+from nnkit.files import Kind, write_file
 from nnkit.graph import Layer, Subgraph
 from nnkit.runtime import LoadedNetwork, partition
-from nnkit.runtime.tables import tosa_operators
 from nnkit.targets.tosa.result import TosaExport, TosaFile
 
 MOST_NAMED = 20
@@ -21,9 +22,19 @@ def export_tosa(loaded: LoadedNetwork, path: str | os.PathLike[str], partial: bo
     parts, files = _parts(loaded, lowerings, partial), []
     for target, part in zip(_numbered(path, len(parts)), parts, strict=True):
         graph = lowerings[part.layers[0]](part)
-        write_file(target, graph.flatbuffer)
+        write_file(target, graph.flatbuffer, Kind.TOSA)
         files.append(TosaFile(target, len(graph.flatbuffer), graph.inputs, graph.outputs))
     return TosaExport(tuple(files), tosa_operators(loaded))
+
+
+def tosa_operators(loaded: LoadedNetwork) -> pd.DataFrame:
+    graphs = (step.workload.tosa for step in loaded.steps if step.workload.tosa)
+    became = {name: operators for graph in graphs for name, operators in graph.operators.items()}
+    rows = [
+        (layer.name, layer.op, loaded.placements[layer.name].backend, list(became.get(layer.name, ())))
+        for layer in loaded.network.layers
+    ]
+    return pd.DataFrame(rows, columns=["layer", "op", "backend", "operators"])
 
 
 def _parts(loaded: LoadedNetwork, lowered: Collection[Layer], partial: bool) -> list[Subgraph]:

@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from nnkit.display import html
+from nnkit.display.results import Result
+from nnkit.display.story import Section, Story, Table
 from nnkit.display.text import count, size
 from nnkit.tensor import Tensor
 
@@ -25,33 +26,22 @@ class TosaFile:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class TosaExport:
+class TosaExport(Result):
     """`layers` has a row for each layer, with its backend and the TOSA operators that it became."""
 
     files: tuple[TosaFile, ...]
     layers: pd.DataFrame
 
-    def __repr__(self) -> str:
-        lines = [_headline(self)]
-        for file in self.files:
-            lines += [f"{file.path} ({size(file.size)})", *(f"  {' '.join(row)}" for row in _boundary(file))]
-        return "\n".join(lines)
-
-    def _repr_html_(self) -> str:
-        files = (
-            html.heading(f"{file.path} ({size(file.size)})") + html.table(["", "", ""], _boundary(file))
-            for file in self.files
-        )
-        shown = self.layers.assign(
-            operators=[sequence(row.operators) if row.backend == "TosaRef" else "" for row in self.layers.itertuples()]  # type: ignore[arg-type]
-        )
-        return html.card("TOSA export", *files, html.heading("Layers"), html.frame(shown), subtitle=_headline(self))
+    def _story(self) -> Story:
+        files = [Section(f"{file.path} ({size(file.size)})", list(_boundary(file))) for file in self.files]
+        became = [sequence(operators) if operators else "" for operators in self.layers.operators]
+        return Story(_headline(self), [*files, Table("Layers", self.layers.assign(operators=became), is_folded=True)])
 
 
 def sequence(operators: Sequence[str]) -> str:
     """In order if there are few, and otherwise counted."""
     if len(operators) <= LONGEST_SEQUENCE:
-        return " → ".join(operators) or "nothing"
+        return " → ".join(operators)
     counted = ", ".join(f"{number} {name}" for name, number in Counter(operators).most_common())
     return f"{len(operators):,} operators: {counted}"
 
@@ -63,7 +53,7 @@ def _headline(export: TosaExport) -> str:
     return f"Exported {share}{count(len(layers), 'layer')} as TOSA 1.0."
 
 
-def _boundary(file: TosaFile) -> Iterator[tuple[str, str, str]]:
+def _boundary(file: TosaFile) -> Iterator[tuple[str, str]]:
     for side, tensors in (("input", file.inputs), ("output", file.outputs)):
         for name, tensor in tensors.items():
-            yield side, name, str(tensor).replace("int64", "int32")
+            yield side, f"{name} {str(tensor).replace('int64', 'int32')}"

@@ -10,12 +10,12 @@ from markupsafe import Markup
 
 from nnkit.answers.card import thumbnail
 from nnkit.answers.kinds import photo_of
+from nnkit.data.arrays import bind_inputs
+from nnkit.data.labels import fitted
 from nnkit.display import html, text
 from nnkit.errors import InputError
 from nnkit.evaluation.evaluate import evaluate
 from nnkit.evaluation.result import Evaluation
-from nnkit.formats.arrays import bind_inputs
-from nnkit.formats.labels import fitted
 from nnkit.progress import Progress
 from nnkit.runtime import Runtime
 from nnkit.widgets import code

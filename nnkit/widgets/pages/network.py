@@ -11,7 +11,6 @@ from nnkit.errors import Cancelled
 from nnkit.graph import Layer
 from nnkit.graph.card import full_name, layer_html, size_of
 from nnkit.graph.drawing import Drawing, Paint, strip
-from nnkit.runtime import host_of
 from nnkit.runtime.cards import backend_counts, by_backend, placement_html
 from nnkit.runtime.tables import placement_frame
 from nnkit.widgets import painting
@@ -101,7 +100,7 @@ class NetworkPage(Page):
 
         def place() -> pd.DataFrame:
             with self.bench.runtime() as runtime:
-                return placement_frame(network, host_of(runtime).place(network, config))
+                return placement_frame(network, runtime.place(network, config))
 
         outcome = attempt(place, after(PLACING_SECONDS))
         self.placement, self._placed = outcome.value, planned

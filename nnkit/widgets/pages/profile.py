@@ -7,7 +7,7 @@ import ipywidgets as widgets
 from nnkit.errors import warn
 from nnkit.profiling.result import Profile
 from nnkit.progress import Progress
-from nnkit.runtime import BackendOptions, Config, Model, host_of
+from nnkit.runtime import BackendOptions, Config, Model
 from nnkit.widgets.bench import Bench, Job
 from nnkit.widgets.pages.page import Page
 from nnkit.widgets.parts import Picture, markup
@@ -34,7 +34,7 @@ class ProfilePage(Page):
         if "GpuAcc" in (*config.backends, *config.pin.values()):
             config = config.replace(options=[*config.options, BackendOptions("GpuAcc", KernelProfilingEnabled=True)])
         given = self.bench.picker._runtime
-        if is_tuned := bool(given and host_of(given).tuning_results):
+        if is_tuned := bool(given and given.remembers):
             is_tuned = not any("TuningFile" in group for group in chosen.options)
 
         def use(model: Model, progress: Progress) -> tuple[Profile, Config]:

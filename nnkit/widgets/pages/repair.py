@@ -5,7 +5,8 @@ from markupsafe import Markup
 
 from nnkit.display import html, text
 from nnkit.errors import InputError, NnkitError
-from nnkit.files import real_path
+from nnkit.files import check_writable, one_command, protect, real_path
+from nnkit.formats.saving import format_for
 from nnkit.progress import Progress
 from nnkit.repairs.repair import repair
 from nnkit.repairs.result import Repair
@@ -92,6 +93,10 @@ class RepairPage(Page):
     def _write(self, name: str) -> Markup:
         """A file that is there already takes a second click."""
         path = real_path(name)
+        with one_command():
+            for field in (self.bench.sources.model_field, self.bench.sources.form_field):
+                protect(field.value.path)
+            check_writable(path, format_for(name))
         if path.is_file() and name != self._replaceable:
             self._replaceable, self.save.description = name, "Replace"
             return html.note(f"{name} exists. Choose another name, or press Replace.", tone="warning")

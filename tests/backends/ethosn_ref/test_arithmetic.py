@@ -9,7 +9,7 @@ from nnkit.backends.tosa_ref.flatbuffer import serialize
 from nnkit.backends.tosa_ref.graph import Value
 from nnkit.backends.tosa_ref.reference_model import run_graph
 from nnkit.backends.tosa_ref.sequences.fixed_point import Scale, rescale
-from nnkit.formats.arrays import random_inputs
+from nnkit.data.arrays import random_inputs
 
 PADDED = {"padding": ((1, 1), (0, 2))}
 CONVOLUTIONS = {
@@ -79,4 +79,4 @@ def test_winograds_tolerance_follows_its_noise(runtime, gain):
     net = weighted(ops.Convolution2d(), (1, 20, 20, 32), (16, 3, 3, 32), scale=gain / 2500)
     model = runtime.load(net, nk.Config("EthosnRef", nk.BackendOptions("EthosnRef", EnableWinograd=True)))
     error = steps_apart(model.run(random_inputs(net))["y"], run(runtime, net, "CpuRef"))
-    assert error <= model._loaded.steps[0].workload.tolerance <= 4 * error
+    assert error <= model.loaded.steps[0].workload.tolerance <= 4 * error

@@ -14,7 +14,7 @@ from small_layers import variable
 import nnkit as nk
 from nnkit.backends.tosa_ref.lowering import refusal
 from nnkit.cli import main
-from nnkit.formats.arrays import random_inputs
+from nnkit.data.arrays import random_inputs
 
 
 def program(name, *arguments, cwd):

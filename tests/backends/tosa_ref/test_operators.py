@@ -7,7 +7,7 @@ from small_layers import apply_to, on_quantized, steps_apart, weighted
 
 import nnkit as nk
 from nnkit import ops
-from nnkit.formats.arrays import random_inputs
+from nnkit.data.arrays import random_inputs
 from nnkit.ops import activation, arithmetic, unary
 
 RNG = np.random.default_rng(0)

@@ -5,7 +5,7 @@ import pytest
 from shared_files import model_path
 
 import nnkit as nk
-from nnkit.formats.arrays import random_inputs
+from nnkit.data.arrays import random_inputs
 
 QUICK = ["dscnn_dynrange", "micro_speech_int8", "mnist_lstm_int8", "resnet8_int16x8", "resnet8_int8", "mnist_qdq.onnx"]
 SLOW = """autoenc_f32 blazeface_f16 deeplabv3_257_f32 dscnn_int8 dtln2_dynrange hand_landmark_f16 mnist_lstm_f32

@@ -31,10 +31,13 @@ def write_onnx(network: Network) -> bytes:
         opset_imports=opsets,
         ir_version=onnx.helper.find_min_ir_version_for(opsets),
         producer_name="nnkit",
+        **dict(network.metadata.description),
     )
-    record_states(model, network)
+    properties = dict(network.metadata.properties)
     if network.class_names:  # as Ultralytics writes them, since ONNX has no field for them
-        model.metadata_props.add(key="names", value=repr(dict(enumerate(network.class_names))))
+        properties.setdefault("names", repr(dict(enumerate(network.class_names))))
+    onnx.helper.set_model_props(model, properties)
+    record_states(model, network)
     return model.SerializeToString()
 
 

@@ -1,1 +1,0 @@
-"""Nothing lives here. Old pickles refer to it."""

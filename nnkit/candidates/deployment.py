@@ -1,0 +1,86 @@
+"""The one way to run a candidate as it is deployed, on the reference's inputs, and to judge its outputs."""
+
+from contextlib import ExitStack
+from functools import cached_property
+
+import numpy as np
+
+from nnkit.candidates.candidate import Candidate
+from nnkit.candidates.outputs import OutputFinding, judge_output
+from nnkit.candidates.pairing import Pairing, pair_by_name, pair_by_structure
+from nnkit.graph import Network
+from nnkit.judging.standard import Standard
+from nnkit.judging.tolerance import Tolerance
+from nnkit.progress import Progress
+from nnkit.runtime import Runtime
+from nnkit.tensor import Arrays
+
+RAN_NOTHING = "it ran none of the layers"
+
+
+def outputs_among(values: Arrays, network: Network) -> Arrays:
+    known = (tensor for tensor in network.output_tensors if tensor.name in values or tensor.is_constant)
+    return {tensor.name: np.array(values.get(tensor.name, tensor.value)) for tensor in known}
+
+
+def state_after(network: Network, values: Arrays) -> Arrays:
+    return {before.name: np.array(values.get(after.name, after.value)) for before, after in network.states}
+
+
+def inputs_for(network: Network, pairing: Pairing, theirs: Arrays) -> Arrays:
+    """The reference's inputs, as another form of it takes them."""
+    ends = ((tensor, pairing[tensor.name]) for tensor in network.input_tensors)
+    return {ours.name: end.for_ours(ours, theirs[end.tensor.name]) for ours, end in ends}
+
+
+class Deployment:
+    """A candidate that is loaded until `stack` closes. `origin` is the reference's network before its passes."""
+
+    def __init__(
+        self,
+        candidate: Candidate,
+        reference: Network,
+        runtime: Runtime,
+        stack: ExitStack,
+        progress: Progress,
+        tolerance: Tolerance = Tolerance(),  # noqa: B008 - immutable
+        origin: Network | None = None,
+    ) -> None:
+        self.loaded = stack.enter_context(runtime.load(candidate.network, candidate.config, progress=progress)).loaded
+        self.network, self.backend = self.loaded.network, candidate.config.backends[0]
+        self.standard = Standard(self.network, tolerance)
+        self.pairing: Pairing = {} if self.network is reference else pair_by_structure(reference, self.network)
+        if candidate.network is (origin or reference):
+            self.pairing |= pair_by_name(reference, self.network)
+
+    @property
+    def unavailable(self) -> str:
+        return self.loaded.unavailable.get(self.backend, "")
+
+    @cached_property
+    def why_untested(self) -> str:
+        """Why its outputs would say nothing of the backend that was asked for, if so."""
+        has_run = any(one.backend == self.backend or one.pinned for one in self.loaded.placements.values())
+        return self.unavailable or ("" if has_run else RAN_NOTHING)
+
+    def sources(self, theirs: Arrays, state: Arrays | None = None) -> Arrays:
+        return inputs_for(self.network, self.pairing, theirs) | (state or self.network.zero_state())
+
+    def run(self, theirs: Arrays, state: Arrays | None = None) -> Arrays:
+        """The outputs and the next state. A backend gets copies, since it may spoil them."""
+        results = self.loaded.run({name: array.copy() for name, array in self.sources(theirs, state).items()})
+        return results | outputs_among(results, self.network)
+
+    def as_reference(self, results: Arrays, expected: Arrays) -> Arrays:
+        """The outputs, if there are any, under the reference's names and in its order, layout and precision."""
+        ends = ((t, self.pairing.get(t.name)) for t in self.network.output_tensors if t.name in results)
+        return results and expected | {end.tensor.name: end.from_ours(t, results[t.name]) for t, end in ends if end}
+
+    def judge(self, results: Arrays, expected: Arrays) -> list[OutputFinding]:
+        ends = ((t, self.pairing.get(t.name)) for t in self.network.output_tensors if t.name in results)
+        with np.errstate(all="ignore"):
+            return [
+                judge_output(self.network, t, end, results[t.name], expected[end.tensor.name], self.standard)
+                for t, end in ends
+                if end
+            ]

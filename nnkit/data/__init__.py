@@ -1,0 +1,1 @@
+"""What users give besides a model: photos, arrays, data sets, labels and dumps."""

@@ -1,0 +1,114 @@
+"""Class names, from the files that people keep them in."""
+
+import csv
+import json
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
+
+from nnkit.errors import InputError
+from nnkit.files import read_file
+from nnkit.graph import Network
+
+ClassNamesLike = str | os.PathLike[str] | Iterable[str] | Mapping[int, str] | None
+
+NAME_COLUMN = re.compile(r"((class|label|category|display)[ _]?)?name|class|label|category|description", re.IGNORECASE)
+INDEX_COLUMN = re.compile(r"((class|label|category)[ _]?)?(id|idx|index|number)|", re.IGNORECASE)
+ADVICE = "Save one name on each line, in the order of the classes."
+
+
+def class_names_of(given: ClassNamesLike, network: Network | None = None) -> dict[int, str]:
+    """From a file, a list, or a dict by index. If none are given, the network's own."""
+    if given is None:
+        return dict(enumerate(network.class_names)) if network else {}
+    if isinstance(given, str | os.PathLike):
+        return decode_labels(read_file(given))
+    try:
+        pairs = given.items() if isinstance(given, Mapping) else enumerate(given)
+        return {int(index): str(name) for index, name in pairs}
+    except (TypeError, ValueError):
+        raise InputError("Class names come as a list, as a dict by index, or as the path of a file") from None
+
+
+def fitted(names: Mapping[int, str], classes: int) -> dict[int, str]:
+    """The names for a row of scores, or none if they are another model's. A first class for the background may be
+    on one side only, as with ImageNet's 1,000 and 1,001.
+    """
+    surplus = max(names, default=-1) + 1 - classes
+    if surplus == 0 or (surplus == 1 and _is_background(names.get(0, ""))):
+        return {index - surplus: name for index, name in names.items() if index >= surplus}
+    if surplus == -1 and classes == 1001:
+        return {0: "background"} | {index + 1: name for index, name in names.items()}
+    return {}
+
+
+def _is_background(name: str) -> bool:
+    return name.strip("_? ").lower() in ("", "background", "dummy", "unlabeled", "none")
+
+
+def decode_labels(content: bytes) -> dict[int, str]:
+    """Class names by index, from UTF-8 text: a name on each line, with or without its index; CSV; or JSON."""
+    try:
+        text = content.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise InputError("The labels are not UTF-8 text. Save the file as UTF-8.") from None
+    if re.match(r"""\s*(\{|\[\s*["'\[{\]\d])""", text):
+        return _from_json(text)
+    if re.search(r"^item\s*\{", text, re.MULTILINE):
+        raise InputError(f"The labels are a TensorFlow label map, which nnkit does not read. {ADVICE}")
+    lines = [line.strip() for line in text.rstrip().splitlines()]
+    filled = list(filter(None, lines))
+    if filled and (rows := _table(filled)):
+        return _from_table(rows[0], rows[1:])
+    return _numbered(filled) or dict(enumerate(lines))
+
+
+def _from_json(text: str) -> dict[int, str]:
+    """A list, or an object by index or by name; Hugging Face's `config.json`; or Keras' class index."""
+    try:
+        document = json.loads(text)
+        names = document.get("id2label", document) if isinstance(document, dict) else dict(enumerate(document))
+        if all(type(value) is int for value in names.values()) and isinstance(document, dict):
+            names = {index: name for name, index in names.items()}
+        found = {int(index): name[-1] if isinstance(name, list) else name for index, name in names.items()}
+        if all(isinstance(name, str) for name in found.values()):
+            return found
+    except (ValueError, AttributeError, IndexError, RecursionError):
+        pass
+    raise InputError(f"The labels look like JSON, but are no valid list of names or object of names by index. {ADVICE}")
+
+
+def _table(lines: Sequence[str]) -> list[list[str]]:
+    """The rows, if the first is a header: it titles a column of names, or has no index where all the others do."""
+    delimiter = max(",;\t", key=lines[0].count)
+    rows = [[cell.strip() for cell in row] for row in csv.reader(lines, delimiter=delimiter, skipinitialspace=True)]
+    is_indexed = len(rows) > 1 and not rows[0][0].isdecimal() and all(r[1:] and r[0].isdecimal() for r in rows[1:])
+    return rows if is_indexed or any(map(NAME_COLUMN.fullmatch, rows[0])) else []
+
+
+def _from_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> dict[int, str]:
+    if len(header) == 1:
+        raise InputError(f"The labels start with {header[0]!r}, which may be a title or class 0. {ADVICE}")
+    columns = list(zip(*rows, strict=False)) if all(len(row) == len(header) for row in rows) else []
+    numbers = [at for at, cells in enumerate(columns) if all(map(str.isdecimal, cells))]
+    words = [at for at in range(len(columns)) if at not in numbers]
+    names = [at for at in words if NAME_COLUMN.fullmatch(header[at])] or words
+    indices = [at for at in numbers if INDEX_COLUMN.fullmatch(header[at])] or numbers
+    if len(names) != 1 or len(indices) != 1 or len(set(columns[indices[0]])) < len(rows):
+        raise InputError(f"The labels are a table of {list(header)}, not of each class's index and name. {ADVICE}")
+    return dict(zip(map(int, columns[indices[0]]), columns[names[0]], strict=True))
+
+
+def _numbered(lines: Sequence[str]) -> dict[int, str]:
+    """Empty if the numbers belong to the names, as in "1 euro", "2 euro"."""
+    matches = [re.fullmatch(r"(\d+)(\s*[:,;\t]\s*|\s+)(.+)", line) for line in lines]
+    found = {int(match[1]): _unquoted(match[3]) for match in matches if match}
+    if not lines or len(found) < len(lines):
+        return {}
+    is_separated = all(match and match[2].strip(" ") for match in matches)
+    is_count = min(found) == 0 or max(found) <= 1.25 * len(found)
+    return found if is_separated or (is_count and len(set(found.values())) > 0.75 * len(found)) else {}
+
+
+def _unquoted(name: str) -> str:
+    return name[1:-1] if len(name) > 1 and name[0] == name[-1] == '"' else name

@@ -1,0 +1,1 @@
+"""How far a result is from the right one, and whether that is only rounding."""

@@ -1,0 +1,195 @@
+"""Is this error rounding? One ordered list of rules decides, wherever nnkit asks. docs/verdicts.md has it in words."""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from nnkit import dtypes
+from nnkit.graph import Layer, Network
+from nnkit.judging import rounding
+from nnkit.judging.measures import OF_RANGE, Difference, centre_of, measure, span_of, unit_of
+from nnkit.judging.mismatch import Mismatch
+from nnkit.judging.tolerance import Tolerance
+from nnkit.tensor import Arrays, Tensor
+
+EXACT, CLOSE, FAULT = "exact", "close", "fault"
+USUAL_STEPS, USUAL_SHARE, OTHER_PRECISION_SHARE = 1, 1e-4, 0.1
+
+
+class Limit(NamedTuple):
+    """The largest error that is still close and, if that is not the usual one, why."""
+
+    amount: float
+    reason: str = ""
+
+
+@dataclass(frozen=True, eq=False)
+class Observation:
+    """What something made of a tensor, beside what it should have.
+
+    Args:
+        actual: None if it made nothing.
+        inputs: What the tensor's own layer read. None if it was fused with others, and so may have read anything.
+        near_inputs: What that layer would have read, had it not been fused.
+        declared: By the backend, for a lossy mode.
+        other_precision: Whether the reference is held in another one, and if either side is then in steps.
+        breach: What it did that no value excuses, such as raising or writing into an input.
+        excuse: An experiment that gave just these values by sound rounding.
+    """
+
+    tensor: Tensor
+    actual: np.ndarray | None
+    expected: np.ndarray
+    inputs: Arrays | None = None
+    near_inputs: Arrays | None = None
+    declared: Limit = Limit(0)  # noqa: RUF009 - a tuple
+    other_precision: Literal["", "floats", "steps"] = ""
+    breach: str = ""
+    excuse: str = ""
+
+    @cached_property
+    def difference(self) -> Difference:
+        if self.actual is None:
+            return Difference(math.inf, unit_of(self.expected.dtype))
+        return measure(self.actual, self.expected, centre_of(self.tensor))
+
+
+@dataclass(frozen=True)
+class Judgement:
+    tensor: Tensor
+    difference: Difference
+    verdict: str
+    limit: Limit
+    breach: str = ""
+
+
+def worst_of(judgements: Iterable[Judgement]) -> Judgement:
+    return max(judgements, key=lambda one: (one.verdict == FAULT, one.difference.error))
+
+
+class Standard:
+    """For the tensors of one network."""
+
+    def __init__(self, network: Network, tolerance: Tolerance) -> None:
+        self.tolerance, self._producers = tolerance, network.producers
+        self._indices = rounding.indices_and_flags(network)
+
+    def judge(self, seen: Observation) -> Judgement:
+        verdict, limit = next(filter(None, (rule(self, seen) for rule in RULES)))
+        return Judgement(seen.tensor, seen.difference, verdict, limit, seen.breach)
+
+    def limit(self, seen: Observation) -> Limit:
+        """Before anything is known of the values."""
+        share, steps, tensor = self.tolerance.share, self.tolerance.steps, seen.tensor
+        if self.is_index(tensor):
+            return Limit(0, "an index or a flag is right or wrong")
+        if seen.other_precision:
+            return Limit(OTHER_PRECISION_SHARE if share is None else share, "the reference has another precision")
+        if unit_of(seen.expected.dtype) == OF_RANGE:
+            # float16 is coarser than the usual share, and a sum in another order can round to the next value.
+            usual = 0 if share == 0 else max(share or USUAL_SHARE, dtypes.resolution(seen.expected.dtype))
+        elif tensor.quantization:
+            usual = USUAL_STEPS if steps is None else steps
+        else:  # plain integers do not round, and a stated 1 is only the usual step
+            usual = steps if steps and steps > 1 else 0
+        declared, reason = seen.declared
+        return Limit(declared, reason or "declared by the backend") if declared > usual else Limit(usual)
+
+    def is_index(self, tensor: Tensor) -> bool:
+        return tensor.name in self._indices
+
+    def layer_of(self, tensor: Tensor) -> Layer:
+        return self._producers[tensor.name]
+
+    def is_computed(self, tensor: Tensor) -> bool:
+        return tensor.name in self._producers
+
+
+Ruling = tuple[str, Limit] | None
+
+
+def _breach(standard: Standard, seen: Observation) -> Ruling:
+    return (FAULT, standard.limit(seen)) if seen.breach or seen.actual is None else None
+
+
+def _equal(standard: Standard, seen: Observation) -> Ruling:
+    return (EXACT, standard.limit(seen)) if seen.difference.error == 0 else None
+
+
+def _beyond_measure(standard: Standard, seen: Observation) -> Ruling:
+    return (FAULT, standard.limit(seen)) if seen.difference.error == math.inf else None
+
+
+def _reproduced_by_rounding(standard: Standard, seen: Observation) -> Ruling:
+    if not seen.excuse or standard.tolerance.steps == 0:
+        return None
+    return CLOSE, Limit(max(standard.limit(seen).amount, seen.difference.error), seen.excuse)
+
+
+def _right_to_its_whole_range(standard: Standard, seen: Observation) -> Ruling:
+    """A sigmoid whose values are all near 0 is still computed to the precision of numbers near 1."""
+    if seen.other_precision or not seen.tensor.is_float or standard.tolerance.share is not None:
+        return None
+    if seen.difference.error <= standard.limit(seen).amount or not standard.is_computed(seen.tensor):
+        return None
+    limit = rounding.absolute_precision(standard.layer_of(seen.tensor)) / span_of(seen.expected)
+    reason = "it is right to the precision of the function's whole range"
+    return (CLOSE, Limit(limit, reason)) if seen.difference.error <= limit else None
+
+
+def _past_the_limit(standard: Standard, seen: Observation) -> Ruling:
+    return (FAULT, limit) if seen.difference.error > (limit := standard.limit(seen)).amount else None
+
+
+def _within_a_stated_limit(standard: Standard, seen: Observation) -> Ruling:
+    stated = standard.tolerance.share if seen.difference.unit == OF_RANGE else standard.tolerance.steps
+    return (CLOSE, standard.limit(seen)) if stated is not None or seen.declared.amount else None
+
+
+def _small_values_wrong(standard: Standard, seen: Observation) -> Ruling:
+    """Where there are steps, small values have errors as large as large ones have."""
+    if not dtypes.is_float(seen.expected.dtype) or seen.other_precision == "steps" or seen.actual is None:
+        return None
+    if seen.inputs is None:
+        sizes: np.ndarray | float = rounding.bulk_size(seen.expected)
+    else:
+        sizes = rounding.term_sizes(standard.layer_of(seen.tensor), seen.inputs, seen.tensor, seen.expected)
+    limit = rounding.limit_beside_outliers(standard.limit(seen).amount, seen.actual, seen.expected, sizes)
+    reason = "the tensor's largest values excuse no error in its small ones"
+    return None if limit is None else (FAULT, Limit(limit, reason))
+
+
+def _no_rounding_gives_it(standard: Standard, seen: Observation) -> Ruling:
+    tensor, inputs = seen.tensor, seen.near_inputs if seen.inputs is None else seen.inputs
+    if seen.other_precision or not tensor.quantization or tensor.bits > 16 or inputs is None or seen.actual is None:
+        return None
+    if seen.difference.differing < rounding.LEAST_SHARE:
+        return None
+    layer = standard.layer_of(tensor)
+    arrays = tuple(inputs[t.name] for t in layer.variable_inputs)
+    mismatch = Mismatch(layer, arrays, seen.expected, seen.actual, layer.outputs.index(tensor))
+    is_wrong = rounding.is_no_rounding(mismatch, fused=seen.inputs is None)
+    return (FAULT, Limit(0, "no rounding of the exact result gives these values")) if is_wrong else None
+
+
+def _rounding(standard: Standard, seen: Observation) -> Ruling:
+    return CLOSE, standard.limit(seen)
+
+
+# The first that rules decides.
+RULES: tuple[Callable[[Standard, Observation], Ruling], ...] = (
+    _breach,
+    _equal,
+    _beyond_measure,
+    _reproduced_by_rounding,
+    _right_to_its_whole_range,
+    _past_the_limit,
+    _within_a_stated_limit,
+    _small_values_wrong,
+    _no_rounding_gives_it,
+    _rounding,
+)

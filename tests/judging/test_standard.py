@@ -1,0 +1,79 @@
+"""The rules, through the entry points that users have."""
+
+from ctypes import POINTER, c_float
+
+import numpy as np
+import pytest
+from planting import backend_with, editing
+from shared_files import load_shared
+
+import nnkit as nk
+
+FLOATS, X = nk.examples.network("float32"), nk.examples.sample("float32")
+
+
+def chain(*operators, shape=(4, 16)):
+    builder = nk.Builder()
+    x = builder.input("x", shape)
+    for number, operator in enumerate(operators):
+        x = builder.apply(operator, x, name=f"l{number}")
+    return builder.build(x)
+
+
+def compared(network, x, workloads, **options):
+    with nk.dynamic_backends(Npu=backend_with(workloads)):
+        return nk.compare(network, x, "Npu", **options).layers.set_index("layer")
+
+
+@pytest.mark.parametrize(("error", "verdict"), [(1e-7, "close"), (1e-5, "fault")])
+def test_a_sigmoid_is_held_to_the_precision_of_its_whole_range(error, verdict):
+    network, x = chain(nk.ops.Activation(function="sigmoid")), np.full((4, 16), -15, np.float32)
+    assert compared(network, x, {"l0": editing(lambda y: y + np.float32(error))}).verdict["l0"] == verdict
+
+
+def test_a_breach_leaves_the_measured_error_as_it_is():
+    def spoiling_its_weights(layer):
+        def run(x):
+            weights = layer.inputs[1].value
+            result, spoilt = layer.reference(x), np.ctypeslib.as_array(weights.ctypes.data_as(POINTER(c_float)), (1,))
+            spoilt[0] = np.nextafter(spoilt[0], np.float32(9))
+            return result
+
+        return run
+
+    row = compared(nk.examples.network("float32"), X, {"conv_2": spoiling_its_weights}).loc["conv_2"]
+    assert (row.verdict, row.cause) == ("fault", "overwritten input")
+    assert row.isolated < 1e-4
+
+
+@pytest.mark.parametrize(("kind", "tolerance"), [("float32", 2), ("int8", 0.01)])
+def test_a_tolerance_that_applies_to_no_tensor_is_pointed_out(kind, tolerance):
+    network, x = nk.examples.network(kind), nk.examples.sample(kind)
+    with pytest.warns(nk.NnkitWarning, match="applies to no tensor"):
+        nk.compare(network, x, "CpuRef", tolerance=tolerance)
+    with pytest.warns(nk.NnkitWarning, match="applies to no tensor"):
+        nk.evaluate(network, [x], "CpuRef", tolerance=tolerance)
+
+
+def test_errors_that_cancel_have_an_impact_each():
+    builder = nk.Builder()
+    x = builder.input("x", (4, 16))
+    a, b = (builder.apply(nk.ops.Activation(function=name), x, name=name) for name in ("tanh", "sigmoid"))
+    offsets = {"tanh": editing(lambda y: y + np.float32(0.5)), "sigmoid": editing(lambda y: y - np.float32(0.5))}
+    impact = compared(builder.build(builder.add(a, b)), None, offsets).impact
+    assert impact["tanh"] == pytest.approx(impact["sigmoid"])
+    assert impact["tanh"] > 0.3
+
+
+def test_a_tiny_error_is_not_given_the_impact_of_reshuffled_roundings():
+    network = load_shared("dscnn_dynrange")
+    nudged = {
+        layer.name: editing(lambda y: y * np.float32(1 + 2e-5) + np.float32(1e-5)) for layer in network.layers[:6]
+    }
+    impact = compared(network, None, nudged).impact
+    assert 0 < impact.max() < 1e-3
+
+
+def test_each_rounding_layer_has_an_impact_of_its_own():
+    rows = nk.compare(load_shared("vww_int8"), None, "EthosnRef").layers.query("verdict == 'close'")
+    assert rows.impact.nunique() > len(rows) / 2

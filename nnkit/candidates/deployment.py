@@ -46,7 +46,8 @@ class Deployment:
         tolerance: Tolerance = Tolerance(),  # noqa: B008 - immutable
         origin: Network | None = None,
     ) -> None:
-        self.loaded = stack.enter_context(runtime.load(candidate.network, candidate.config, progress=progress)).loaded
+        self._model = stack.enter_context(runtime.load(candidate.network, candidate.config, progress=progress))
+        self.loaded = self._model.loaded
         self.network, self.backend = self.loaded.network, candidate.config.backends[0]
         self.standard = Standard(self.network, tolerance)
         self.pairing: Pairing = {} if self.network is reference else pair_by_structure(reference, self.network)

@@ -1,7 +1,6 @@
 """A folder that shows one layer's difference to someone who has not got the model."""
 
 import io
-import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -9,11 +8,12 @@ from string import Template
 
 import numpy as np
 
-from nnkit.comparison.findings import LayerFinding
-from nnkit.files import Kind, write_folder
+from nnkit.comparison.findings import CandidateFindings, Findings, LayerFinding
+from nnkit.errors import InputError
+from nnkit.files import Kind, PathLike, write_folder
 from nnkit.formats.tflite import write_tflite
 from nnkit.graph import Layer, Network
-from nnkit.runtime import Config
+from nnkit.runtime import Config, Recipe
 from nnkit.tensor import Arrays, Tensor
 
 SCRIPT = Template('''"""Shows how a backend differs from the reference on layer.tflite. Written by nnkit; format 1.
@@ -58,18 +58,24 @@ raise SystemExit(0 if result.agrees else 1)
 
 
 def save_reproducer(
-    folder: str | os.PathLike[str],
-    network: Network,
-    finding: LayerFinding,
-    name: str,
-    configs: tuple[Config | None, Config],
-    plugins: Sequence[str],
-    tolerance: Sequence[float],
+    folder: PathLike, findings: Findings, candidate: CandidateFindings, finding: LayerFinding, recipe: Recipe
 ) -> Path:
-    """`configs` are the candidate's, if it can be run again, and the reference's."""
-    part = _cut_out(network, finding)
-    literals = {"candidate": configs[0], "reference": configs[1], "plugins": list(plugins), "name": name}
-    script = SCRIPT.substitute({key: repr(value) for key, value in literals.items()}, tolerance=tuple(tolerance))
+    if not finding.evidence.expected:
+        raise InputError(f"{candidate.name} has no values for layer {finding.layer.name!r}")
+
+    def standalone(config: Config, backend: str) -> Config:
+        options = [group for group in (*recipe.options, *config.options) if group.backend_id == backend]
+        return Config(dict.fromkeys([backend, "CpuRef"]), options)
+
+    part, config = _cut_out(candidate.network, finding), candidate.config
+    literals = {
+        "candidate": standalone(config, finding.backend) if config and not config.after_layer else None,
+        "reference": standalone(findings.reference_config, findings.reference),
+        "plugins": [str(entry.file) for entry in recipe.registrations.values() if entry.file],
+        "name": candidate.name,
+        "tolerance": findings.tolerance.stated,
+    }
+    script = SCRIPT.substitute({key: repr(value) for key, value in literals.items()})
     files = {
         "reproduce.py": script.encode(),
         "layer.tflite": write_tflite(_named_for_tflite(part)),

@@ -18,7 +18,7 @@ from nnkit.errors import InputError, suggest
 from nnkit.graph import Layer
 from nnkit.judging.tolerance import ToleranceLike
 from nnkit.progress import Progress, reporting
-from nnkit.runtime import Config, Recipe
+from nnkit.runtime import Recipe
 from nnkit.tensor import Arrays
 
 if TYPE_CHECKING:
@@ -145,21 +145,8 @@ class LayerDetail(Result):
 
     def save_reproducer(self, folder: str | os.PathLike[str]) -> Path:
         """Writes the layer as `layer.tflite`, its inputs, both outputs and `reproduce.py`. Returns the folder."""
-        finding, findings, recipe = self._finding, self._comparison._findings, self._comparison._recipe
-        if not finding.evidence.expected:
-            raise InputError(f"{self.candidate} has no values for layer {self.layer.name!r}")
-
-        def standalone(config: Config, backend: str) -> Config:
-            options = [group for group in (*recipe.options, *config.options) if group.backend_id == backend]
-            return Config(dict.fromkeys([backend, "CpuRef"]), options)
-
-        config = self._candidate.config
-        ours = standalone(config, finding.backend) if config and not config.after_layer else None
-        theirs = standalone(findings.reference_config, findings.reference)
-        plugins = [str(entry.file) for entry in recipe.registrations.values() if entry.file]
-        tolerance = findings.tolerance.stated
         return save_reproducer(
-            folder, self._candidate.network, finding, self.candidate, (ours, theirs), plugins, tolerance
+            folder, self._comparison._findings, self._candidate, self._finding, self._comparison._recipe
         )
 
     def _story(self) -> Story:

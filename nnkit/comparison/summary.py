@@ -38,6 +38,8 @@ def _conclusion(candidate: CandidateFindings, findings: Findings) -> tuple[int, 
     scope = ""
     if missing := len(_undumped(candidate)):
         scope = f" (only {judged} of {count(judged + missing, 'layer')} dumped)"
+    elif fallen := len(candidate.having(FALLBACK)):
+        scope = f" on the {judged} of {count(judged + fallen, 'layer')} that it ran" * (not candidate.has_fault)
     if candidate.has_fault:
         return 0, f"disagrees with {reference}{scope}", f"disagree with {reference}{scope}"
     if not candidate.was_tested:
@@ -45,7 +47,7 @@ def _conclusion(candidate: CandidateFindings, findings: Findings) -> tuple[int, 
     if candidate.changes_answer:
         answer = f"another answer than {reference}, though no layer does more than round{scope}"
         return 1, f"gives {answer}", f"give {answer}"
-    return 2, f"agrees with {reference}{scope}", f"agree with {reference}{scope}"
+    return 2, f"agrees with {reference}{scope}", f"agree with {reference}{scope.replace('it ran', 'each ran')}"
 
 
 def _undumped(candidate: CandidateFindings) -> list[LayerFinding]:

@@ -42,17 +42,17 @@ def _section(result: Evaluation, score: Any) -> Section:
             facts.append(("Unchecked", f"Layers were compared only on the samples that differ most: {which}."))
     if score.problem:
         facts.append(("Failure", excerpt(score.problem)))
-    gist, tone = _verdict(score)
+    gist, tone = _verdict(score, result._by_layer)
     return Section(f"{name}: {gist}", facts, tone)
 
 
-def _verdict(score: Any) -> tuple[str, str]:
+def _verdict(score: Any, by_layer: bool) -> tuple[str, str]:
     if score.samples_with_faults > 0:
         return f"a fault on {count(score.samples_with_faults, 'sample')}", "error"
     if score.problem:
         return "not judged in full", "error"
     if score.samples_with_faults == 0:
-        return "no fault", "good"
+        return "no fault" if by_layer else "only rounding, where its layers were compared", "good"
     if score.largest_error:
         return "other outputs. Its layers were not compared.", "warning"
     return "identical outputs. Its layers were not compared.", "good"

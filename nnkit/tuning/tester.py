@@ -31,7 +31,8 @@ class KernelTester:
 
     def __init__(self, kernel: TunableKernel, stack: ExitStack) -> None:
         self._kernel, self._stack, self.build_ahead = kernel, stack, kernel.build_ahead
-        self._standard = Standard(Network(kernel.layers, _distinct(kernel.inputs), kernel.outputs), TOLERANCE)
+        last = kernel.layers[-1]
+        self._standard = Standard(Network((last,), _distinct(last.variable_inputs), last.outputs), TOLERANCE)
         self.default = self._build(kernel.schedules(0)[0])
         # Two inputs, or an output that is never written could pass with what an earlier program left in its memory.
         self._inputs = [_seeded_inputs(kernel, seed) for seed in (0, 1)]

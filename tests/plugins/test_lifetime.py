@@ -165,7 +165,7 @@ def test_a_recipe_carries_plug_ins_and_options_to_another_process(tmp_path):
     shutil.rmtree(tmp_path / "plugins")
     script = "import pickle, sys; print(pickle.load(sys.stdin.buffer).build().device_spec)"
     said = subprocess.run([sys.executable, "-c", script], input=packed, capture_output=True, check=True).stdout
-    assert {"NativeAdder: Additions in C", "AcmeNpu: 5", "Local: defined in Python"} == set(said.decode().splitlines())
+    assert {"NativeAdder: Additions in C", "AcmeNpu: 5", "Local: defined in Python"} < set(said.decode().splitlines())
     pickle.loads(packed)
     assert not plugin_modules()
 

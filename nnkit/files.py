@@ -28,13 +28,14 @@ class Kind(Enum):
     ONNX = "an ONNX model", rb"\x08[\x01-\x1f][\x12\x1a\x22\x28\x32\x3a\x42]", ".onnx"
     TOSA = "a TOSA file", rb".{4}TOSA", ".tosa"
     HTML_REPORT = "an HTML report", rb'<!doctype html><html lang="en"><head><meta charset.*"color-scheme"', ".html .htm"
-    JSON_REPORT = "a JSON report", rb'\s*\{\s*("format": *"nnkit-|"version": *1,\s*"variant")', ".json"
-    CSV_REPORT = "a table of layers", rb"(candidate,)?layer,op,", ".csv"
+    JSON_REPORT = "a JSON report", rb'\s*\{\s*("format": *"nnkit-(?!tuning)|"version": *1,\s*"variant")', ".json"
+    CSV_REPORT = "a table of layers", rb"layer,op,[^\n]*accepted,[^\n]*cycles", ".csv"
     PLOT = "a plot", rb"\x89PNG.*Matplotlib", ".png"
     TRACE = "a trace", rb'\s*\{\s*"traceEvents"', ".json"
     CAPTURE = "a capture", rb'\[\{[^\n]*"nnkit_capture"', ".json"
     REPRODUCER = "a reproducer", rb'"""[^\n]*Written by nnkit', ""
-    OTHER = "another kind of file", rb"(\xef\xbb\xbf)?(\s*[\[{<]|[^\0]*[\r\n]\S)|\xff[\xd8\xfe]|\x89|\x93NUMPY|PK", ""
+    # JSON, markup, several lines of text, or bytes that are no text at all.
+    OTHER = "another kind of file", rb"(\xef\xbb\xbf)?\s*[\[{<]|.*([\r\n]\S|[\0-\x08\x80-\xff])", ""
 
     def __init__(self, noun: str, start: bytes, suffixes: str) -> None:
         self.noun, self.start, self.suffixes = noun, re.compile(start, re.DOTALL), suffixes.split()
@@ -164,7 +165,7 @@ def _why_protected(target: Path) -> str:
 
 
 def _why_foreign(target: Path, kind: Kind) -> str:
-    """A file that its start does not tell, such as a damaged one, goes by its name."""
+    """A mere line of text, such as a placeholder, goes by its name."""
     with target.open("rb") as file:
         head = file.read(HEAD_BYTES)
     found = next((known for known in Kind if known.start.match(head)), None)

@@ -31,6 +31,7 @@ def users_files(tmp_path, monkeypatch):
     os.link("m.tflite", "hard.tflite")
     Path("soft.tflite").symlink_to("m.tflite")
     texts = {"labels.csv": "file,label\na.png,1\n", "config.json": '{"a": 1}', "index.html": "<html>", "notes": "mine"}
+    texts |= {"layers.csv": "layer,op,note\na,b,c\n", "tuning.json": '{"format": "nnkit-tuning", "version": 1}'}
     for name, text in texts.items():
         Path(name).write_text(text)
 
@@ -52,6 +53,8 @@ def contents():
         "quantize big.onnx --samples s.npz -o weights.tflite",
         "repair m.tflite --quantized q.tflite --samples s.npz -o q.tflite",
         "estimate q.tflite -o labels.csv",
+        "estimate q.tflite -o layers.csv",
+        "estimate q.tflite -o tuning.json",
         "compare q.tflite --backends CpuRef -o index.html",
         "evaluate m.tflite --samples s.npz --backends CpuRef -o config.json",
         "export q.tflite -o s.npz",
@@ -84,6 +87,7 @@ def test_python_keeps_files_of_another_kind_too():
     for write in (
         lambda: nk.Runtime(capture_file="m.tflite"),
         lambda: FLOATS.save("s.npz"),
+        lambda: nk.load("big.onnx").save("weights.tflite"),
         lambda: detail.save_reproducer("."),
     ):
         with pytest.raises(nk.InputError, match="would be overwritten"):

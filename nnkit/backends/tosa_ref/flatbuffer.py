@@ -7,19 +7,10 @@ from typing import Any
 import numpy as np
 
 from nnkit.backends.tosa_ref.graph import Member, Sizes, Value, results_behind
+from nnkit.backends.tosa_ref.specification import TYPE_NAMES
 from nnkit.graph import Names
 
 SHARED_SIZE = 12
-TYPE_NAMES = {
-    "bool": "BOOL",
-    "int8": "INT8",
-    "uint8": "INT8",  # TOSA's integers have no sign; only RESCALE can read one as unsigned
-    "int16": "INT16",
-    "int32": "INT32",
-    "int64": "INT48",
-    "float16": "FP16",
-    "float32": "FP32",
-}
 
 
 def serialize(inputs: Mapping[Value, str], outputs: Mapping[Value, str]) -> bytes:

@@ -10,8 +10,7 @@ import numpy as np
 from nnkit import ops
 from nnkit.backends.tosa_ref.flatbuffer import serialize
 from nnkit.backends.tosa_ref.graph import Value, check_level, results_behind, unary
-from nnkit.backends.tosa_ref.operators import lower_layer
-from nnkit.backends.tosa_ref.operators.table import LOWERINGS
+from nnkit.backends.tosa_ref.operators.table import LOWERINGS, lower_layer
 from nnkit.backends.tosa_ref.sequences.fixed_point import rescale
 from nnkit.backends.tosa_ref.specification import Inexpressible, need
 from nnkit.backends.tosa_ref.tosa_types import file_dtype, tosa_constant, tosa_dtype, tosa_shape

@@ -12,6 +12,16 @@ MAX_TENSOR_LIST = 64
 MAX_SHIFT = 62  # of RESCALE
 
 INT48 = np.dtype(np.int64)  # the accumulator of 16-bit data; TOSA has no int64
+TYPE_NAMES = {
+    "bool": "BOOL",
+    "int8": "INT8",
+    "uint8": "INT8",  # TOSA's integers have no sign; only RESCALE can read one as unsigned
+    "int16": "INT16",
+    "int32": "INT32",
+    "int64": "INT48",
+    "float16": "FP16",
+    "float32": "FP32",
+}
 
 _FLOAT = "float16 float32"
 _INTEGER = "int8 int16 int32"

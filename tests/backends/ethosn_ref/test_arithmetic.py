@@ -5,9 +5,9 @@ from small_layers import on_quantized, steps_apart, weighted
 
 import nnkit as nk
 from nnkit import ops
+from nnkit.backends.tosa_ref.backend import run_graph
 from nnkit.backends.tosa_ref.flatbuffer import serialize
 from nnkit.backends.tosa_ref.graph import Value
-from nnkit.backends.tosa_ref.reference_model import run_graph
 from nnkit.backends.tosa_ref.sequences.fixed_point import Scale, rescale
 from nnkit.data.arrays import random_inputs
 

@@ -13,9 +13,9 @@ import pytest
 from small_layers import apply_to
 
 import nnkit as nk
+from nnkit.backends.tosa_ref.backend import run_graph
 from nnkit.backends.tosa_ref.flatbuffer import serialize
 from nnkit.backends.tosa_ref.graph import Value, apply
-from nnkit.backends.tosa_ref.reference_model import run_graph
 from nnkit.runtime.proxy.peer import Peer
 
 LONG_RUN = """

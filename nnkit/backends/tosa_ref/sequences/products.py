@@ -4,18 +4,13 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from nnkit.backends.tosa_ref.graph import Member, Value, apply, zero_point_input
+from nnkit.backends.tosa_ref.graph import Value, apply, zero_point_input
 from nnkit.backends.tosa_ref.sequences.basic import clamp, maximum, minimum, reduce, where
 from nnkit.backends.tosa_ref.sequences.floats import divide_exactly, round_half_away
 from nnkit.backends.tosa_ref.sequences.movement import broadcast, transpose
 from nnkit.backends.tosa_ref.specification import INT48, need
 
 ACCUMULATORS: dict[str, np.dtype] = {"int8": np.dtype(np.int32), "int16": INT48, "float32": np.dtype(np.float32)}
-ACCUMULATOR_TYPES = {
-    "int8": Member("DType", "INT32"),
-    "int16": Member("DType", "INT48"),
-    "float32": Member("DType", "FP32"),
-}
 
 
 def accumulator_of(x: Value) -> np.dtype:

@@ -23,11 +23,8 @@ def to_real(x: Value, info: TensorInfo) -> Value:
     """Quantized and float values as float32, and other integers as int32."""
     if not info.quantization:
         return x if x.dtype == bool else cast(x, np.float32) if x.is_float else widen(x, info)
-    return float_steps(x, info) * _per_channel(info)[0]
-
-
-def float_steps(x: Value, info: TensorInfo) -> Value:
-    return cast(x, np.float32) - _per_channel(info)[1]
+    scale, zero_point = _per_channel(info)
+    return (cast(x, np.float32) - zero_point) * scale
 
 
 def from_real(x: Value, output: TensorInfo, activation: FusedActivation = None, *, ties: str = "away") -> Value:

@@ -1,13 +1,15 @@
-"""Convolutions, dense layers and matrix products."""
+"""Convolutions, dense layers, matrix products and pooling."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from nnkit import ops
-from nnkit.backends.tosa_ref.graph import Value, constant
+from nnkit.backends.tosa_ref.graph import PROPAGATE_NAN, Member, Value, apply, binary, constant, zero_point_input
 from nnkit.backends.tosa_ref.operators.table import lowers
+from nnkit.backends.tosa_ref.sequences import floats
 from nnkit.backends.tosa_ref.sequences.basic import cast, reduce
 from nnkit.backends.tosa_ref.sequences.fixed_point import (
     INT32_REACH,
@@ -18,7 +20,7 @@ from nnkit.backends.tosa_ref.sequences.fixed_point import (
     sum_reach,
     widen,
 )
-from nnkit.backends.tosa_ref.sequences.movement import concat, part, split
+from nnkit.backends.tosa_ref.sequences.movement import concat, crop, pad_axis, part, split, take, with_size
 from nnkit.backends.tosa_ref.sequences.products import (
     accumulator_of,
     batched_product,
@@ -29,15 +31,86 @@ from nnkit.backends.tosa_ref.sequences.products import (
     transposed,
 )
 from nnkit.backends.tosa_ref.sequences.storage import from_real, on_reals
-from nnkit.backends.tosa_ref.sequences.windows import Sweep
-from nnkit.backends.tosa_ref.specification import INT48, need
-from nnkit.backends.tosa_ref.tosa_types import tosa_zero_point
+from nnkit.backends.tosa_ref.specification import INT48, MAX_KERNEL, MAX_STRIDE, TYPE_NAMES, need, within_level
+from nnkit.backends.tosa_ref.tosa_types import offset, tosa_zero_point
 from nnkit.ops import Operands
 from nnkit.ops.convolution import SlidingSum
+from nnkit.ops.pooling import Pooling
 from nnkit.ops.weighted import WeightedSum, centred, dequantized, has_blocks
 from nnkit.ops.windows import NO_PADDING, Window
+from nnkit.tensor import Shape
 
 CONVOLUTIONS = (ops.Convolution2d, ops.Convolution3d, ops.DepthwiseConvolution2d, ops.TransposeConvolution2d)
+
+
+def check_window(window: Window) -> None:
+    spans = (taps * gap for taps, gap in zip(window.kernel, window.dilation, strict=True))
+    within_level("a kernel side, times its dilation,", max(spans), MAX_KERNEL)
+    within_level("a stride", max(window.stride), MAX_STRIDE)
+    within_level("padding", max(map(max, window.padding)), MAX_KERNEL)
+
+
+def fit(x: Value, window: Window) -> tuple[Value, list[int]]:
+    """TOSA wants the last window to end at the padded edge: trims the trailing padding, and then the input."""
+    sizes, padding = [], []
+    for axis, (before, after) in enumerate(window.padding):
+        size = x.shape[axis + 1]
+        unused = (size + before + after - window.extent[axis]) % window.stride[axis]
+        sizes.append(size - max(unused - after, 0))
+        padding += [before, max(after - unused, 0)]
+    need(min(sizes) > 0, "its windows hold only padding")
+    return crop(x, (0,) * x.rank, (x.shape[0], *sizes, x.shape[-1])), padding
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """One of TOSA's convolutions, with the spatial sizes that its output should have."""
+
+    operator: str
+    window: Window
+    sizes: Shape
+
+    def apply(self, x: Value, weights: Value, bias: Value, zero_points: tuple[int, int] = (0, 0)) -> Value:
+        """The sums. Pass them, scaled or not, to `trim`."""
+        check_window(self.window)
+        points = map(zero_point_input, zero_points, (x.dtype, weights.dtype))
+        stride, accumulator = list(self.window.stride), Member("DType", TYPE_NAMES[accumulator_of(x).name])
+        if self.operator == "TRANSPOSE_CONV2D":
+            weights = self._dilated(weights, zero_points[1])
+            sizes, margins = self._margins(x)
+            geometry = [margins, stride]
+        else:
+            (x, padding), sizes = fit(x, self.window), self.sizes
+            geometry = [padding, stride, list(self.window.dilation)]
+        shape, attributes = (x.shape[0], *sizes, bias.size), (*geometry, False, accumulator)
+        return apply(self.operator, [x, weights, bias, *points], shape, accumulator_of(x), *attributes)
+
+    def trim(self, x: Value) -> Value:
+        if self.operator != "TRANSPOSE_CONV2D":
+            return x
+        starts = (
+            max(before + 1 - span, 0) for (before, _), span in zip(self.window.padding, self.window.extent, strict=True)
+        )
+        return crop(x, (0, *starts, 0), (x.shape[0], *self.sizes, x.shape[-1]))
+
+    def _margins(self, x: Value) -> tuple[Shape, list[int]]:
+        """The output's sizes and TOSA's `out_pad`, which may cut off less than a kernel. `trim` cuts the rest."""
+        sizes, margins = [], []
+        for axis, span in enumerate(self.window.extent):
+            whole, cut = (x.shape[axis + 1] - 1) * self.window.stride[axis] + span, self.window.padding[axis][0]
+            margins += [max(margin, 1 - span) for margin in (-cut, self.sizes[axis] + cut - whole)]
+            sizes.append(whole + sum(margins[-2:]))
+        within_level("padding", max(margins), MAX_KERNEL)
+        return tuple(sizes), margins
+
+    def _dilated(self, weights: Value, zero_point: int) -> Value:
+        for axis, (gap, span) in enumerate(zip(self.window.dilation, self.window.extent, strict=True), 1):
+            if gap > 1:
+                spread = pad_axis(
+                    weights.reshape(*with_size(weights.shape, axis, -1, 1)), axis + 1, 0, gap - 1, zero_point
+                )
+                weights = part(spread.reshape(*with_size(weights.shape, axis, -1)), axis, 0, span)
+        return weights
 
 
 @lowers(*CONVOLUTIONS, per_channel=[1, 2])
@@ -181,3 +254,68 @@ def _real_product(a: Value, b: Value) -> Value:
         return matmul(a, b)
     sums = reduce("SUM", a.reshape(*a.shape, 1) * b.reshape(*b.shape[:-2], 1, *b.shape[-2:]), -2)  # MATMUL has no int32
     return sums.reshape(*sums.shape[:-2], -1)
+
+
+@lowers(ops.Pooling2d, ops.Pooling3d)
+def pooling(pool: Pooling, operands: Operands, x: Value) -> Value:
+    output = operands.output
+    check_window(pool.window)
+    if x.is_float or (operands.all_quantized and not pool.is_plain(operands)):
+        return on_reals(lambda real: _pool_floats(pool, real), operands, x, activation=pool.activation)
+    need(pool.kind != "l2" and operands.inputs[0].bits <= 16, f"TOSA has no {pool.kind} pooling of {x.dtype}")
+    if _is_native(pool):
+        largest = 255 if offset(output) else -np.iinfo(x.dtype).min
+        need(pool.kind == "max" or math.prod(pool.kernel) * largest <= INT32_REACH, "the sums could overflow int32")
+        pooled = _native(pool, x, offset(output))  # LiteRT rounds the average of stored values, whatever the zero point
+    elif pool.kind == "max":
+        pooled = _combine("MAX", pool.window, x, np.iinfo(x.dtype).min)
+    else:
+        need(math.prod(pool.kernel) * 2 ** operands.inputs[0].bits < INT32_REACH, "the sums could overflow int32")
+        sums, counts = _combine("SUM", pool.window, cast(x, np.int32) - offset(output)), _counts(pool, x)
+        pooled = cast(
+            floats.with_sign_of(sums, binary("INTDIV", abs(sums) + counts // 2, counts)) + offset(output), x.dtype
+        )
+    return activate(pooled, pool.activation, output)
+
+
+def _pool_floats(pool: Pooling, x: Value) -> Value:
+    if pool.kind == "max":
+        return _native(pool, x) if _is_native(pool) else _combine("MAX", pool.window, x, -math.inf)
+    terms = floats.square(x) if pool.kind == "l2" else x
+    means = _native(pool, terms) if _is_native(pool) else _combine("SUM", pool.window, terms) / _counts(pool, x)
+    return floats.sqrt(means) if pool.kind == "l2" else means
+
+
+def _is_native(pool: Pooling) -> bool:
+    holds_data = all(max(pad) < taps for pad, taps in zip(pool.padding, pool.kernel, strict=True))
+    return (
+        len(pool.kernel) == 2
+        and max(pool.window.dilation) == 1
+        and holds_data
+        and not np.any(pool.counted_padding or 0)
+    )
+
+
+def _native(pool: Pooling, x: Value, origin: int = 0) -> Value:
+    shape = (x.shape[0], *pool.window.output_sizes(x.shape), x.shape[-1])
+    x, padding = fit(x, pool.window)
+    geometry = list(pool.kernel), list(pool.stride), padding
+    if pool.kind == "max":
+        return apply("MAX_POOL2D", [x], shape, x.dtype, *geometry, PROPAGATE_NAN)
+    zero, accumulator = constant([origin], x.dtype), Member("DType", "FP32" if x.is_float else "INT32")
+    return apply("AVG_POOL2D", [x, zero, zero], shape, x.dtype, *geometry, accumulator)
+
+
+def _combine(name: str, window: Window, x: Value, pad_value: float = 0) -> Value:
+    """Reduces each window, an axis at a time."""
+    for index, size in enumerate(window.output_sizes(x.shape)):
+        axis, shape = index + 1, with_size(x.shape, index + 1, size)
+        starts, taps = np.arange(size) * window.stride[index], np.arange(window.kernel[index]) * window.dilation[index]
+        padded = pad_axis(x, axis, *window.padding[index], pad_value)
+        x = reduce(name, take(padded, axis, starts[:, None] + taps), axis + 1).reshape(*shape)
+    return x
+
+
+def _counts(pool: Pooling, x: Value) -> np.ndarray:
+    counts = pool.sums_and_counts(np.ones((1, *x.shape[1:-1], 1), np.int32))[1]
+    return counts if x.is_float else np.maximum(counts, 1)

@@ -6,9 +6,8 @@ from typing import Any
 from nnkit.errors import warn
 from nnkit.formats.loading import NetworkLike, as_network
 from nnkit.runtime import BackendOptions, as_groups, resolve
-from nnkit.targets.ethos_n78.estimate import estimate_n78
 from nnkit.targets.ethos_n78.options import OPTIONS as N78_OPTIONS
-from nnkit.targets.ethos_n78.result import Estimate
+from nnkit.targets.ethos_n78.result import Estimate, estimate_n78
 from nnkit.targets.ethos_n78.variants import DEFAULT_VARIANT
 from nnkit.targets.ethos_u.estimate import estimate_u
 from nnkit.targets.ethos_u.options import OPTIONS as VELA_OPTIONS

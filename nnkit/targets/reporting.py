@@ -1,6 +1,6 @@
-"""What the estimates share in showing and saving themselves."""
+"""What the estimates share: how the NPU splits a network, and how they show and save themselves."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import pandas as pd
@@ -10,6 +10,10 @@ from nnkit.display.results import Report, as_csv
 from nnkit.display.story import Fact, Table
 from nnkit.display.text import count, listed, shorten
 from nnkit.files import Kind
+from nnkit.graph import Network, Subgraph
+from nnkit.runtime import partition
+
+COLUMNS = ["subgraph", "runs_on", "layers", "first", "last", "input_bytes", "output_bytes", "cycles"]
 
 
 class EstimateReport(Report):
@@ -52,3 +56,23 @@ def details(estimate: EstimateReport, columns: Sequence[str]) -> list[Table]:
         Table("Cycles of each layer", placed[["layer", "op", "runs_on", *columns]], is_folded=True, bar="cycles"),
         Table("Subgraphs", estimate.subgraphs, is_folded=True),
     ]
+
+
+class Split:
+    """Subgraphs are numbered from 1, in execution order."""
+
+    def __init__(self, network: Network, refused: Collection[str]) -> None:
+        places = {layer.name: "host" if layer.name in refused else "NPU" for layer in network.layers}
+        self._parts = dict(enumerate(partition(network, places), 1))
+        self.number_of = {layer: number for number, (_, part) in self._parts.items() for layer in part.layers}
+
+    def table(self, layers: pd.DataFrame) -> pd.DataFrame:
+        """`layers` has the columns `subgraph` and `cycles`."""
+        cycles = layers.groupby("subgraph").cycles.sum()
+        rows = [(number, place, *_extent(part), cycles[number]) for number, (place, part) in self._parts.items()]
+        return pd.DataFrame(rows, columns=COLUMNS)
+
+
+def _extent(part: Subgraph) -> tuple[Any, ...]:
+    crossing = (sum(tensor.nbytes for tensor in side) for side in (part.inputs, part.outputs))
+    return len(part.layers), part.layers[0].name, part.layers[-1].name, *crossing

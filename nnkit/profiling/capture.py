@@ -43,7 +43,7 @@ class Capture(Result):
 
     def plot(self, ax: "Axes | None" = None) -> "Figure":
         """Each model's latency over time, with the temperature or else the clock rate, if that changed."""
-        from nnkit.profiling.capture_plot import plot_latency
+        from nnkit.profiling.plots import plot_latency
 
         return plot_latency(self, ax)
 

@@ -1,5 +1,6 @@
-"""A profile's time by layer and its timeline, as plots."""
+"""Plots of a profile, and of a captured program's latency."""
 
+import itertools
 from collections.abc import Iterable
 
 import numpy as np
@@ -12,10 +13,19 @@ from matplotlib.patches import Patch
 from nnkit.display import html, style, text
 from nnkit.display.axes import figure_of, layer_axes, time_axis
 from nnkit.display.colours import NEUTRAL, backend_colour
+from nnkit.extras import Peaks
+from nnkit.profiling.capture import Capture
 from nnkit.profiling.result import Profile
 
 INK = "#333333"
 SIDES = (("left", -0.2, 1), ("right", 0.2, 0.45))  # with each bar's offset and opacity
+
+MARKERS = "osD^v"
+OTHER = "other"
+
+SLICES = 120  # of the time, each drawn as one point
+MOST_MODELS = 8
+SIGNS_OF_THROTTLING = {"celsius": "Temperature (°C)", "cpu_mhz": "Clock rate (MHz)"}
 
 
 def plot_layers(profile: Profile, ax: Axes | None = None) -> Figure:
@@ -94,3 +104,76 @@ def _layer_numbers(profile: Profile, spans: pd.DataFrame) -> list[str]:
         for kind, name in zip(spans.kind, spans.name, strict=True)
     )
     return [str(numbers.get(layer, "")) for layer in layers]
+
+
+def plot_roofline(profile: Profile, ax: Axes | None = None) -> Figure:
+    ax, points = style.axes(ax, height=4.2, grid="both"), _points(profile.layers)
+    ax.set(xscale="log", yscale="log", xlabel="Operations per byte", ylabel="Billion operations per second")
+    main_ops = points.groupby("op").ms.sum().nlargest(len(MARKERS) - 1).index
+    markers = dict(zip([*main_ops, OTHER], MARKERS, strict=False))
+    for (backend, op), rows in points.groupby([points.backend, points.op.where(points.op.isin(main_ops), OTHER)]):
+        looks = {"color": backend_colour(str(backend)), "alpha": 0.7, "edgecolors": "white", "linewidths": 0.5}
+        area = 20 + 160 * rows.ms / points.ms.max()
+        ax.scatter(rows.intensity, rows.speed, area, marker=markers[op], **looks)  # type: ignore[arg-type]
+    span = np.geomspace(min([0.2, *points.intensity / 2]), max([200, *points.intensity * 2]), 200)
+    for backend, peaks in profile.peaks.items():
+        _draw_roofs(ax, backend, peaks, span)
+    for op, marker in markers.items():
+        if op != OTHER or not points.op.isin(main_ops).all():
+            ax.plot([], [], marker, color=NEUTRAL, label=op)
+    ax.set_xlim(span[0], span[-1])
+    style.title(ax, f"Roofline of {style.label(profile.network.name)}")
+    if profile.peaks:
+        style.legend(ax, title="A marker's area shows its time", title_fontsize=9, alignment="left")
+    return figure_of(ax)
+
+
+def _points(layers: pd.DataFrame) -> pd.DataFrame:
+    """A row for each layer that does arithmetic. Fused layers, whose times are only shares, make one row."""
+    kernel = [min((name, *others)) for name, others in zip(layers.layer, layers.fused_with, strict=True)]
+    groups = layers.assign(kernel=kernel).sort_values("operations", ascending=False).groupby("kernel")
+    points = groups.agg({"op": "first", "backend": "first", "ms": "sum", "operations": "sum", "bytes": "sum"})
+    points = points[(points.ms > 0) & (points.operations > 0) & (points.bytes > 0)]
+    return points.assign(intensity=points.operations / points.bytes, speed=points.operations / points.ms / 1e6)
+
+
+def _draw_roofs(ax: Axes, backend: str, peaks: Peaks, span: np.ndarray) -> None:
+    bandwidth, owner = peaks.bytes_per_second / 1e9, style.label(f"{backend}{' (host)' if peaks.is_host else ''}")
+    for (dtype, rate), line in zip(peaks.operations_per_second.items(), itertools.cycle(["-", "--"])):
+        caption = f"{owner} {dtype}:\n{text.figure(rate / 1e9)} Gop/s, {text.figure(bandwidth)} GB/s"
+        ax.plot(span, np.minimum(rate / 1e9, span * bandwidth), line, color=backend_colour(backend), label=caption)
+
+
+def plot_latency(capture: Capture, ax: Axes | None = None) -> Figure:
+    ax, runs = style.axes(ax), capture.runs
+    busiest = runs[runs.model.isin(runs.model.value_counts().index[:MOST_MODELS])]
+    handles: list[Artist] = []
+    for (model, network), own in busiest.groupby(["model", "network"]):
+        slices = own.groupby(np.digitize(own.seconds, np.linspace(0, runs.seconds.max(), SLICES)))
+        when, label = slices.seconds.median(), f"{model}. {style.label(str(network))}"
+        handles += ax.plot(when, slices.ms.median(), ".-", markersize=3, linewidth=1.2, label=label)
+        low, high = slices.ms.quantile(0.05), slices.ms.quantile(0.95)
+        ax.fill_between(when, low, high, color=ax.lines[-1].get_color(), alpha=0.2, linewidth=0)
+    medians = busiest.groupby("model").ms.median()
+    if medians.max() > 10 * medians.min():
+        ax.set_yscale("log")
+    else:
+        ax.set_ylim(bottom=0)
+    time_axis(ax.yaxis, "Median, and 5% to 95%", max(medians, default=1))
+    ax.set_xlabel("Time since the runtime was made (s)")
+    style.title(ax, "Latency over time" if len(runs) else "Latency over time: nothing ran")
+    handles += _sign_of_throttling(capture.counters, ax)
+    if handles:
+        style.legend(ax, handles=handles, bbox_to_anchor=(1.1, 1))
+    return figure_of(ax)
+
+
+def _sign_of_throttling(counters: pd.DataFrame, ax: Axes) -> list[Artist]:
+    for name, label in SIGNS_OF_THROTTLING.items():
+        if name in counters and counters[name].nunique() > 1:
+            right = ax.twinx()
+            right.spines["top"].set_visible(False)
+            right.tick_params(labelsize=9)
+            right.set_ylabel(label)
+            return [*right.plot(counters.seconds, counters[name], ":", color="#555555", linewidth=1.2, label=label)]
+    return []

@@ -9,13 +9,21 @@ import pandas as pd
 
 from nnkit.data.arrays import bind_inputs, random_inputs
 from nnkit.errors import InputError
-from nnkit.extras import KernelEvent
-from nnkit.profiling.attribution import LayerCost, attribute, count_bytes, count_operations
-from nnkit.profiling.peaks import measure_peaks
-from nnkit.profiling.recording import Recorder, Recording, Span, duration
+from nnkit.extras import KernelEvent, Peaks
+from nnkit.profiling.recording import (
+    LayerCost,
+    Recorder,
+    Recording,
+    Span,
+    attribute,
+    count_bytes,
+    count_operations,
+    duration,
+)
 from nnkit.profiling.result import Profile
 from nnkit.progress import Progress, reporting
 from nnkit.runtime import KERNEL_PROFILING, LoadedNetwork, Step
+from nnkit.runtime.host_peaks import host_peaks
 from nnkit.tensor import Arrays
 from nnkit.timing import median_and_spread, seconds_of
 
@@ -48,7 +56,7 @@ def profile(loaded: LoadedNetwork, inputs: Any, runs: int, progress: Progress | 
         timeline=pd.DataFrame(_timeline_rows(listed, typical), columns=TIMELINE_COLUMNS),
         run_ms=np.array(steady) * 1e3,
         devices=loaded.devices,
-        peaks=measure_peaks(loaded),
+        peaks=_peaks(loaded),
         random_input=inputs is None,
     )
 
@@ -129,3 +137,9 @@ def _timeline_rows(listed: Container[Step], typical: Recording) -> Iterator[tupl
                 yield "transfer", event.name, step.backend, *times
             elif step in listed:
                 yield "kernel", " + ".join(event.layers) or event.name, step.backend, *times
+
+
+def _peaks(loaded: LoadedNetwork) -> dict[str, Peaks]:
+    """For each backend in use: its own device's peaks if its workloads offer them, and otherwise the host's."""
+    offered = {step.backend: step.workload.peaks for step in loaded.steps}
+    return {backend: (measure or host_peaks)() for backend, measure in offered.items()}

@@ -1,9 +1,10 @@
 """Where a model's time goes."""
 
+import json
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -12,12 +13,15 @@ from nnkit.display.results import Result
 from nnkit.display.story import Story
 from nnkit.errors import InputError
 from nnkit.extras import Peaks
+from nnkit.files import Kind, write_file
 from nnkit.graph import Network
-from nnkit.profiling.chrome_trace import save_chrome_trace
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
+
+TRACE_VERSION = 1
+KERNEL_DETAILS = ["kernel", "layers", "ms", "spread_ms", "queued_ms", "global_size", "local_size"]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -47,7 +51,15 @@ class Profile(Result):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the timeline as a Chrome trace, which ui.perfetto.dev opens."""
-        save_chrome_trace(self, path)
+        about = {
+            "nnkit_trace_version": TRACE_VERSION,
+            "network": self.network.name,
+            "devices": dict(self.devices),
+            "phases": self.phases.to_dict("index"),
+            "layers": self.layers.to_dict("records"),
+        }
+        trace = {"traceEvents": list(_trace_events(self)), "displayTimeUnit": "ms", "otherData": about}
+        write_file(path, json.dumps(trace).encode(), Kind.TRACE)
 
     def plot(self, ax: "Axes | None" = None) -> "Figure":
         """Time by layer, coloured by backend."""
@@ -63,7 +75,7 @@ class Profile(Result):
 
     def plot_roofline(self, ax: "Axes | None" = None) -> "Figure":
         """Each layer's speed against its operations per byte, under the measured peaks of its device."""
-        from nnkit.profiling.roofline import plot_roofline
+        from nnkit.profiling.plots import plot_roofline
 
         return plot_roofline(self, ax)
 
@@ -81,3 +93,22 @@ class Profile(Result):
         from nnkit.profiling.summary import profile_story
 
         return profile_story(self)
+
+
+def _trace_events(profile: Profile) -> Iterator[dict[str, Any]]:
+    """In the Trace Event Format, which Perfetto and Chrome open."""
+    layers = {row["layer"]: row for row in profile.layers.to_dict("records")}
+    kernels = iter(profile.kernels[KERNEL_DETAILS].to_dict("records"))  # in the timeline's order
+    tracks: dict[str, int] = {}
+    for span in profile.timeline.to_dict("records"):
+        kind = span["kind"]
+        track = {"run": "Run", "kernel": f"{span['backend']} kernels"}.get(kind, span["backend"])
+        details = next(kernels) if kind == "kernel" else layers[span["name"]] if kind == "layer" else {}
+        # Whole nanoseconds, or rounding could make a span seem to overlap its neighbour.
+        start, end = (round(span[moment] * 1e6) for moment in ("start_ms", "end_ms"))
+        where = {"pid": 1, "tid": tracks.setdefault(track, len(tracks) + 1)}
+        when = {"ts": start / 1e3, "dur": (end - start) / 1e3}
+        yield {"ph": "X", "name": span["name"], "cat": kind, **where, **when, "args": details}
+    yield {"ph": "M", "name": "process_name", "pid": 1, "tid": 0, "args": {"name": profile.network.name}}
+    for track, number in tracks.items():
+        yield {"ph": "M", "name": "thread_name", "pid": 1, "tid": number, "args": {"name": track}}

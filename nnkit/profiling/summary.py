@@ -4,7 +4,7 @@ import pandas as pd
 
 from nnkit.display import html, text
 from nnkit.display.story import Section, Story, Table
-from nnkit.profiling.attribution import METHODS
+from nnkit.profiling.recording import METHODS
 from nnkit.profiling.result import Profile
 
 SLOWEST = 10

@@ -10,8 +10,7 @@ from matplotlib.figure import Figure
 from nnkit.display import html, style
 from nnkit.display.axes import figure_of, layer_axes, time_axis
 from nnkit.display.colours import NEUTRAL, backend_colour
-from nnkit.tuning.result import Tuning
-from nnkit.tuning.summary import headline, why_untuned
+from nnkit.tuning.result import Tuning, headline, why_untuned
 
 
 def plot_tuning(tuning: Tuning, ax: Axes | None = None) -> Figure:

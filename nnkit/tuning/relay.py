@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from nnkit.errors import warn
 from nnkit.runtime import Backend, Workload
-from nnkit.tuning.entries import Entry, ForeignContent, Key, decode, encode, merged
+from nnkit.tuning.file import Entry, ForeignContent, Key, decode, encode, merged
 from nnkit.tuning.tuner import Tuner
 
 

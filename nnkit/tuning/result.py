@@ -9,11 +9,13 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+import numpy as np
 import pandas as pd
 
 from nnkit.data.arrays import random_inputs
+from nnkit.display import html, text
 from nnkit.display.results import Result
-from nnkit.display.story import Story
+from nnkit.display.story import Fact, Section, Story, Table
 from nnkit.extras import TunedKernel
 from nnkit.graph import Network
 from nnkit.progress import Progress, reporting
@@ -27,6 +29,7 @@ if TYPE_CHECKING:
 KERNEL_COLUMNS = ["kernel", "layer", "shape", "uses", "default_ms", "tuned_ms", "gain", "schedule", "level", "origin"]
 TRIAL_COLUMNS = ["kernel", "layer", "schedule", "ms", "spread_ms", "timings", "status", "detail"]
 MOST_RUNS, FEWEST_RUNS, ENOUGH_SECONDS = 100, 5, 1.0
+MOST_GAINS_SHOWN = 10
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -66,9 +69,13 @@ class Tuning(Result):
         return plot_tuning(self, ax)
 
     def _story(self) -> Story:
-        from nnkit.tuning.summary import tuning_story
-
-        return tuning_story(self)
+        improved = _improved(self)[["layer", "uses", "default_ms", "tuned_ms", "gain", "schedule"]]
+        numbers = html.positions(layer.name for layer in self.network.layers)
+        sections: list[Section | Table] = [
+            Section("", _facts(self)),
+            Table("The largest gains", improved, MOST_GAINS_SHOWN, numbers=numbers),
+        ]
+        return Story(f"{text.shorten(self.network.name, 60)}: {headline(self)}", sections)
 
 
 def summarize_tuning(loaded: LoadedNetwork, launches: Sequence[TunedKernel], file: str, can_run: bool) -> Tuning:
@@ -117,3 +124,44 @@ def _time_both(loaded: LoadedNetwork, progress: Progress) -> list[Sequence[float
             if len(rows) >= FEWEST_RUNS and time.monotonic() > deadline:
                 break
         return rows
+
+
+def headline(tuning: Tuning) -> str:
+    if tuning.runs.empty:
+        return "not tuned" if tuning.kernels.empty else "not timed, since the model was unloaded"
+    before, after = (text.duration(ms / 1e3) for ms in (tuning.before_ms, tuning.after_ms))
+    if _improved(tuning).empty:
+        return f"{after} a run, with no schedule changed"
+    signs = np.sign(tuning.runs.before_ms - tuning.runs.after_ms)
+    doubt = ", within noise" if abs(signs.sum()) < 2 * np.sqrt(len(signs)) else ""
+    return f"{before} before, {after} after ({tuning.speedup:.2f}x{doubt})"
+
+
+def why_untuned(tuning: Tuning) -> str:
+    if not tuning.file:
+        return "Nothing is tuned. Give GpuAcc, or another tunable backend, a TuningLevel above 0 or a TuningFile."
+    return (
+        f"Nothing is tuned: {tuning.file} had no usable entry for these kernels. Entries from another device, driver "
+        "or version of nnkit's kernels do not apply. A TuningLevel above 0 adds this device's beside them."
+    )
+
+
+def _facts(tuning: Tuning) -> list[Fact]:
+    kernels, trials = tuning.kernels, tuning.trials
+    if kernels.empty:
+        return [("Why", why_untuned(tuning))]
+    places = {"tuned": "searched now", "file": "from the file", "runtime": "from an earlier load"}
+    origins = ", ".join(f"{count} {places[str(origin)]}" for origin, count in kernels.origin.value_counts().items())
+    facts = [
+        ("Kernels", f"{len(_improved(tuning))} of {text.count(len(kernels), 'kernel')} beat the default ({origins}).")
+    ]
+    if not trials.empty:
+        statuses = ", ".join(f"{count} {status}" for status, count in trials.status.value_counts().items())
+        facts.append(("Search", f"{text.count(len(trials), 'trial')}: {statuses}."))
+    return facts
+
+
+def _improved(tuning: Tuning) -> pd.DataFrame:
+    """Those that save the most time come first."""
+    kernels = tuning.kernels[tuning.kernels.gain > 1]
+    return kernels.loc[((kernels.tuned_ms - kernels.default_ms) * kernels.uses).sort_values().index]

@@ -12,12 +12,17 @@ from nnkit.errors import BackendError, InputError, warn
 from nnkit.extras import Run, Trial, TunedKernel, TuningReport
 from nnkit.graph import Layer
 from nnkit.runtime import Backend, Option
-from nnkit.tuning.entries import TOP_LEVEL, Entry, ForeignContent, Key, is_setting
-from nnkit.tuning.file import TuningFile
+from nnkit.tuning.file import TOP_LEVEL, Entry, ForeignContent, Key, TuningFile, is_setting
 from nnkit.tuning.kernel import TunableKernel
-from nnkit.tuning.search import SearchResult, search
-from nnkit.tuning.tester import SHORTEST_SECONDS, KernelTester
-from nnkit.tuning.whole import Whole, is_faster, is_worth_going_on
+from nnkit.tuning.search import (
+    SHORTEST_SECONDS,
+    KernelTester,
+    SearchResult,
+    Whole,
+    is_faster,
+    is_worth_going_on,
+    search,
+)
 
 STAGE = "Tuning kernels"
 _ONE_SEARCH_AT_A_TIME = threading.RLock()  # two would spoil each other's timings

@@ -3,7 +3,7 @@ import pytest
 from nnkit.backends.gpu_acc.task import Task
 from nnkit.backends.gpu_acc.tuning import WholePlan
 from nnkit.tuning import tuner
-from nnkit.tuning.tester import KernelTester
+from nnkit.tuning.search import KernelTester
 
 
 @pytest.fixture

@@ -15,15 +15,14 @@ from tuning_helpers import assert_is_right, convolutions, entries_in, gpu
 
 import nnkit as nk
 from nnkit.tuning import file as file_module
-from nnkit.tuning.entries import Entry, ForeignContent, Key, decode, encode
-from nnkit.tuning.file import TuningFile
-from nnkit.tuning.tester import KernelTester
+from nnkit.tuning.file import Entry, ForeignContent, Key, TuningFile, decode, encode
+from nnkit.tuning.search import KernelTester
 
 ONE = convolutions(8, 24)
 MUTATIONS = int(os.environ.get("NNKIT_MUTATIONS", "2000"))
 WRITER = """
 import sys
-from nnkit.tuning.entries import Entry, Key
+from nnkit.tuning.file import Entry, Key
 from nnkit.tuning.file import TuningFile
 
 path, device, count = sys.argv[1:]

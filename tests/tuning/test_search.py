@@ -3,8 +3,7 @@
 import numpy as np
 import pytest
 
-from nnkit.tuning.search import search
-from nnkit.tuning.tester import Rejected
+from nnkit.tuning.search import Rejected, search
 
 SEEDS = range(40)
 

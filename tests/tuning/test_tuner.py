@@ -15,8 +15,8 @@ from nnkit.backends.gpu_acc.planning import plan_subgraph
 from nnkit.backends.gpu_acc.task import Task
 from nnkit.cli import main
 from nnkit.graph.subgraph import Subgraph
-from nnkit.tuning import tuner, whole
-from nnkit.tuning.tester import KernelTester
+from nnkit.tuning import search, tuner
+from nnkit.tuning.search import KernelTester
 
 ONE, TWO = convolutions(8, 24), convolutions(8, 24, 40)
 
@@ -90,7 +90,7 @@ def test_the_winner_runs_now_and_in_a_later_runtime(rigged, tmp_path):
 
 
 def test_winners_that_do_not_help_the_whole_model_are_taken_back(rigged, runtime, tmp_path, monkeypatch):
-    monkeypatch.setattr(tuner, "is_faster", whole.is_faster)
+    monkeypatch.setattr(tuner, "is_faster", search.is_faster)
     monkeypatch.setattr(backend.WholePlan, "timer", lambda *_: lambda: 1.0)
     tuning = runtime.load(ONE, gpu(TuningLevel=1, TuningFile=tmp_path / "tuning.json")).tuning
     assert list(tuning.trials.status) == ["default", "within noise"]
@@ -112,14 +112,14 @@ def test_winners_that_do_not_help_the_whole_model_are_taken_back(rigged, runtime
 )
 def test_the_search_goes_where_the_time_is_and_ends_early_if_it_finds_nothing(level, seconds, gain, searches):
     gains = []
-    while len(gains) < len(seconds) and whole.is_worth_going_on(level, seconds, gains):
+    while len(gains) < len(seconds) and search.is_worth_going_on(level, seconds, gains):
         gains.append(gain)
     assert len(gains) == searches
 
 
 def test_kernels_that_were_left_out_are_not_searched_by_the_next_load(rigged, runtime, monkeypatch):
     monkeypatch.setattr(backend.WholePlan, "kernel_seconds", lambda *_: [1.0, 0.0])
-    monkeypatch.setattr(whole, "FEWEST_SEARCHES", 1)
+    monkeypatch.setattr(search, "FEWEST_SEARCHES", 1)
     assert set(runtime.load(TWO, gpu(TuningLevel=1)).tuning.trials.layer) == {"conv_0"}
     assert runtime.load(TWO, gpu(TuningLevel=1)).tuning.trials.empty
 

@@ -20,18 +20,14 @@ def named(dtype: DTypeLike) -> np.dtype:
 
 @cache
 def _kind(dtype: np.dtype) -> str:
-    if _is_numpys(dtype):
+    if not is_narrow(dtype):
         return dtype.kind
     return "f" if "float" in dtype.name else dtype.name[0]
 
 
-def _is_numpys(dtype: np.dtype) -> bool:
-    return dtype.type.__module__ != "ml_dtypes"
-
-
 def is_narrow(dtype: np.dtype) -> bool:
     """One of the types that numpy and C lack, such as int4, bfloat16 and the 8-bit floats."""
-    return not _is_numpys(dtype)
+    return dtype.type.__module__ == "ml_dtypes"
 
 
 def is_float(dtype: np.dtype) -> bool:
@@ -59,14 +55,14 @@ def is_signed_integer(dtype: np.dtype) -> bool:
 def bounds(dtype: DTypeLike) -> Any:
     """An `iinfo` or a `finfo`, with `min` and `max`."""
     library: Any = np
-    if not _is_numpys(dtype := named(dtype)):
+    if is_narrow(dtype := named(dtype)):
         import ml_dtypes as library
     return library.finfo(dtype) if is_inexact(dtype) else library.iinfo(dtype)
 
 
 def bits(dtype: np.dtype) -> int:
     """In a file or on a device. An array holds even an int4 in a byte of its own."""
-    return 8 * dtype.itemsize if _is_numpys(dtype) else bounds(dtype).bits
+    return bounds(dtype).bits if is_narrow(dtype) else 8 * dtype.itemsize
 
 
 def resolution(dtype: np.dtype) -> float:
@@ -78,7 +74,7 @@ def widened(values: np.ndarray) -> np.ndarray:
     """The same values in a type that numpy computes with: float32 for narrow floats, and int8 for narrow integers."""
     if is_float(values.dtype):
         return values.astype(np.float32) if values.itemsize < 4 else values
-    return values if _is_numpys(values.dtype) else values.astype(np.int8)
+    return values.astype(np.int8) if is_narrow(values.dtype) else values
 
 
 def unpacked(data: np.ndarray, dtype: np.dtype) -> np.ndarray:

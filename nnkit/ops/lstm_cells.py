@@ -13,9 +13,8 @@ from nnkit.ops.activation import Activation
 from nnkit.ops.base import Operands
 from nnkit.ops.dynamic_range import hybrid_product
 from nnkit.ops.fixed_point import float32_ratio, rescale, round_twice, shift_right_half_away, split_scale
-from nnkit.ops.functions import divide, sigmoid
+from nnkit.ops.functions import divide, rounded_once, sigmoid
 from nnkit.ops.real import to_real
-from nnkit.ops.tables import rounded_once
 from nnkit.tensor import TensorInfo
 
 GATES = ("input", "forget", "cell", "output")

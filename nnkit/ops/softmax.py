@@ -7,9 +7,9 @@ import numpy as np
 from nnkit.ops import transcendental as fixed
 from nnkit.ops.base import Operands, Operator, Trait, fixed_range, normalize_axis, require
 from nnkit.ops.fixed_point import rescale, round_once, shift_right_half_away, split_scale
+from nnkit.ops.functions import interpolate, table_16_bit
 from nnkit.ops.fused import finish
 from nnkit.ops.real import on_reals
-from nnkit.ops.tables import interpolate, table_16_bit
 from nnkit.tensor import Quantization, Tensor, TensorInfo
 
 DIFFERENCE_BITS = 5  # integer bits of the scaled distance from a row's maximum

@@ -9,10 +9,9 @@ from nnkit import dtypes
 from nnkit.ops import transcendental as fixed
 from nnkit.ops.base import Operands, Operator, Trait, require_choice
 from nnkit.ops.fixed_point import rescale, round_twice, split_scale
-from nnkit.ops.functions import erf
+from nnkit.ops.functions import erf, rounded_once, tabulated
 from nnkit.ops.fused import finish
 from nnkit.ops.real import on_reals
-from nnkit.ops.tables import rounded_once, tabulated
 from nnkit.ops.weighted import centred
 from nnkit.tensor import Tensor, TensorInfo
 

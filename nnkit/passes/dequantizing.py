@@ -9,8 +9,7 @@ from nnkit import ops
 from nnkit.graph import Layer, Network, State
 from nnkit.ops import Operator
 from nnkit.ops.weighted import WeightedSum, dequantized
-from nnkit.passes.retyping import retyped
-from nnkit.passes.rewriting import names_in
+from nnkit.passes.rewriting import names_in, retyped
 from nnkit.tensor import Tensor, TensorInfo
 
 SINGLE = np.dtype(np.float32)

@@ -47,11 +47,12 @@ def _merge_reshapes(first: Layer, second: Layer, _: Names) -> Layer | None:
 
 
 def _fuse_activation(first: Layer, second: Layer, _: Names) -> Layer | None:
-    has_room = ops.Trait.FUSES_ACTIVATION in first.attributes.traits and not vars(first.attributes)["activation"]
+    operator: Any = first.attributes
+    has_room = ops.Trait.FUSES_ACTIVATION in operator.traits and not operator.activation
     name = next((name for name, bounds in REAL_BOUNDS.items() if bounds == clamp_of(second.attributes)), None)
     if not (has_room and name and first.outputs[0].info == second.outputs[0].info):
         return None
-    return replace(first, attributes=_with(first.attributes, activation=name), outputs=second.outputs)
+    return replace(first, attributes=replace(operator, activation=name), outputs=second.outputs)
 
 
 def fold_channel_constant(first: Layer, second: Layer, names: Names) -> Layer | None:
@@ -91,7 +92,7 @@ def fold_padding(first: Layer, second: Layer, _: Names) -> Layer | None:
         return None
     if second.inputs[0].name != first.outputs[0].name or x.quantization != first.outputs[0].quantization:
         return None
-    changes = {"padding": add_padding(pad.padding[1:3], window.padding)}
+    changes: dict[str, Any] = {"padding": add_padding(pad.padding[1:3], window.padding)}
     fill, neutral = x.quantize(pad.value), x.zero_point
     if isinstance(window, ops.Pooling2d):
         if x.quantization or window.counted_padding or np.max(changes["padding"]) >= min(window.kernel):
@@ -102,11 +103,7 @@ def fold_padding(first: Layer, second: Layer, _: Names) -> Layer | None:
             changes["counted_padding"] = pad.padding[1:3]
     if fill != neutral:
         return None
-    return replace(second, attributes=_with(window, **changes), inputs=(x, *second.inputs[1:]))
-
-
-def _with(operator: ops.Operator, **attributes: Any) -> ops.Operator:
-    return replace(operator, **attributes)
+    return replace(second, attributes=replace(window, **changes), inputs=(x, *second.inputs[1:]))
 
 
 RULES: tuple[Rule, ...] = (_merge_reshapes, _fuse_activation, fold_channel_constant, fold_padding)

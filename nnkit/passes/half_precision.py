@@ -6,7 +6,7 @@ import numpy as np
 
 from nnkit import ops
 from nnkit.graph import Layer, Network, infer_outputs
-from nnkit.passes.retyping import Retyping, retyped
+from nnkit.passes.rewriting import Retyping, retyped
 from nnkit.tensor import Tensor, TensorInfo
 
 HALF = np.dtype(np.float16)

@@ -10,8 +10,7 @@ from nnkit.graph import Layer, Network
 from nnkit.ops import Trait
 from nnkit.ops.layout import Movement
 from nnkit.ops.weighted import WeightedSum
-from nnkit.passes.retyping import Retyping, retyped
-from nnkit.passes.rewriting import sole_consumer
+from nnkit.passes.rewriting import Retyping, retyped, sole_consumer
 from nnkit.quantization.calibration import Range, covering, range_of, union
 from nnkit.quantization.precision import FLOAT, Plan, Precision
 from nnkit.quantization.weights import bias_info, weight_info, with_room_for

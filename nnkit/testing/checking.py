@@ -10,17 +10,21 @@ from numbers import Integral, Real
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from nnkit.candidates.candidate import Candidate
+from nnkit.comparison.comparator import Comparator
+from nnkit.comparison.findings import FALLBACK, LayerFinding
 from nnkit.errors import BackendError, InputError, suggest
-from nnkit.judging.standard import USUAL_SHARE, USUAL_STEPS
+from nnkit.judging.standard import FAULT, USUAL_SHARE, USUAL_STEPS
 from nnkit.judging.tolerance import Tolerance
 from nnkit.progress import Progress, reporting
 from nnkit.runtime import Backend, BackendOptions, Config, Runtime, given_or_new
 from nnkit.runtime.plugins.discovery import LIBRARY_NAME, search_paths
 from nnkit.runtime.plugins.loading import PluginSet
-from nnkit.testing.cases import Template, make_case
+from nnkit.testing.cases import Case, Template, make_case
 from nnkit.testing.catalogue import all_templates
-from nnkit.testing.judging import judge
-from nnkit.testing.report import BackendReport
+from nnkit.testing.report import BackendReport, Outcome
 
 
 def check_backend(
@@ -63,7 +67,7 @@ def check_backend(
         for template, dtype in stack.enter_context(reporting(progress)).track(f"Checking {backend}", chosen):
             if tried[template.op] != cases:
                 case = make_case(template, dtype, seed)
-                outcomes.append(judge(case, runtime, config, tolerance))
+                outcomes.append(_judge(case, runtime, config, tolerance))
                 tried[template.op] += outcomes[-1].verdict != "refused"
     return BackendReport(backend, outcomes)
 
@@ -110,3 +114,39 @@ def _adopt(backend: object, runtime: Runtime, stack: ExitStack) -> tuple[str, Ru
         raise InputError(f"Expected a backend's id, class, instance or plug-in file, but {backend!r} came")
     extended = replace(recipe, registrations=recipe.registrations | plugins.scope)
     return plugins.ids[0], stack.enter_context(extended.build())
+
+
+def _judge(case: Case, runtime: Runtime, config: Config, tolerance: Tolerance) -> Outcome:
+    """`config` has the backend, and then CpuRef to catch what it refuses."""
+    findings: list[LayerFinding] = []
+    with ExitStack() as stack:
+        candidates = {"": Candidate(case.network, config)}
+        comparator = Comparator(runtime, Candidate(case.network), candidates, tolerance, stack, Progress())
+        for inputs in case.inputs:
+            found = comparator.compare(inputs, Progress(), in_depth=False)[1][""]
+            if found.failure and not found.having(FAULT):
+                return Outcome(case, FAULT, found.failure)
+            findings += found.layers
+            if found.having(FALLBACK):
+                return Outcome(case, "refused", findings[-1].cause.explanation)
+    run, worst = max(enumerate(findings), key=lambda pair: (pair[1].verdict == FAULT, pair[1].isolated.error))
+    return Outcome(case, worst.verdict, _detail(worst, run), *worst.isolated[:2])
+
+
+def _detail(finding: LayerFinding, run: int) -> str:
+    evidence, (error, unit), (limit, reason) = finding.evidence, finding.isolated[:2], finding.judgement.limit
+    if finding.verdict != FAULT:
+        return reason if error else ""
+    if finding.judgement.breach:
+        return finding.cause.explanation
+    actual, expected = evidence.actual[evidence.tensor], evidence.expected[evidence.tensor]
+    differs = (actual != expected) & ~(np.isnan(actual) & np.isnan(expected))
+    with np.errstate(invalid="ignore"):
+        distances = np.where(differs, np.abs(actual.astype(np.result_type(actual, np.float64)) - expected), 0)
+    where = np.unravel_index(distances.argmax(), distances.shape)
+    why = f" It {finding.cause.explanation}." if finding.cause.explanation else ""
+    return (
+        f"Off by {error:.4g} {unit}, where {limit:g} is allowed{f': {reason}' * bool(reason)}. "
+        f"{differs.sum()} of {differs.size} values differ. On inputs[{run}], {evidence.tensor}{[*map(int, where)]} "
+        f"is {actual[where]!s} and should be {expected[where]!s}.{why}"
+    )

@@ -12,8 +12,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
 from nnkit.display.text import excerpt
 from nnkit.errors import BackendError, InputError
 from nnkit.files import real_path
@@ -45,7 +43,7 @@ class Cost:
 
 @dataclass(frozen=True)
 class Report:
-    summary: dict[Any, Any]
+    summary: dict[str, Any]
     costs: Mapping[int, Cost]  # by an operator's place in the file's first graph
     refusals: Mapping[str, str]  # by the name of an operator's first output
 
@@ -72,10 +70,10 @@ def run_vela(content: bytes, variant: str, arena_bytes: int | None, settings: Ma
         folder = Path(name)
         (folder / "model.tflite").write_bytes(content)
         log = _run([*flags, "model.tflite"], folder)
-        summary = pd.read_csv(next(folder.glob("model_summary_*.csv")), float_precision="round_trip")
+        (summary,) = csv.DictReader(next(folder.glob("model_summary_*.csv")).read_text().splitlines())
         database = (folder / "model_debug.xml").read_text()
     refusals = {output: _sentences(lines) for output, lines in REFUSAL.findall(log)}
-    return Report(summary.to_dict("records")[0], _costs(database), refusals)
+    return Report({key: _typed(value) for key, value in summary.items()}, _costs(database), refusals)
 
 
 def _config_file(settings: Mapping[str, Any]) -> Path:
@@ -99,6 +97,15 @@ def _run(arguments: Sequence[str], folder: Path) -> str:
 def _sentences(lines: str) -> str:
     parts = [line.removeprefix("Reason:").strip(" .") for line in lines.splitlines()]
     return ". ".join(part for part in parts if part)
+
+
+def _typed(text: str) -> int | float | str:
+    if text.isdecimal():
+        return int(text)
+    try:
+        return float(text)
+    except ValueError:
+        return text
 
 
 def _table(database: str, name: str) -> Iterator[dict[str, str]]:

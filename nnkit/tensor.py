@@ -201,7 +201,9 @@ class TensorInfo:
         with np.errstate(over="ignore"):
             steps = np.clip(values / scale, -(2.0**62), 2.0**62)
         rounded = round_half_away(steps) if ties == "away" else np.rint(steps)
-        return np.clip(rounded.astype(np.int64) + zero_point, limits.min, limits.max).astype(self.dtype)
+        exact = np.float32 if self.is_integer and self.bits <= 16 and self.quantization.axis is None else np.int64
+        stored = rounded.astype(exact, copy=False) + zero_point.astype(exact)
+        return np.clip(stored, limits.min, limits.max).astype(self.dtype)
 
     def dequantize(self, stored: ArrayLike) -> np.ndarray:
         """The real values, as float32, that this tensor's stored ones stand for."""

@@ -20,6 +20,7 @@ from nnkit.tensor import Quantization, Tensor, TensorInfo
 # The functions that only bound their input, besides "clip" itself.
 CLIPS = {"relu": (0.0, math.inf), "relu6": (0.0, 6.0), "relu_n1_to_1": (-1.0, 1.0), "relu_0_to_1": (0.0, 1.0)}
 
+BYTES = np.arange(256, dtype=np.uint8)
 FIXED_RANGES = {"sigmoid": (2**-8, 0), "tanh": (2**-7, 128)}
 FUNCTIONS: dict[str, Callable[[np.ndarray, float, float], np.ndarray]] = {
     "relu": lambda x, *_: np.maximum(x, 0),
@@ -66,6 +67,8 @@ class Activation(Operator):
         return FUNCTIONS[self.function](x, self.alpha, self.beta)
 
     def compute(self, operands: Operands, x: np.ndarray) -> np.ndarray:
+        if operands.is_one_quantized_type and x.itemsize == 1 and x.size > 4 * len(BYTES):  # each value only once
+            return self.compute(operands, BYTES.view(x.dtype))[x.view(np.uint8)]
         steps = _quantized_steps(self, operands, x) if operands.is_one_quantized_type else None
         return on_reals(self.real, operands, x) if steps is None else finish(steps, None, operands.output)
 

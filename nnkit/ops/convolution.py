@@ -1,14 +1,15 @@
 """Convolutions, on NHWC data."""
 
 import functools
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
 
-from nnkit.ops.base import require
+from nnkit.ops.base import Operands, require
 from nnkit.ops.weighted import WeightedSum
-from nnkit.ops.windows import NO_PADDING, Padding, Window
+from nnkit.ops.windows import NO_PADDING, Padding, Window, in_bands
 from nnkit.tensor import Shape, TensorInfo
 
 MOST_PATCH_VALUES = 2**26  # gathered at once, since all of them take the input's size times the kernel's
@@ -49,6 +50,8 @@ class GroupedSum(SlidingSum):
 
     def accumulate(self, x: np.ndarray, weights: np.ndarray) -> np.ndarray:
         window = self.window(weights.shape)
+        if self.groups == 1:
+            return _correlate(window, x, weights)
         groups = zip(np.split(x, self.groups, axis=-1), np.split(weights, self.groups), strict=True)
         return _joined([_correlate(window, *group) for group in groups])
 
@@ -71,6 +74,9 @@ class Convolution3d(GroupedSum):
 
 
 def _correlate(window: Window, x: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    if math.prod(window.kernel) > 1 and (patches := window.patches(x)).size <= MOST_PATCH_VALUES:
+        rows = np.ascontiguousarray(patches).reshape(-1, math.prod(weights.shape[1:]))
+        return (rows @ weights.reshape(len(weights), -1).T).reshape(*patches.shape[: x.ndim - 1], len(weights))
     views = [view for _, view in window.taps(x)]
     by_tap = weights.reshape(len(weights), len(views), x.shape[-1])
     step = max(MOST_PATCH_VALUES // max(views[0].size, 1), 1)
@@ -96,10 +102,20 @@ class DepthwiseConvolution2d(SlidingSum):
     def channels_fit(self, channels: int, weights: Shape) -> bool:
         return weights[0] == 1 and channels > 0 and weights[-1] % channels == 0
 
+    def exact_sums(self, operands: Operands, x: np.ndarray, w: np.ndarray) -> np.ndarray:
+        """Pads the stored values, which are smaller than floats."""
+        padded = self.window(w.shape).pad(x, operands.inputs[0].zero_point)
+        return SlidingSum.exact_sums(replace(self, padding=((0, 0),) * len(self.padding)), operands, padded, w)
+
     def accumulate(self, x: np.ndarray, weights: np.ndarray) -> np.ndarray:
         sums = np.zeros(self.output_shape(x.shape, weights.shape), x.dtype)
         if weights.shape[-1] != x.shape[-1]:
             x = np.repeat(x, weights.shape[-1] // x.shape[-1], axis=-1)
-        for position, view in self.window(weights.shape).taps(x):
-            sums += view * weights[0, *position]
+        # numpy is fastest along whole rows of pixels, so each tap's weights are repeated for one.
+        taps = [(view, np.full(sums.shape[2:], weights[0, *at])) for at, view in self.window(weights.shape).taps(x)]
+        with in_bands(sums.shape[1], sums[:, 0].size) as bands:
+            for rows in bands:
+                band = sums[:, rows]
+                for view, factors in taps:
+                    band += (view[:, rows] if self.stride[-1] == 1 else view[:, rows].copy()) * factors
         return sums

@@ -1,5 +1,6 @@
 """Multiplying integers by a real scale, in each of the ways that runtimes and hardware do it."""
 
+import functools
 from typing import Literal
 
 import numpy as np
@@ -12,6 +13,10 @@ Rounding = Literal["double", "single", "float", "float64", "16-bit"]
 
 def split_scale(scale: ArrayLike, bits: int = 31) -> tuple[np.ndarray, np.ndarray]:
     """`(multiplier, shift)` with `scale ~ multiplier / 2**shift` and the multiplier's top bit at `bits - 1`."""
+    return _split_number(scale, bits) if isinstance(scale, float) else _split(scale, bits)
+
+
+def _split(scale: ArrayLike, bits: int) -> tuple[np.ndarray, np.ndarray]:
     fraction, exponent = np.frexp(np.asarray(scale, np.float64))
     multiplier = round_half_away(fraction * 2.0**bits).astype(np.int64)
     carried = multiplier >> bits
@@ -19,7 +24,10 @@ def split_scale(scale: ArrayLike, bits: int = 31) -> tuple[np.ndarray, np.ndarra
     # LiteRT flushes a scale below 2**-32 to zero; no int32 could survive it anyway.
     negligible = exponent < -31
     exponent = np.where(negligible, 0, np.minimum(exponent, 30))  # and any larger scale saturates as well as this
-    return np.where(negligible, 0, multiplier), bits - exponent.astype(np.int64)
+    return multiplier * ~negligible, bits - exponent.astype(np.int64)
+
+
+_split_number = functools.lru_cache(maxsize=4096)(_split)
 
 
 def round_once(values: np.ndarray, multiplier: ArrayLike, shift: ArrayLike) -> np.ndarray:
@@ -37,9 +45,9 @@ def round_twice(values: np.ndarray, multiplier: ArrayLike, shift: ArrayLike) -> 
 
 
 def shift_right_half_away(values: np.ndarray, shift: ArrayLike) -> np.ndarray:
-    half = np.left_shift(1, shift, dtype=np.int64) >> 1
-    nudged = values + half
-    nudged -= (values < 0) & (half > 0)
+    nudged = values + (np.left_shift(1, shift, dtype=np.int64) >> 1)
+    if shifted := np.count_nonzero(shift):
+        nudged += values >> 63 if shifted == np.size(shift) else (values >> 63) * np.sign(shift)  # -1 if negative
     nudged >>= shift
     return nudged
 

@@ -1,5 +1,6 @@
 """Real functions that numpy lacks, and functions of quantized values as LiteRT tabulates them."""
 
+import functools
 import math
 from collections.abc import Callable
 
@@ -10,6 +11,7 @@ from nnkit.tensor import TensorInfo, round_half_away
 
 Function = Callable[[np.ndarray], np.ndarray]
 INTERVALS = 512  # of a 16-bit table
+ERFC_REACH, ERFC_STEPS = 4, 2**11  # of its table: the largest input, and the entries in each unit
 
 
 def _each(function: Callable[[float], float], x: np.ndarray) -> np.ndarray:
@@ -21,7 +23,23 @@ def erf(x: np.ndarray) -> np.ndarray:
 
 
 def erfc(x: np.ndarray) -> np.ndarray:
-    return _each(math.erfc, x)
+    """Python's is slow, so in float32 it gets only the values for which an estimate could round either way."""
+    if x.dtype != np.float32 or x.size < ERFC_STEPS:
+        return _each(math.erfc, x)
+    inside = np.fmin(np.fmax(x, -ERFC_REACH), ERFC_REACH).astype(np.float64)
+    nearest = np.rint(inside * ERFC_STEPS)
+    gap = inside - nearest / ERFC_STEPS
+    slope = np.exp(-np.square(inside - gap / 2)) * (-2 / math.sqrt(math.pi))
+    estimate = _erfc_table()[nearest.astype(int) + ERFC_REACH * ERFC_STEPS] + gap * slope  # good to 4e-10 of itself
+    result = (estimate * (1 - 1e-9)).astype(np.float32)
+    is_unsure = (result != (estimate * (1 + 1e-9)).astype(np.float32)) | (inside != x)
+    result[is_unsure] = _each(math.erfc, x[is_unsure])
+    return result
+
+
+@functools.cache
+def _erfc_table() -> np.ndarray:
+    return _each(math.erfc, np.linspace(-ERFC_REACH, ERFC_REACH, 2 * ERFC_REACH * ERFC_STEPS + 1))
 
 
 def sigmoid(x: np.ndarray) -> np.ndarray:

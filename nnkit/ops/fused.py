@@ -1,7 +1,8 @@
 """The last step of most operators: the fused activation, and saturation to the output's type."""
 
+import functools
 import math
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -20,7 +21,13 @@ REAL_BOUNDS: dict[FusedActivation, tuple[float, float]] = {
 
 def output_bounds(activation: FusedActivation, output: TensorInfo) -> tuple[float, float]:
     """The least and the greatest value that the output may store."""
-    low, high = REAL_BOUNDS[activation]
+    return _bounds(activation, output.shape, output.dtype, output.quantization)
+
+
+@functools.lru_cache(maxsize=1024)
+def _bounds(activation: FusedActivation, *info: Any) -> tuple[float, float]:
+    """By the fields of a `TensorInfo`, so that the cache holds no tensor."""
+    (low, high), output = REAL_BOUNDS[activation], TensorInfo(*info)
     if output.is_float:
         return low, high
     if output.quantization:

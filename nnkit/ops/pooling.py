@@ -2,7 +2,7 @@
 
 import functools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -55,9 +55,12 @@ class Pooling(Operator):
         return x.with_shape((x.shape[0], *sizes, x.shape[-1]))
 
     def compute(self, operands: Operands, x: np.ndarray) -> np.ndarray:
+        pooled = self._maxima if self.kind == "max" else self.real
         if dtypes.is_float(x.dtype) or (operands.all_quantized and not self.is_plain(operands)):
-            return on_reals(self.real, operands, x, activation=self.activation)
-        return finish(self.real(x.astype(np.int64)) - operands.output.zero_point, self.activation, operands.output)
+            return on_reals(pooled, operands, x, activation=self.activation)
+        stays_narrow = self.kind == "max" and operands.all_quantized and x.dtype in (np.int8, np.uint8)
+        stored = pooled(x if stays_narrow else x.astype(np.int64))
+        return finish(stored - np.int64(operands.output.zero_point), self.activation, operands.output)
 
     def sums_and_counts(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each window's sum, and how many of its values count."""
@@ -78,6 +81,13 @@ class Pooling(Operator):
             return np.sqrt(np.divide(*self.sums_and_counts(np.square(x))))
         sums, counts = self.sums_and_counts(x)
         return sums / counts if dtypes.is_float(x.dtype) else np.sign(sums) * ((np.abs(sums) + counts // 2) // counts)
+
+    def _maxima(self, x: np.ndarray) -> np.ndarray:
+        """`real`, an axis at a time, which takes the sum of the kernel's sides and not their product."""
+        for is_own in np.eye(len(self.kernel), dtype=bool)[::-1]:
+            kernel, stride = (np.where(is_own, sizes, 1).tolist() for sizes in (self.kernel, self.stride))
+            x = replace(self, kernel=kernel, stride=stride, padding=(is_own[:, None] * self.padding).tolist()).real(x)
+        return x
 
 
 def _combine(function: np.ufunc, window: Window, x: np.ndarray, pad_value: float = 0) -> np.ndarray:

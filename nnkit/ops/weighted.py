@@ -7,9 +7,10 @@ from typing import ClassVar
 import numpy as np
 
 from nnkit import dtypes
+from nnkit.ops.accumulators import stored_sums
 from nnkit.ops.base import Operands, Operator, Trait, require, require_choice
 from nnkit.ops.dynamic_range import quantize_on_the_fly
-from nnkit.ops.fixed_point import Rounding, rescale
+from nnkit.ops.fixed_point import Rounding
 from nnkit.ops.fused import REAL_BOUNDS, FusedActivation, finish
 from nnkit.ops.real import to_real
 from nnkit.tensor import Shape, Tensor, TensorInfo
@@ -69,9 +70,9 @@ class WeightedSum(Operator):
             else:
                 sums = self.real_sums(weights, to_real(x, data), w)
             return finish(sums if bias is None else sums + dtypes.widened(bias), self.activation, operands.output)
-        sums = self.integer_sums(operands, x, w, bias)
-        steps = rescale(sums, self.output_scale(operands), operands.rounding or self.litert_rounding(operands))
-        return finish(steps, self.activation, operands.output)
+        sums, rounding = self.exact_sums(operands, x, w), operands.rounding or self.litert_rounding(operands)
+        bias = np.zeros(sums.shape[-1], np.int32) if bias is None else bias
+        return stored_sums(sums, bias, self.output_scale(operands), rounding, self.activation, operands.output)
 
     def is_hybrid(self, operands: Operands) -> bool:
         """Whether float data meets quantized weights, and so is itself quantized as it arrives: dynamic range."""
@@ -97,11 +98,7 @@ class WeightedSum(Operator):
 
     def integer_sums(self, operands: Operands, x: np.ndarray, w: np.ndarray, bias: np.ndarray | None) -> np.ndarray:
         """The exact int64 accumulators, bias included."""
-        data, weights = operands.inputs[:2]
-        # Floats go through BLAS, and are exact while every partial sum fits their mantissa.
-        largest_sum = self._depth(weights) << data.bits + weights.bits
-        exact = np.float32 if largest_sum <= 2**24 else np.float64
-        sums = self.accumulate(centred(x, data, exact), centred(w, weights, exact)).astype(np.int64)
+        sums = self.exact_sums(operands, x, w).astype(np.int64)
         if bias is not None:
             sums += bias
         return sums
@@ -118,7 +115,22 @@ class WeightedSum(Operator):
     def count_operations(self, operands: Operands) -> int:
         return 2 * operands.output.size * self._depth(operands.inputs[1])
 
-    def _depth(self, weights: TensorInfo) -> int:
+    def exact_sums(self, operands: Operands, x: np.ndarray, w: np.ndarray) -> np.ndarray:
+        """In floats, which go through BLAS, and are exact while every partial sum fits their mantissa."""
+        data, weights = operands.inputs[:2]
+        if data.is_integer and data.bits + weights.bits <= 16:
+            steps = centred(x, data, np.float32), centred(w, weights, np.float32)
+            if self._depth(weights) <= 2**8 or self._largest_sum(*steps) < 0.9 * 2**24:  # the bound is rounded too
+                return self.accumulate(*steps)
+        return self.accumulate(centred(x, data, np.float64), centred(w, weights, np.float64))
+
+    def _largest_sum(self, x: np.ndarray, w: np.ndarray) -> float:
+        """By Cauchy and Schwarz, no sum of products exceeds the norm of its data times that of its weights."""
+        rows = np.moveaxis(w, self.channel_axis, 0).reshape(w.shape[self.channel_axis], self._depth(w))
+        data_squares = min(np.vdot(x, x), np.abs(x).max(initial=0) ** 2 * rows.shape[1])
+        return math.sqrt(data_squares * np.vecdot(rows, rows).max(initial=0))
+
+    def _depth(self, weights: TensorInfo | np.ndarray) -> int:
         """Products in each sum."""
         return math.prod(size for axis, size in enumerate(weights.shape) if axis != self.channel_axis)
 
@@ -134,6 +146,6 @@ def dequantized(constant: Tensor) -> Tensor:
 def centred(stored: np.ndarray, info: TensorInfo, dtype: type[np.number]) -> np.ndarray:
     """Steps from the zero point."""
     values = stored.astype(dtype)
-    if info.quantization and np.any(info.zero_point):
-        values -= info.quantization.broadcast(stored.ndim)[1].astype(dtype)
+    if info.quantization and np.count_nonzero(info.zero_point):
+        values -= info.quantization.broadcast(stored.ndim if np.ndim(info.scale) else 0)[1].astype(dtype)
     return values

@@ -3,9 +3,11 @@
 import itertools
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from nnkit.limits import limits
 from nnkit.ops.base import require
@@ -14,6 +16,8 @@ from nnkit.tensor import Shape
 Padding = tuple[tuple[int, int], ...]  # (before, after) for each spatial axis
 NO_PADDING: Padding = ((0, 0), (0, 0))
 WIDEST_ITEM = 8  # bytes: integers are widened before they are padded
+BAND_SIZE = 2**16  # values
+SHORTEST_ROW = 512  # values. When numpy broadcasts, it copies any row that is shorter than its buffer.
 
 
 def add_padding(a: Padding, b: Padding) -> Padding:
@@ -30,6 +34,15 @@ def same_padding(
         for size, taps, step, gap in zip(sizes, kernel, stride, dilation, strict=True)
     )
     return tuple((total // 2, total - total // 2) for total in totals)
+
+
+@contextmanager
+def in_bands(rows: int, row_size: int) -> Iterator[list[slice]]:
+    """Runs of an image's rows that stay in the cache for several passes. Meanwhile numpy takes long rows in place."""
+    step = max(BAND_SIZE // max(row_size, 1), 1)
+    with np.errstate():  # which puts the buffer's size back
+        np.setbufsize(SHORTEST_ROW)
+        yield [slice(first, first + step) for first in range(0, rows, step)]
 
 
 @dataclass(frozen=True)
@@ -60,15 +73,22 @@ class Window:
         return tuple(spare // step + 1 for spare, step in zip(room, self.stride, strict=True))
 
     def pad(self, x: np.ndarray, value: float = 0) -> np.ndarray:
-        return np.pad(x, ((0, 0), *self.padding, (0, 0)), constant_values=value) if np.any(self.padding) else x
+        return np.pad(x, ((0, 0), *self.padding, (0, 0)), constant_values=value) if any(map(any, self.padding)) else x
+
+    def patches(self, x: np.ndarray) -> np.ndarray:
+        """A view of what the kernel meets at every output pixel: [batch, *output sizes, *kernel, channels]."""
+        spans = sliding_window_view(self.pad(x), self.extent, range(1, x.ndim - 1))  # type: ignore[call-overload]
+        return np.moveaxis(spans, x.ndim - 1, -1)[
+            :, *(slice(None, None, step) for step in (*self.stride, *self.dilation))
+        ]
 
     def taps(self, x: np.ndarray, pad_value: float = 0) -> Iterator[tuple[Shape, np.ndarray]]:
         """Each position in the kernel, with a view of the input that it meets at every output pixel."""
-        sizes = self.output_sizes(x.shape)
+        axes = zip(self.kernel, self.dilation, self.output_sizes(x.shape), self.stride, strict=True)
+        met = [
+            [slice(tap * gap, tap * gap + (size - 1) * step + 1, step) for tap in range(taps)]
+            for taps, gap, size, step in axes
+        ]
         padded = self.pad(x, pad_value)
-        for position in itertools.product(*map(range, self.kernel)):
-            slices = (
-                slice(tap * gap, tap * gap + (size - 1) * step + 1, step)
-                for tap, gap, size, step in zip(position, self.dilation, sizes, self.stride, strict=True)
-            )
+        for position, slices in zip(itertools.product(*map(range, self.kernel)), itertools.product(*met), strict=True):
             yield position, padded[:, *slices]

@@ -7,7 +7,6 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from nnkit import dtypes, ops
 from nnkit.graph import Layer, Network
@@ -199,13 +198,9 @@ def patches(operator: WeightedSum, x: np.ndarray, weights: Shape, places: np.nda
     """[group, place, product]: what the weights multiply at these places, which count through the output's pixels."""
     if not isinstance(operator, SlidingSum):
         return x.reshape(1, -1, weights[1])[:, places]
-    window, groups = operator.window(weights), group_count(operator, x.shape)
-    (down, across), (row_gap, column_gap) = window.stride, window.dilation
-    views = sliding_window_view(window.pad(x), (1, *window.extent, 1))[
-        :, ::down, ::across, :, 0, ::row_gap, ::column_gap, 0
-    ]
-    taps = views[np.unravel_index(places, views.shape[:3])].reshape(len(places), groups, -1, *window.kernel)
-    return np.ascontiguousarray(taps.transpose(1, 0, 3, 4, 2)).reshape(groups, len(places), -1)
+    views, groups = operator.window(weights).patches(x), group_count(operator, x.shape)
+    taps = views[np.unravel_index(places, views.shape[:3])].reshape(len(places), -1, groups, x.shape[-1] // groups)
+    return np.ascontiguousarray(taps.transpose(2, 0, 1, 3)).reshape(groups, len(places), -1)
 
 
 def compensated_weights(operator: WeightedSum, real: np.ndarray, info: TensorInfo, data: np.ndarray) -> np.ndarray:

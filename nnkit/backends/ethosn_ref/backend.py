@@ -9,6 +9,7 @@ from nnkit import ops
 from nnkit.extras import Run
 from nnkit.graph import Layer
 from nnkit.judging.standard import Limit
+from nnkit.ops.accumulators import stored_sums
 from nnkit.ops.fixed_point import round_once, split_scale
 from nnkit.ops.fused import finish
 from nnkit.ops.weighted import WeightedSum, centred
@@ -99,6 +100,10 @@ def convolve(layer: Layer, winograd: bool, *arrays: np.ndarray) -> tuple[np.ndar
         assert isinstance(conv, ops.Convolution2d)
         steps = centred(x, layer.inputs[0], np.int64), centred(weights, layer.inputs[1], np.int64)
         sums = np.clip(winograd_sums(*steps, conv.padding), -(2**31), 2**31 - 1) + sum(bias)
+    elif all(tensor.bits == 8 for tensor in (*layer.inputs[:2], output)) and bias and bias[0].dtype == np.int32:
+        multiplier, shift = multiplier_and_shift(layer)  # such sums are small enough to take it in 31 bits
+        sums, scale = conv.exact_sums(layer.operands, x, weights), np.ldexp(multiplier, -shift)
+        return (stored_sums(sums, bias[0], scale, "single", conv.activation, output),)
     else:
         sums = conv.integer_sums(layer.operands, x, weights, bias[0] if bias else None)
     limit = 2**8 if output.bits == 8 else 2**15

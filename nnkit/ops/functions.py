@@ -1,11 +1,17 @@
-"""Real functions that numpy lacks."""
+"""Real functions that numpy lacks, and functions of quantized values as LiteRT tabulates them."""
 
+import functools
 import math
 from collections.abc import Callable
 
 import numpy as np
 
 from nnkit import dtypes
+from nnkit.tensor import TensorInfo, round_half_away
+
+Function = Callable[[np.ndarray], np.ndarray]
+INTERVALS = 512  # of a 16-bit table
+ERFC_REACH, ERFC_STEPS = 4, 2**11  # of its table: the largest input, and the entries in each unit
 
 
 def _each(function: Callable[[float], float], x: np.ndarray) -> np.ndarray:
@@ -17,7 +23,23 @@ def erf(x: np.ndarray) -> np.ndarray:
 
 
 def erfc(x: np.ndarray) -> np.ndarray:
-    return _each(math.erfc, x)
+    """Python's is slow, so in float32 it gets only the values for which an estimate could round either way."""
+    if x.dtype != np.float32 or x.size < ERFC_STEPS:
+        return _each(math.erfc, x)
+    inside = np.fmin(np.fmax(x, -ERFC_REACH), ERFC_REACH).astype(np.float64)
+    nearest = np.rint(inside * ERFC_STEPS)
+    gap = inside - nearest / ERFC_STEPS
+    slope = np.exp(-np.square(inside - gap / 2)) * (-2 / math.sqrt(math.pi))
+    estimate = _erfc_table()[nearest.astype(int) + ERFC_REACH * ERFC_STEPS] + gap * slope  # good to 4e-10 of itself
+    result = (estimate * (1 - 1e-9)).astype(np.float32)
+    is_unsure = (result != (estimate * (1 + 1e-9)).astype(np.float32)) | (inside != x)
+    result[is_unsure] = _each(math.erfc, x[is_unsure])
+    return result
+
+
+@functools.cache
+def _erfc_table() -> np.ndarray:
+    return _each(math.erfc, np.linspace(-ERFC_REACH, ERFC_REACH, 2 * ERFC_REACH * ERFC_STEPS + 1))
 
 
 def sigmoid(x: np.ndarray) -> np.ndarray:
@@ -37,3 +59,35 @@ def power(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     if dtypes.is_float(a.dtype):
         return np.power(a, b.astype(a.dtype))
     return np.power(a, b) if not dtypes.is_float(b.dtype) and (b >= 0).all() else np.power(a, b, dtype=np.float64)
+
+
+def rounded_once(function: Function, x: np.ndarray) -> np.ndarray:
+    """numpy's float32 functions may be a few units out in the last place, and differently so on each processor."""
+    return function(x.astype(np.float64)).astype(np.float32)
+
+
+def tabulated(function: Function, x: np.ndarray, data: TensorInfo, output: TensorInfo) -> np.ndarray:
+    """The output's steps from its zero point. 8-bit data has an entry for each value; 16-bit data is interpolated."""
+    if data.bits == 8:
+        steps = function(data.dequantize(x)) * (1 / np.float32(output.scale))
+        return round_half_away(steps.clip(-(2**16), 2**16)).astype(np.int64)
+    ends = np.array([-(2**15), 2**15 - 1])
+    return interpolate(table_16_bit(function, data.dequantize(ends), output.dequantize(ends)), x)
+
+
+def table_16_bit(function: Function, domain: np.ndarray, codomain: np.ndarray) -> np.ndarray:
+    """513 samples, each moved to halve the error in the middle of its interval. The ends' type sets the precision."""
+    (low, high), steps_per_unit = domain, 2**16 / (codomain[1] - codomain[0])
+    width = (high - low) / INTERVALS
+    edges = low + np.arange(INTERVALS + 1, dtype=domain.dtype) * width
+    exact, middles, last = (function(points) * steps_per_unit for points in (edges, edges[:-1] + width / 2, domain[1:]))
+    samples = round_half_away(exact[:-1])
+    errors = round_half_away((exact[1:] + samples) / 2) - round_half_away(middles)
+    table = np.append(samples - round_half_away(errors / 2), round_half_away(last))
+    return table.clip(-(2**15), 2**15 - 1).astype(np.int64)
+
+
+def interpolate(table: np.ndarray, x: np.ndarray) -> np.ndarray:
+    """Looks up int16 values: the top nine bits choose the interval."""
+    index = INTERVALS // 2 + (x >> 7)
+    return table[index] + (((table[index + 1] - table[index]) * (x & 0x7F) + 64) >> 7)

@@ -4,9 +4,10 @@ import pkgutil
 import sys
 from typing import TYPE_CHECKING, Any
 
-from nnkit import examples, ops
+from nnkit import examples, ops, tasks
 from nnkit.candidates.candidate import Candidate
 from nnkit.data.arrays import random_inputs
+from nnkit.data.dataset import Dataset
 from nnkit.data.dump import Dump
 from nnkit.data.images import image_input
 from nnkit.errors import (
@@ -50,7 +51,6 @@ from nnkit.tuning.kernel import TunableKernel
 
 if TYPE_CHECKING:
     from nnkit import testing, widgets
-    from nnkit.answers.answer import Answer, answer
     from nnkit.comparison.compare import compare
     from nnkit.comparison.result import Comparison, LayerDetail
     from nnkit.evaluation.evaluate import evaluate
@@ -64,6 +64,7 @@ if TYPE_CHECKING:
     from nnkit.targets.ethos_n78.result import Estimate
     from nnkit.targets.ethos_u.result import VelaEstimate
     from nnkit.targets.tosa.result import TosaExport
+    from nnkit.tasks.answer import Answer, answer
     from nnkit.tuning.result import Tuning
     from nnkit.tuning.tuner import Tuner
     from nnkit.widgets.workbench import Workbench
@@ -80,6 +81,7 @@ __all__ = [
     "Capture",
     "Comparison",
     "Config",
+    "Dataset",
     "Dump",
     "Estimate",
     "Evaluation",
@@ -136,6 +138,7 @@ __all__ = [
     "registry",
     "remote",
     "repair",
+    "tasks",
     "testing",
     "widgets",
 ]
@@ -143,7 +146,7 @@ __all__ = [
 
 # Widgets and tables take a second to import, which a script that only runs a model should not pay.
 _LAZY = {
-    "Answer": "nnkit.answers.answer:Answer",
+    "Answer": "nnkit.tasks.answer:Answer",
     "Capture": "nnkit.profiling.capture:Capture",
     "Comparison": "nnkit.comparison.result:Comparison",
     "LayerDetail": "nnkit.comparison.result:LayerDetail",
@@ -155,7 +158,7 @@ _LAZY = {
     "TosaExport": "nnkit.targets.tosa.result:TosaExport",
     "Tuning": "nnkit.tuning.result:Tuning",
     "WhatIf": "nnkit.repairs.what_if:WhatIf",
-    "answer": "nnkit.answers.answer:answer",
+    "answer": "nnkit.tasks.answer:answer",
     "evaluate": "nnkit.evaluation.evaluate:evaluate",
     "repair": "nnkit.repairs.repair:repair",
     "compare": "nnkit.comparison.compare:compare",

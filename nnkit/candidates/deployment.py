@@ -19,8 +19,13 @@ RAN_NOTHING = "it ran none of the layers"
 
 
 def outputs_among(values: Arrays, network: Network) -> Arrays:
-    known = (tensor for tensor in network.output_tensors if tensor.name in values or tensor.is_constant)
-    return {tensor.name: np.array(values.get(tensor.name, tensor.value)) for tensor in known}
+    """Where a size depends on the data, the room that is left over becomes zero, or it would be read as an answer."""
+    known = {tensor.name: tensor for tensor in network.output_tensors if tensor.name in values or tensor.is_constant}
+    outputs = {name: np.array(values.get(name, tensor.value)) for name, tensor in known.items()}
+    for name, (axis, length) in network.extents:
+        if name in outputs and length.name in values:
+            outputs[name][*[slice(None)] * axis, int(values[length.name]) :] = known[name].zero_point
+    return outputs
 
 
 def state_after(network: Network, values: Arrays) -> Arrays:
@@ -57,6 +62,10 @@ class Deployment:
     @property
     def unavailable(self) -> str:
         return self.loaded.unavailable.get(self.backend, "")
+
+    @cached_property
+    def device(self) -> str:
+        return "" if self.unavailable else self.loaded.backends[self.backend].probe()
 
     @cached_property
     def why_untested(self) -> str:

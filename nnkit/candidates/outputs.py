@@ -1,37 +1,27 @@
-"""A candidate's output, set against the reference's."""
+"""A candidate's outputs, set against the reference's."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from nnkit import dtypes
 from nnkit.candidates.pairing import Counterpart
 from nnkit.graph import Network
-from nnkit.judging.measures import OF_RANGE, Difference, stored_alike
+from nnkit.judging.measures import Difference, stored_alike
 from nnkit.judging.standard import FAULT, Judgement, Observation, Standard
-from nnkit.tensor import Tensor
-
-FAR = 0.1  # of its range: an output that moves further, and is no row of scores, is another answer
-
-
-def holds_scores(network: Network, tensor: Tensor) -> bool:
-    """Whether an output is a single row of scores, whose top index is an answer. Indices and detections are not."""
-    writer = network.producers.get(tensor.name)
-    is_real = bool(tensor.quantization) or tensor.is_float
-    is_ranked = writer is not None and writer.op in ("DetectionPostProcess", "TopK")
-    return is_real and not is_ranked and tensor.size > 1 and tensor.size in tensor.shape
+from nnkit.passes.dequantizing import converts
+from nnkit.tasks.reading import Answers, Reading, Verdict
+from nnkit.tensor import Arrays, Tensor
 
 
 class OutputFinding(NamedTuple):
-    """For a row of scores, `answers` are the reference's top index and the candidate's, and `scores` are the real
-    values that the reference gives those two.
-    """
+    """`span` is the range that the output holds, if either side quantizes it."""
 
     judgement: Judgement
     counterpart: str
-    is_far: bool
-    answers: tuple[int, int] | None = None
-    scores: tuple[float, float] | None = None
+    span: float
 
     @property
     def name(self) -> str:
@@ -46,14 +36,6 @@ class OutputFinding(NamedTuple):
         """Rounding adds up along a network, so an output that is not close need not have a layer at fault."""
         return self.judgement.verdict != FAULT
 
-    @property
-    def flipped(self) -> bool:
-        return self.answers is not None and self.answers[0] != self.answers[1]
-
-    @property
-    def changes_answer(self) -> bool:
-        return self.is_far if self.answers is None else self.flipped
-
 
 def judge_output(
     network: Network, tensor: Tensor, end: Counterpart, ours: np.ndarray, theirs: np.ndarray, standard: Standard
@@ -61,11 +43,20 @@ def judge_output(
     actual, expected = end.comparable(tensor, ours, theirs)
     is_converted = not stored_alike(tensor, end.tensor)
     judgement = standard.judge(Observation(tensor, actual, expected, other_precision="steps" if is_converted else ""))
-    error, unit = judgement.difference[:2]
-    span = 1 if unit == OF_RANGE else 2**tensor.bits if tensor.quantization else 0
-    found = OutputFinding(judgement, end.tensor.name, is_far=error > FAR * span)
-    if not (holds_scores(network, tensor) and error < math.inf):
-        return found
-    answers = int(expected.argmax()), int(actual.argmax())
-    real = (expected if is_converted else tensor.dequantize(expected)).ravel()
-    return found._replace(answers=answers, scores=(float(real[answers[0]]), float(real[answers[1]])))
+    writer = network.producers.get(tensor.name)
+    forms = (tensor, end.tensor, *(writer.inputs if writer and converts(writer) else ()))
+    spans = (float(np.max(t.scale)) * 2 ** dtypes.bits(t.dtype) for t in forms if t.quantization)
+    return OutputFinding(judgement, end.tensor.name, max(spans, default=0))
+
+
+def judge_answers(
+    reading: Reading, outputs: Arrays, found: Sequence[OutputFinding], theirs: Answers
+) -> tuple[Answers, Verdict]:
+    """`outputs` are as the reference has them, which may have hidden a NaN. `found` knows of it."""
+    is_usable = outputs and all(output.difference.error < math.inf for output in found)
+    ours = reading.read(outputs) if is_usable else reading.nothing(theirs)
+    return ours, reading.judge(ours, theirs, spans_of(found))
+
+
+def spans_of(found: Sequence[OutputFinding]) -> dict[str, float]:
+    return {output.counterpart: output.span for output in found}

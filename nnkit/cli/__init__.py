@@ -29,8 +29,9 @@ def build_parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
+    whole = list(words)
     words, lab_flags = lab.split_flags(words) if words[:1] == ["lab"] else (words, [])
-    arguments = build_parser().parse_args(words, argparse.Namespace(lab_flags=lab_flags))
+    arguments = build_parser().parse_args(words, argparse.Namespace(lab_flags=lab_flags, words=whole))
     try:
         with warnings.catch_warnings(), one_command(), minding_resources():
             warnings.showwarning = lambda message, *_, **__: print(f"nnkit: warning: {message}", file=sys.stderr)

@@ -2,22 +2,25 @@
 
 import argparse
 import re
+import runpy
 import shlex
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from nnkit import examples
+from nnkit import examples, tasks
 from nnkit.candidates.candidate import Candidate
 from nnkit.data.arrays import bind_inputs
-from nnkit.data.images import SCALINGS
+from nnkit.data.dataset import Dataset, file_digest
+from nnkit.data.images import CHANNELS, RESIZES, SCALINGS
 from nnkit.data.input_files import read_inputs
+from nnkit.data.samples import PHOTOS
 from nnkit.display.results import Report
 from nnkit.errors import InputError, collecting_warnings, suggest
-from nnkit.files import check_writable, protect
+from nnkit.files import check_writable, expanded, protect
 from nnkit.formats.loading import load
 from nnkit.formats.saving import format_for
 from nnkit.graph import Network
@@ -26,7 +29,9 @@ from nnkit.runtime.plugins.discovery import search_paths
 from nnkit.runtime.plugins.dynamic import dynamic_backends
 from nnkit.runtime.proxy.peer import TIMEOUT
 from nnkit.runtime.proxy.remote import remote
-from nnkit.tensor import Arrays, Shape
+from nnkit.tensor import Shape
+
+TASKS = {name.lower(): getattr(tasks, name) for name in tasks.__all__ if name != "Task"}
 
 
 def add_model(parser: argparse.ArgumentParser) -> None:
@@ -42,7 +47,19 @@ def add_input(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--input", metavar="PATH", help="a photo; a .npy, .npz, .raw, .bin or .pb file; or a folder (default: random)"
     )
+    add_preparation(parser)
+
+
+def add_preparation(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--scaling", choices=SCALINGS, help="a photo's real values, as in --scaling=-1..1")
+    parser.add_argument("--resize", choices=RESIZES, default=RESIZES[0], help="how a photo gets the input's size")
+    parser.add_argument("--channels", choices=CHANNELS, default=CHANNELS[0], type=str.lower, help="their order")
+    parser.add_argument("--preprocess", metavar="FILE.py:NAME", help="a function from a file's path to the input")
+
+
+def add_task(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--task", choices=TASKS, type=str.lower, help="what the outputs mean (default: as they look)")
+    parser.add_argument("--decode", metavar="FILE.py:NAME", help="a function from a raw head's outputs to its boxes")
 
 
 def add_backends(parser: argparse.ArgumentParser, help: str) -> None:
@@ -116,7 +133,26 @@ def candidates_of(arguments: argparse.Namespace) -> list[Candidate]:
     return [Candidate(form, backend) for backend in arguments.backends or ["CpuRef"] * bool(form)]
 
 
-def save_reports(result: Report, paths: Sequence[str]) -> None:
+def preparation_of(arguments: argparse.Namespace) -> dict[str, Any]:
+    choices = {name: getattr(arguments, name) for name in ("scaling", "resize", "channels")}
+    return choices | {"preprocess": _function(arguments.preprocess)}
+
+
+def task_of(arguments: argparse.Namespace) -> tasks.Task | None:
+    if not arguments.decode:
+        return arguments.task and TASKS[arguments.task]()
+    if arguments.task not in (None, "detection", "keypoints"):
+        raise InputError("--decode is for the tasks detection and keypoints")
+    return TASKS[arguments.task or "detection"](_function(arguments.decode))
+
+
+def save_reports(result: Report, paths: Sequence[str], arguments: argparse.Namespace) -> None:
+    """With the command, and the hash of each file that it names."""
+    named = [vars(arguments).get(flag) for flag in ("model", "quantized", "input", "classes")]
+    named += [(vars(arguments).get(flag) or "").rpartition(":")[0] for flag in ("preprocess", "decode")]
+    files = [path for path in (*named, *vars(arguments).get("dump", ())) if paths and path and expanded(path).is_file()]
+    result._invocation = {"Command": shlex.join(["nnkit", *arguments.words])}
+    result._invocation |= {f"File {path}": file_digest(path) for path in files}
     for path in paths:
         result.save(path)
         print(f"Wrote {path}", file=sys.stderr)
@@ -137,10 +173,13 @@ def network_of(arguments: argparse.Namespace) -> Network:
     return load(arguments.model, shapes=dict(arguments.shape), signature=arguments.signature, outputs=arguments.end_at)
 
 
-def inputs_of(arguments: argparse.Namespace, network: Network) -> Arrays | None:
+def inputs_of(arguments: argparse.Namespace, network: Network) -> Any:
     """None stands for seeded random data."""
+    if arguments.input and (arguments.preprocess or expanded(arguments.input).suffix.lower() in PHOTOS):
+        return Dataset([arguments.input], **preparation_of(arguments))[0]
     if arguments.input:
-        return read_inputs(network, arguments.input, arguments.scaling)
+        choices = {"resize": arguments.resize, "channels": arguments.channels}
+        return read_inputs(network, arguments.input, arguments.scaling, **choices)
     return None if arguments.model else bind_inputs(network, examples.sample())
 
 
@@ -188,6 +227,18 @@ def _elsewhere(arguments: argparse.Namespace) -> Iterator[Any]:
     reach = partial(remote, plugins=arguments.remote_plugins, timeout=arguments.timeout)
     yield from (reach(host, name=name, python=arguments.remote_python) for name, host in arguments.remote)
     yield from (reach(command=words, name=name) for name, words in arguments.remote_command)
+
+
+def _function(named: str | None) -> Callable[..., Any] | None:
+    if named is None:
+        return None
+    path, _, name = named.rpartition(":")
+    if not expanded(path).is_file():
+        raise InputError(f"{named!r} must be a Python file and a function in it, as in prepare.py:read")
+    protect(path)
+    if not callable(function := runpy.run_path(str(expanded(path))).get(name)):
+        raise InputError(f"{path} has no function {name!r}")
+    return function
 
 
 class _Ids(argparse.Action):

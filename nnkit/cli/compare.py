@@ -13,7 +13,10 @@ HELP = "Find the layers where backends differ from a reference, and why"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = "Exit status: 0 for agreement, 1 for a fault, 2 for bad usage or input, or if nothing could run."
+    parser.epilog = (
+        "Exit status: 0 for agreement; 1 for a fault or another answer; "
+        "2 for bad usage or input, or if nothing could run."
+    )
     shared.add_model(parser)
     shared.add_input(parser)
     shared.add_candidates(parser)
@@ -23,6 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--dump-layout", choices=LAYOUTS, help="where the dump's images have their channels")
     parser.add_argument("--dump-names", metavar="FILE", help="a JSON object from the dump's names to the model's")
     parser.add_argument("--labels", metavar="FILE", help="the names of the classes")
+    shared.add_task(parser)
     parser.add_argument(
         "--tolerance",
         action="append",
@@ -39,14 +43,15 @@ def run(arguments: argparse.Namespace) -> int:
     inputs = None if arguments.dump and not arguments.input else shared.inputs_of(arguments, network)
     dumps = (Dump(path, names=arguments.dump_names, layout=arguments.dump_layout) for path in arguments.dump)
     candidates = [*shared.candidates_of(arguments), *dumps]
+    task = shared.task_of(arguments)
     for path in arguments.output:
         check_report_path(Comparison, path)
     with shared.runtime_of(arguments) as runtime:
         options = {"reference": arguments.reference, "tolerance": arguments.tolerance, "class_names": arguments.labels}
-        result = compare(network, inputs, candidates or None, runtime=runtime, **options)
+        result = compare(network, inputs, candidates or None, runtime=runtime, task=task, **options)
     print(result)
-    shared.save_reports(result, arguments.output)
+    shared.save_reports(result, arguments.output, arguments)
     if not arguments.model:
         print("\nThis was the built-in example, reading a handwritten digit. To try your own, with a report:")
         print("  nnkit compare model.tflite --input photo.jpg -o report.html")
-    return 0 if result.agrees else 1 if result._findings.has_fault else 2
+    return 0 if result.agrees else 1 if result._findings.has_fault or result._findings.changes_answer else 2

@@ -5,10 +5,8 @@ import argparse
 from nnkit.cli import arguments as shared
 from nnkit.cli import data
 from nnkit.display.results import check_report_path
-from nnkit.errors import InputError
-from nnkit.evaluation.answers import has_answer
 from nnkit.evaluation.evaluate import evaluate
-from nnkit.evaluation.result import Evaluation, checked_minimums
+from nnkit.evaluation.result import Evaluation
 
 HELP = "Measure accuracy and agreement over a data set, and where they are lost"
 
@@ -31,22 +29,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    network = shared.network_of(arguments)
+    samples, candidates = data.samples_of(arguments, network), shared.candidates_of(arguments) or None
+    options = {"task": shared.task_of(arguments), "reference": arguments.reference, "layers": not arguments.no_layers}
+    minimums = {"min_accuracy": arguments.min_accuracy, "min_agreement": arguments.min_agreement}
     for path in arguments.output:
         check_report_path(Evaluation, path)
-    network = shared.network_of(arguments)
-    samples = data.samples_of(arguments, network)
-    labels = data.labels_of(arguments, network, samples) if has_answer(network, None) or arguments.labels else None
-    if checked_minimums(arguments.min_accuracy, arguments.min_agreement, labels is not None) and not has_answer(
-        network, None
-    ):
-        raise InputError("The model's first output is no row of scores, so it has no answer to agree on")
     with shared.runtime_of(arguments) as runtime:
-        options = {"labels": labels, "reference": arguments.reference, "layers": not arguments.no_layers}
-        result = evaluate(network, samples, shared.candidates_of(arguments) or None, runtime=runtime, **options)
+        result = evaluate(network, samples, candidates, runtime=runtime, **options, **minimums)
     print(result)
-    shared.save_reports(result, arguments.output)
+    shared.save_reports(result, arguments.output, arguments)
     if result.interrupted:
         return 130
-    if shortfalls := list(result._shortfalls(arguments.min_accuracy, arguments.min_agreement)):
+    if shortfalls := list(result._shortfalls(result._minimums)):
         print("", *shortfalls, sep="\n")
     return 2 if result._binding_scores.largest_error.isna().any() else int(bool(shortfalls))

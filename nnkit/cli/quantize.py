@@ -47,7 +47,8 @@ def run(arguments: argparse.Namespace) -> int:
         method=arguments.method,
     )
     quantized.save(target)
-    print(f"Wrote {target}: {size(real_path(target).stat().st_size)}, from {count(len(samples), 'sample')}.")
+    source = f"{count(len(samples), 'sample')} from {samples._contents.origin}"
+    print(f"Wrote {target}: {size(real_path(target).stat().st_size)}, given {source}.")
     print("To see what it cost, give it to `nnkit evaluate` with --quantized, and with other samples.")
     return 0
 

@@ -40,14 +40,14 @@ def run(arguments: argparse.Namespace) -> int:
         raise InputError("Say what to repair: a file with --quantized, or the model on --backends, or both")
     network = shared.network_of(arguments) if arguments.model or arguments.backends else examples.network("float32")
     samples = data.samples_of(arguments, network)
-    labels = data.labels_of(arguments, network, samples) if metric == "accuracy" else None
+    task = shared.task_of(arguments)
     form = shared.form_of(arguments) if is_named else quantize(network, samples, weights="int4", method="plain")
     candidate = Candidate(form, dict.fromkeys([*(arguments.backends or ()), "CpuRef"]))
     output = shared.model_output(arguments, "repaired")
     for path in arguments.report:
         check_report_path(Repair, path)
     with shared.runtime_of(arguments) as runtime:
-        result = repair(network, samples, candidate, metric=metric, target=target, labels=labels, runtime=runtime)
+        result = repair(network, samples, candidate, metric=metric, target=target, task=task, runtime=runtime)
     print(result)
     if result.interrupted and result.steps.empty:
         return 130
@@ -55,7 +55,7 @@ def run(arguments: argparse.Namespace) -> int:
         output = unused_name(output)
     result.network.save(output)
     print(f"\nWrote {output}")
-    shared.save_reports(result, arguments.report)
+    shared.save_reports(result, arguments.report, arguments)
     if result.config.pin:
         print(f"The file does not hold pins, so run it with nk.{result.config!r}")
     return 130 if result.interrupted else int(not result.reached)

@@ -41,6 +41,10 @@ class ReferenceRun:
         return self.loaded.network
 
     @property
+    def sources(self) -> Arrays:
+        return {tensor.name: self.values[tensor.name] for tensor in self.network.sources}
+
+    @property
     def backend(self) -> str:
         return self.loaded.config.backends[0]
 

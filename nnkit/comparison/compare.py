@@ -5,20 +5,22 @@ from contextlib import ExitStack
 from typing import Any
 
 from nnkit.candidates.candidate import Candidate, default_candidates, named_candidates
-from nnkit.candidates.outputs import holds_scores
 from nnkit.comparison.comparator import Comparator, warn_of_idle_tolerance
 from nnkit.comparison.dump_reading import DeviceTensors, read_dump
 from nnkit.comparison.findings import Findings
 from nnkit.comparison.result import Comparison
 from nnkit.comparison.table import MetricsLike, layer_rows, named_metrics
 from nnkit.data.arrays import bind_inputs, random_inputs
-from nnkit.data.labels import ClassNamesLike, class_names_of, fitted
+from nnkit.data.dataset import scaling_doubt
+from nnkit.data.labels import ClassNamesLike, class_names_of
+from nnkit.data.samples import Sample
 from nnkit.errors import InputError, warn
 from nnkit.formats.loading import NetworkLike, as_network
 from nnkit.graph import Network
 from nnkit.judging.tolerance import Tolerance, ToleranceLike
 from nnkit.progress import Progress, reporting
 from nnkit.runtime import ConfigLike, Runtime, given_or_new
+from nnkit.tasks.reading import Reading, TaskLike
 from nnkit.tensor import Arrays
 
 
@@ -32,6 +34,7 @@ def compare(
     tolerance: ToleranceLike = None,
     metrics: MetricsLike = None,
     class_names: ClassNamesLike = None,
+    task: TaskLike = None,
     progress: Progress | None = None,
 ) -> Comparison:
     """Runs each candidate beside the reference, finds the layers that differ, and says why they do.
@@ -43,11 +46,14 @@ def compare(
     Without inputs, a dump's own are used, or else seeded random data. `tolerance` is the largest error that counts as
     close: a number of steps (default 1), a share of a float tensor's range (default 1e-4), or a pair of both.
     `metrics` maps the names of extra columns to functions of `(actual, expected)`. `class_names` is a list, a dict by
-    index or a labels file, for the summary; the default is the network's own.
+    index or a labels file, for the summary; the default is the network's own. `task` is one of `nk.tasks`, and says
+    what the outputs mean where the model does not make that clear.
     """
     network = as_network(network)
     allowed, extra_columns = Tolerance().changed_by(tolerance), named_metrics(metrics)
-    classes = _fitted_names(class_names, network)
+    names, is_bgr = class_names_of(class_names, network), getattr(inputs, "is_bgr", False)
+    if isinstance(inputs, Sample) and (doubt := scaling_doubt(network, inputs)):
+        warn(doubt)
     baseline = Candidate(network, reference)
     with ExitStack() as stack:
         progress = stack.enter_context(reporting(progress))
@@ -60,18 +66,17 @@ def compare(
         inputs = _dumped_inputs(network, ready.values()) if inputs is None else inputs
         comparator = Comparator(runtime, baseline, ready, allowed, stack, progress)
         runs, compared = comparator.compare(random_inputs(network) if inputs is None else inputs, progress)
-        findings = Findings(network, baseline.config, runs, compared, allowed, inputs is None, left_out, classes)
+        reading = Reading.of_run(runs[0].network, runs[0].outputs, names, task)
+        if class_names is not None and reading.unfit_names:
+            warn(reading.unfit_names)
+        for found in compared.values():
+            found.judge_answers(reading, runs[0])
+        is_random = inputs is None
+        findings = Findings(
+            network, baseline.config, runs, compared, allowed, reading, task, is_bgr, is_random, left_out
+        )
         recipe = runtime.recipe(candidate.config for candidate in (baseline, *named.values()))
         return Comparison(findings, layer_rows(findings, extra_columns), recipe)
-
-
-def _fitted_names(given: ClassNamesLike, network: Network) -> dict[str, dict[int, str]]:
-    names = class_names_of(given, network)
-    rows = [tensor for tensor in network.output_tensors if holds_scores(network, tensor)]
-    found = {tensor.name: fitted(names, tensor.size) for tensor in rows}
-    if given is not None and names and rows and not any(found.values()):
-        warn(f"The {max(names) + 1:,} class names are not used, since the model has {rows[0].size:,} classes.")
-    return found
 
 
 def _dumped_inputs(network: Network, candidates: Iterable[Candidate | DeviceTensors]) -> Arrays | None:

@@ -4,7 +4,8 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from nnkit.candidates.outputs import OutputFinding
+from nnkit.candidates.deployment import outputs_among
+from nnkit.candidates.outputs import OutputFinding, judge_answers
 from nnkit.comparison.baseline import ReferenceRun
 from nnkit.comparison.causes.cause import OVERWRITTEN, STALE_STATE, Cause
 from nnkit.graph import Layer, Network
@@ -12,6 +13,8 @@ from nnkit.judging.measures import Difference
 from nnkit.judging.standard import CLOSE, EXACT, FAULT, Judgement
 from nnkit.judging.tolerance import Tolerance
 from nnkit.runtime import Config
+from nnkit.tasks.reading import SPOILT, Reading, TaskLike, Verdict
+from nnkit.tasks.task import CHANGED, TIE
 from nnkit.tensor import Arrays
 
 FALLBACK, MISSING = "fallback", "missing"
@@ -116,6 +119,15 @@ class CandidateFindings:
     unavailable: str = ""
     unjudged: str = ""
     notes: Sequence[str] = ()
+    verdict: Verdict = Verdict()  # noqa: RUF009 - a tuple. On its answers.
+
+    def judge_answers(self, reading: Reading, run: ReferenceRun) -> None:
+        """A dump's missing outputs count as the reference's."""
+        if self.output_findings:
+            outputs = self.outputs_as_reference or outputs_among(run.values | run.outputs | self.outputs, run.network)
+            _, self.verdict = judge_answers(
+                reading, outputs, self.output_findings, reading.read(run.outputs, run.sources)
+            )
 
     def having(self, *verdicts: str) -> list[LayerFinding]:
         return [finding for finding in self.layers if finding.verdict in verdicts]
@@ -134,7 +146,15 @@ class CandidateFindings:
 
     @property
     def changes_answer(self) -> bool:
-        return any(output.changes_answer for output in self.output_findings)
+        return self.verdict.worst.state == CHANGED
+
+    @property
+    def is_near_tie(self) -> bool:
+        return self.verdict.worst.state == TIE
+
+    @property
+    def is_spoilt(self) -> bool:
+        return self.verdict.worst is SPOILT
 
 
 @dataclass(frozen=True, eq=False)
@@ -146,11 +166,11 @@ class Findings:
     runs: Sequence[ReferenceRun]  # a recurrent network has a second step
     candidates: Mapping[str, CandidateFindings]
     tolerance: Tolerance
+    reading: Reading
+    task: TaskLike = None  # as it was stated
+    is_bgr: bool = False
     random_input: bool = False
     left_out: Mapping[str, str] = field(default_factory=dict)
-    class_names: Mapping[str, Mapping[int, str]] = field(
-        default_factory=dict
-    )  # for each of the network's rows of scores
 
     @property
     def run(self) -> ReferenceRun:
@@ -165,8 +185,12 @@ class Findings:
         return any(candidate.has_fault for candidate in self.candidates.values())
 
     @property
+    def changes_answer(self) -> bool:
+        return any(candidate.changes_answer for candidate in self.candidates.values() if candidate.was_tested)
+
+    @property
     def agrees(self) -> bool:
         """Having no fault is not enough: every candidate must have been available, and something must have run."""
         candidates = self.candidates.values()
         is_complete = any(c.was_tested for c in candidates) and not any(c.unavailable or c.unjudged for c in candidates)
-        return is_complete and not self.has_fault
+        return is_complete and not (self.has_fault or self.changes_answer)

@@ -1,54 +1,52 @@
-"""What a comparison was made of, for someone who has only its report."""
+"""What a result was made of, for someone who has only its report."""
 
 import hashlib
 import platform
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from importlib import metadata
+from typing import NamedTuple
 
-import numpy as np
-
-from nnkit.comparison.findings import Findings
-from nnkit.display import text
 from nnkit.graph import Network
 from nnkit.graph.card import size_of
-from nnkit.runtime import Config, Recipe
+from nnkit.runtime import BackendOptions, Config
 
-PACKAGES = ("nnkit", "numpy", "pyopencl", "tosa-tools", "ai-edge-litert", "onnxruntime")
+PACKAGES = ("nnkit", "numpy", "pyopencl", "tosa-tools", "ai-edge-litert", "onnxruntime", "pycocotools")
 
 
-def provenance(findings: Findings, recipe: Recipe) -> dict[str, str]:
-    run = findings.run
-    facts = {"Model": _model(findings.network)}
-    for tensor in run.network.input_tensors:
-        kind = "seeded random data" if findings.random_input else _array(run.values[tensor.name])
-        facts[f"Input {text.shorten(tensor.name, 16)}"] = f"{tensor.dtype} {text.dimensions(tensor.shape)}, {kind}"
-    facts["Reference"] = _setup(findings.reference_config, run.device, recipe)
-    for number, candidate in enumerate(findings.candidates.values(), 1):
-        form = "" if candidate.network is findings.network else f" Its model: {_model(candidate.network)}."
-        setup = _setup(candidate.config, candidate.device, recipe) if candidate.config else candidate.device
-        facts[f"Candidate {number}"] = f"{candidate.name}: {setup}{form}"
+class Ran(NamedTuple):
+    """`config` is None for tensors dumped elsewhere. `device` has the runtime's version, as its backend tells it."""
+
+    network: Network
+    config: Config | None
+    device: str = ""
+
+
+def provenance(
+    reference: Ran, inputs: Mapping[str, str], candidates: Mapping[str, Ran], options: Sequence[BackendOptions]
+) -> dict[str, str]:
+    """`options` are the runtime's, which a Config's own override."""
+    facts = {"Model": _model(reference.network), **inputs, "Reference": _setup(reference, options)}
+    for number, (name, candidate) in enumerate(candidates.items(), 1):
+        form = "" if candidate.network is reference.network else f" Its model: {_model(candidate.network)}."
+        facts[f"Candidate {number}"] = f"{name}: {_setup(candidate, options)}{form}"
     return facts | {"Machine": platform.platform(), "Versions": ", ".join(_versions())}
 
 
+def digest(content: bytes) -> str:
+    return f"SHA-256 {hashlib.sha256(content).hexdigest()}"
+
+
 def _model(network: Network) -> str:
-    file = f", from a file with SHA-256 {_digest(network.source_file.content)}" if network.source_file else ""
+    file = f", from a file with {digest(network.source_file.content)}" if network.source_file else ""
     return f"{network.name}, {size_of(network)}{file}"
 
 
-def _array(array: np.ndarray) -> str:
-    return f"with SHA-256 {_digest(array.tobytes())}"
-
-
-def _setup(config: Config, device: str, recipe: Recipe) -> str:
-    """With the runtime's options too, which a Config's own override."""
-    whole = config.replace(
-        options=[*(group for group in recipe.options if group.backend_id in config.backends), *config.options]
-    )
-    return f"{whole!r}{f' on {device}' * bool(device)}."
-
-
-def _digest(content: bytes) -> str:
-    return f"{hashlib.sha256(content).hexdigest()[:16]}…"
+def _setup(ran: Ran, options: Sequence[BackendOptions]) -> str:
+    if not (config := ran.config):
+        return ran.device
+    whole = config.replace(options=[*(one for one in options if one.backend_id in config.backends), *config.options])
+    return f"{whole!r}{f' on {ran.device}' * bool(ran.device)}."
 
 
 def _versions() -> list[str]:

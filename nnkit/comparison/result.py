@@ -12,7 +12,7 @@ from nnkit.comparison.reproducer import save_reproducer
 from nnkit.comparison.summary import comparison_story, layer_story
 from nnkit.comparison.table import COLUMNS
 from nnkit.data.labels import ClassNamesLike, class_names_of
-from nnkit.display.results import Report, Result
+from nnkit.display.results import Record, Report, Result
 from nnkit.display.story import Story
 from nnkit.errors import InputError, suggest
 from nnkit.graph import Layer
@@ -26,8 +26,8 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-    from nnkit.answers.answer import Answer
     from nnkit.repairs.what_if import WhatIf
+    from nnkit.tasks.answer import Answer
 
 
 class Comparison(Report):
@@ -54,7 +54,7 @@ class Comparison(Report):
 
     @property
     def agrees(self) -> bool:
-        """True if there is no fault and something was judged. Rounding alone may still have changed the answer."""
+        """True if something was judged, there is no fault, and no answer changed except at a near tie."""
         return self._findings.agrees
 
     def assert_close(self) -> None:
@@ -111,10 +111,13 @@ class Comparison(Report):
             )
 
     def _fields(self) -> dict[str, Any]:
-        return report.fields(self._findings, self._rows, self._recipe)
+        return report.fields(self._findings, self._rows)
 
     def _exhibits(self) -> Iterable[Any]:
-        return report.exhibits(self._findings, self._rows, self._recipe)
+        return report.exhibits(self._findings, self._rows)
+
+    def _record(self) -> Record:
+        return Record(self.agrees, report.provenance_of(self._findings, self._recipe))
 
     def _candidate(self, name: str) -> CandidateFindings:
         if name not in self.candidates:

@@ -11,6 +11,8 @@ from nnkit.display.story import Fact, Section, Story
 from nnkit.display.text import count, excerpt, figure, listed, percent, short
 from nnkit.judging.measures import OF_RANGE, STEPS, amount, distance
 from nnkit.judging.standard import CLOSE, EXACT, FAULT, USUAL_SHARE, USUAL_STEPS
+from nnkit.tasks import Classification, Task
+from nnkit.tasks.task import CHANGED, SAME, Change, real_outputs
 
 MOST_FAULTS, MOST_CAUSES, MOST_OUTPUTS = 3, 4, 4
 TONES = {EXACT: "good", CLOSE: "good", FAULT: "error"}
@@ -19,7 +21,9 @@ TONES = {EXACT: "good", CLOSE: "good", FAULT: "error"}
 def comparison_story(findings: Findings) -> Story:
     sections = [_section(candidate, findings) for candidate in findings.candidates.values()]
     sections += [_untested(name, f"It is unavailable: {why}") for name, why in findings.left_out.items()]
-    return Story(_headline(findings), sections, [*_borrowed(findings), _how_to_read(findings)])
+    return Story(
+        _headline(findings), sections, [*_borrowed(findings), findings.reading.assumed, _how_to_read(findings)]
+    )
 
 
 def _headline(findings: Findings) -> str:
@@ -44,8 +48,9 @@ def _conclusion(candidate: CandidateFindings, findings: Findings) -> tuple[int, 
         return 0, f"disagrees with {reference}{scope}", f"disagree with {reference}{scope}"
     if not candidate.was_tested:
         return 3, f"could not be compared with {reference}", f"could not be compared with {reference}"
-    if candidate.changes_answer:
-        answer = f"another answer than {reference}, though no layer does more than round{scope}"
+    if candidate.changes_answer or candidate.is_near_tie:
+        why = "which was at a near tie" if candidate.is_near_tie else "though no layer does more than round"
+        answer = f"another answer than {reference}, {why}{scope}"
         return 1, f"gives {answer}", f"give {answer}"
     return 2, f"agrees with {reference}{scope}", f"agree with {reference}{scope.replace('it ran', 'each ran')}"
 
@@ -73,7 +78,9 @@ def _section(candidate: CandidateFindings, findings: Findings) -> Section:
         facts += [*_tally(candidate), *_faults(candidate), *_small_differences(candidate), *_allowances(candidate)]
     facts += [*_unprobed(candidate), *_answer(candidate, findings)]
     facts += [("Note", _sentence(note)) for note in (candidate.unjudged, *candidate.notes) if note]
-    tone = "error" if candidate.has_fault else "warning" if candidate.changes_answer else "good"
+    tone = (
+        "error" if candidate.has_fault or candidate.changes_answer else "warning" if candidate.is_near_tie else "good"
+    )
     return Section(f"{short(candidate.name)}: {_gist(candidate)}", facts, tone)
 
 
@@ -86,7 +93,7 @@ def _gist(candidate: CandidateFindings) -> str:
         return f"fault in {count(len(faults), 'layer')}"
     if candidate.failure:
         return "fault"
-    flip = ", but the answer changes" if candidate.changes_answer else ""
+    flip = ", but the answer changes" * candidate.changes_answer + ", but a near tie flips" * candidate.is_near_tie
     scope = " in the layers that it ran" if candidate.having(FALLBACK) else ""
     scope = " in the tensors that were dumped" if _undumped(candidate) else scope
     return f"close{flip}" if candidate.having(CLOSE) else f"exact{scope}{flip}"
@@ -205,36 +212,51 @@ def _allowances(candidate: CandidateFindings) -> Iterator[Fact]:
 
 
 def _answer(candidate: CandidateFindings, findings: Findings) -> Iterator[Fact]:
-    outputs = sorted(candidate.output_findings, key=lambda o: (not o.changes_answer, not o.difference.error))
+    outputs = {output.counterpart: output for output in candidate.output_findings}
     if not outputs:
         failure = "the real run fails" if candidate.having(FAULT) else excerpt(candidate.failure).rstrip(".")
         yield "Answer", f"None: {failure}." if candidate.failure else "Unknown: the outputs were not dumped."
         return
-    if len(outputs) > 1 and not any(output.difference.error for output in outputs):
+    if len(outputs) > 1 and not any(output.difference.error for output in outputs.values()):
         yield "Answer", f"The same: all {len(outputs)} outputs are identical."
         return
-    is_classifier = any(layer.op == "Softmax" for layer in findings.network.layers[-3:])
-    top = "top class" if is_classifier else "highest value's index"
-    for output in outputs[:MOST_OUTPUTS]:
+    judged = [
+        (part, change, max(found, key=lambda output: output.difference.error))
+        for part, change in zip(findings.reading.parts, candidate.verdict.changes, strict=True)
+        if (found := [outputs[name] for name in part.outputs if name in outputs])
+    ]
+    judged.sort(key=lambda one: (-one[1].state, one[2].difference.error < math.inf, not one[2].difference.error))
+    for number, (part, change, output) in enumerate(judged[:MOST_OUTPUTS]):
         subject = "The output" if len(outputs) == 1 else f"Output {short(output.name)}"
         error, unit = output.difference[:2]
         state = "has a NaN, an infinity or a wrong shape" if error == math.inf else f"is {distance(error, unit)}"
-        gap = f"{subject} {state}."
-        if output.answers and error < math.inf:
-            names = findings.class_names.get(output.counterpart, {})
-            theirs, ours = (f"{n} ({short(names[n])})" if names.get(n) else str(n) for n in output.answers)
-            changed = f"Changes: the {top} is {ours}, where {findings.reference} has {theirs}."
-            gap = f"{changed if output.flipped else f'The same: the {top} is {ours}.'} {gap}"
-        yield "Answer" if output is outputs[0] else "", gap
+        said = "" if candidate.is_spoilt else _change(part, change, candidate, findings)
+        yield "" if number else "Answer", f"{said} {subject} {state}.".strip()
     if candidate.has_fault:
         return
-    if outputs[0].flipped and outputs[0].scores:
-        first, second = outputs[0].scores
-        yield "", f"{findings.reference} scores those two {first:.4g} and {second:.4g}."
-    if candidate.changes_answer:
+    if candidate.verdict.worst.state != SAME:
         yield "", "Rounding adds up along the network. `nk.evaluate` tells how often that changes the answer."
-    elif not all(output.is_close for output in outputs):
+    elif not all(output.is_close for output in outputs.values()):
         yield "", "No layer is to blame: small differences add up along the network."
+
+
+def _change(part: Task, change: Change, candidate: CandidateFindings, findings: Findings) -> str:
+    tops = top_classes(part, candidate, findings)
+    if not tops or (change.state == CHANGED and tops[0] == tops[1]):
+        return f"{'The same.' if change.state == SAME else 'Changes.'} {change.words} {change.closeness}".strip()
+    theirs, ours = (f"{n} ({short(part.names[n])})" if part.names.get(n) else str(n) for n in tops)
+    top = "highest value's index" if part.is_guess else "top class"
+    if change.state == SAME:
+        return f"The same: the {top} is {ours}."
+    return f"Changes: the {top} is {ours}, where {findings.reference} has {theirs}. {change.closeness}".strip()
+
+
+def top_classes(part: Task, candidate: CandidateFindings, findings: Findings) -> tuple[int, ...]:
+    """The reference's and the candidate's, if the part is one row of scores."""
+    if type(part) is not Classification or part.rows > 1 or candidate.is_spoilt:
+        return ()
+    sides = (findings.run.outputs, findings.run.outputs | (candidate.outputs_as_reference or candidate.outputs))
+    return tuple(part.brief(part.read(real_outputs(findings.reading.tensors, side))) for side in sides)
 
 
 def _borrowed(findings: Findings) -> Iterator[str]:

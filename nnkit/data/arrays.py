@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from nnkit import dtypes
+from nnkit import dtypes, ops
 from nnkit.errors import InputError, suggest
 from nnkit.formats.loading import NetworkLike, as_network
 from nnkit.graph import Network
@@ -14,6 +14,8 @@ from nnkit.tensor import Arrays, Shape, Tensor
 
 def bind_inputs(network: Network, given: Any) -> Arrays:
     """One array, or a mapping by name, as contiguous arrays of exactly the network's input shapes and types."""
+    if hasattr(given, "inputs_for"):  # a data set's sample
+        return given.inputs_for(network)
     names = [tensor.name for tensor in network.input_tensors]
     if not isinstance(given, Mapping):
         if len(names) != 1:
@@ -29,19 +31,37 @@ def bind_inputs(network: Network, given: Any) -> Arrays:
 
 
 def random_inputs(network: NetworkLike, seed: int = 0) -> Arrays:
-    """Floats in [-1, 1), quantized values over their whole range, and 0 or 1 for what may be an index or a flag."""
-    rng = np.random.default_rng(seed)
+    """Floats in [-1, 1), quantized values over their whole range, indices over their table, and 0 or 1 for the rest."""
+    network, rng = as_network(network), np.random.default_rng(seed)
 
     def draw(tensor: Tensor) -> np.ndarray:
         if tensor.is_float:
             return rng.uniform(-1, 1, tensor.shape)
+        if rows := table_rows(network, tensor):
+            return rng.integers(0, min(rows, dtypes.bounds(tensor.dtype).max + 1), tensor.shape)
         if tensor.quantization or tensor.dtype == np.uint8:
             return rng.integers(
                 dtypes.bounds(tensor.dtype).min, dtypes.bounds(tensor.dtype).max, tensor.shape, endpoint=True
             )
         return rng.integers(0, 2, tensor.shape)
 
-    return {tensor.name: np.asarray(draw(tensor), tensor.dtype) for tensor in as_network(network).input_tensors}
+    return {tensor.name: np.asarray(draw(tensor), tensor.dtype) for tensor in network.input_tensors}
+
+
+def table_rows(network: Network, indices: Tensor) -> int:
+    """Of the smallest table that these integers are looked up in as they are, or 0 if there is none."""
+    if not indices.is_integer or indices.quantization:
+        return 0
+    sizes = []
+    for layer in network.consumers[indices.name]:
+        op, is_first = layer.attributes, layer.inputs[0].name == indices.name
+        if isinstance(op, ops.Gather | ops.EmbeddingLookup) and not is_first:
+            sizes.append(layer.inputs[0].shape[getattr(op, "axis", 0)])
+        elif isinstance(op, ops.OneHot):
+            sizes.append(op.depth)
+        elif isinstance(op, ops.Select) or (is_first and op.traits & (ops.Trait.REARRANGES | ops.Trait.CONVERTS)):
+            sizes += (table_rows(network, output) for output in layer.outputs)
+    return min(filter(None, sizes), default=0)
 
 
 def _conform(tensor: Tensor, value: Any) -> np.ndarray:

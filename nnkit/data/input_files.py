@@ -17,34 +17,36 @@ from nnkit.graph import Network
 from nnkit.tensor import Arrays, Tensor
 
 
-def read_inputs(network: Network, path: str | os.PathLike[str], scaling: str | None = None) -> Arrays:
+def read_inputs(network: Network, path: str | os.PathLike[str], scaling: str | None = None, **choices: str) -> Arrays:
     """From a file, or from a folder with a file for each input."""
     if expanded(path).is_dir():
-        return _bound(network, read_stored(path))
-    return decode_inputs(network, read_file(path), os.fspath(path), scaling)
+        return named_inputs(network, read_stored(path))
+    return decode_inputs(network, read_file(path), os.fspath(path), scaling, **choices)
 
 
-def decode_inputs(network: Network, content: bytes, file_name: str, scaling: str | None = None) -> Arrays:
-    """From a file of arrays, or from a photo with `image_input`'s scaling."""
+def decode_inputs(
+    network: Network, content: bytes, file_name: str, scaling: str | None = None, **choices: str
+) -> Arrays:
+    """From a file of arrays, or from a photo with `image_input`'s scaling and choices."""
     suffix = PurePath(file_name).suffix.lower()
     if suffix not in SUFFIXES:
-        return bind_inputs(network, image_input(io.BytesIO(content), network, scaling))
+        return bind_inputs(network, image_input(io.BytesIO(content), network, scaling, **choices))
     stored = decode_stored(content, file_name)
     if suffix == ".npz" and list(stored) != ["arr_0"]:
-        return _bound(network, stored)
+        return named_inputs(network, stored)
     (only,) = stored.values()
-    return bind_inputs(network, _as_input(network.input_tensors[0], only) if len(network.inputs) == 1 else only)
+    return bind_inputs(network, as_input(network.input_tensors[0], only) if len(network.inputs) == 1 else only)
 
 
-def _bound(network: Network, stored: Mapping[str, Stored]) -> Arrays:
+def named_inputs(network: Network, stored: Mapping[str, Stored]) -> Arrays:
     """Other tensors may lie beside the inputs, as in a dump."""
     inputs = {tensor.name: tensor for tensor in network.input_tensors}
     matches = match_names(stored, inputs).items()
-    found = {name: _as_input(inputs[name], stored[given]) for given, name in matches}
+    found = {name: as_input(inputs[name], stored[given]) for given, name in matches}
     return bind_inputs(network, found or stored)
 
 
-def _as_input(tensor: Tensor, stored: Stored) -> np.ndarray:
+def as_input(tensor: Tensor, stored: Stored) -> np.ndarray:
     """What fits no reading stays as it is, for `bind_inputs` to say what is wrong with it."""
     is_dequantized = tensor.quantization and np.issubdtype(np.asarray(stored).dtype, np.floating)
     array = typed(tensor, stored) if isinstance(stored, bytes) or is_dequantized else stored

@@ -1,12 +1,16 @@
 """Class names, from the files that people keep them in."""
 
+import ast
 import csv
 import json
 import os
 import re
+import unicodedata
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 
-from nnkit.errors import InputError
+from nnkit.errors import InputError, suggest
 from nnkit.files import read_file
 from nnkit.graph import Network
 
@@ -20,7 +24,7 @@ ADVICE = "Save one name on each line, in the order of the classes."
 def class_names_of(given: ClassNamesLike, network: Network | None = None) -> dict[int, str]:
     """From a file, a list, or a dict by index. If none are given, the network's own."""
     if given is None:
-        return dict(enumerate(network.class_names)) if network else {}
+        return _own_names(network) if network else {}
     if isinstance(given, str | os.PathLike):
         return decode_labels(read_file(given))
     try:
@@ -30,19 +34,55 @@ def class_names_of(given: ClassNamesLike, network: Network | None = None) -> dic
         raise InputError("Class names come as a list, as a dict by index, or as the path of a file") from None
 
 
+def _own_names(network: Network) -> dict[int, str]:
+    """Ultralytics writes them into an ONNX file's properties, as Python."""
+    with suppress(KeyError, ValueError, SyntaxError, InputError, RecursionError):
+        if isinstance(names := ast.literal_eval(dict(network.metadata.properties)["names"]), dict | list):
+            return class_names_of(names)
+    return dict(enumerate(network.class_names))
+
+
+def class_indices(labels: Iterable[str], names: Mapping[int, str]) -> dict[str, int]:
+    """A label is a class's name before it is a number."""
+    indices, by_name = {}, indices_by_name(names)
+    for label in dict.fromkeys(labels):
+        if len(found := by_name.get(plain(label), [])) > 1:
+            raise InputError(f"The classes {found} are all called {label!r}. Use their numbers as labels.")
+        if not (found or (number := re.fullmatch(r"(\d+)([.,]0{0,2}|\.0*)?", label))):
+            advice = suggest(label, names.values()) if names else "Give the names with class_names= or --classes."
+            raise InputError(f"The label {label!r} is neither a class's index nor its name. {advice}")
+        indices[label] = found[0] if found else int(number[1])  # type: ignore[index]
+    return indices
+
+
+def indices_by_name(names: Mapping[int, str]) -> dict[str, list[int]]:
+    """By `plain` names. A class such as "n01440764 tench, Tinca tinca" also goes by each of its three parts."""
+    whole, parts = defaultdict(list), defaultdict(list)
+    for index, name in names.items():
+        whole[plain(name)].append(index)
+        for part in set(map(plain, re.sub(r"^(n\d{8})\s+", r"\1,", name).split(","))):
+            parts[part].append(index)
+    return {**parts, **whole}
+
+
+def plain(name: str) -> str:
+    """Without case or underscores, and with accents in one form, since macOS stores them apart from their letters."""
+    return " ".join(unicodedata.normalize("NFC", name).replace("_", " ").casefold().split())
+
+
 def fitted(names: Mapping[int, str], classes: int) -> dict[int, str]:
     """The names for a row of scores, or none if they are another model's. A first class for the background may be
     on one side only, as with ImageNet's 1,000 and 1,001.
     """
     surplus = max(names, default=-1) + 1 - classes
-    if surplus == 0 or (surplus == 1 and _is_background(names.get(0, ""))):
+    if surplus == 0 or (surplus == 1 and is_background(names.get(0, ""))):
         return {index - surplus: name for index, name in names.items() if index >= surplus}
     if surplus == -1 and classes == 1001:
         return {0: "background"} | {index + 1: name for index, name in names.items()}
     return {}
 
 
-def _is_background(name: str) -> bool:
+def is_background(name: str) -> bool:
     return name.strip("_? ").lower() in ("", "background", "dummy", "unlabeled", "none")
 
 

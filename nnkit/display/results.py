@@ -3,14 +3,14 @@
 import json
 import math
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import PurePath
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from nnkit.display import html
-from nnkit.display.story import Story
+from nnkit.display.story import Section, Story
 from nnkit.errors import InputError
 from nnkit.files import Kind, PathLike, check_writable, write_file
 
@@ -33,11 +33,24 @@ class Result:
         return self._story().as_html()
 
 
+class Record(NamedTuple):
+    """What makes a report evidence: the verdict, what it was held to, why it failed, and what it was made of."""
+
+    passed: bool
+    provenance: Mapping[str, str]
+    minimums: Mapping[str, float] = {}
+    shortfalls: Sequence[str] = ()
+
+
 class Report(Result):
     """A result that can be saved. `_FORMAT` has the name and the version of its JSON."""
 
     _FORMAT: ClassVar[tuple[str, int]]
     _KINDS: ClassVar[tuple[Kind, ...]] = (Kind.HTML_REPORT, Kind.JSON_REPORT)
+    _invocation: Mapping[str, str] = {}  # the command that made it, and that command's files
+
+    def _record(self) -> Record | None:
+        return None
 
     def _fields(self) -> Mapping[str, Any]:
         """For JSON. A table becomes its rows."""
@@ -53,11 +66,22 @@ class Report(Result):
         write_file(path, self._content(kind), kind)
 
     def _content(self, kind: Kind) -> bytes:
+        if record := self._record():
+            record = record._replace(provenance={**self._invocation, **record.provenance})
         if kind is Kind.HTML_REPORT:
             story = self._story()
-            return html.page(f"nnkit: {story.headline}", story.as_html(), *self._exhibits()).encode()
-        document = {"format": self._FORMAT[0], "version": self._FORMAT[1], "summary": repr(self), **self._fields()}
+            top, bottom = _record_html(record) if record else ("", "")
+            return html.page(f"nnkit: {story.headline}", top, story.as_html(), *self._exhibits(), bottom).encode()
+        document = {"format": self._FORMAT[0], "version": self._FORMAT[1], "summary": repr(self)}
+        document |= {**(record._asdict() if record else {}), **self._fields()}
         return f"{json.dumps(_plain(document), indent=1, allow_nan=False)}\n".encode()
+
+
+def _record_html(record: Record) -> tuple[str, str]:
+    facts = [("Minimum", f"{what} {least:g}") for what, least in record.minimums.items()]
+    facts += [("Why", shortfall) for shortfall in record.shortfalls]
+    verdict = Section("Passed", facts, "good") if record.passed else Section("Failed", facts, "error")
+    return verdict.as_html(), html.title("What was compared") + html.facts(record.provenance)
 
 
 def check_report_path(report: type[Report], path: PathLike) -> Kind:

@@ -1,7 +1,7 @@
 """`nk.evaluate`."""
 
 from collections import deque
-from collections.abc import Hashable, Iterable, Iterator, Sized
+from collections.abc import Iterable, Iterator
 from concurrent.futures import Executor
 from contextlib import ExitStack, closing
 from dataclasses import replace
@@ -9,30 +9,38 @@ from typing import Any
 
 from nnkit.candidates.candidate import Candidate, default_candidates, named_candidates
 from nnkit.comparison.comparator import warn_of_idle_tolerance
+from nnkit.data.dataset import report_skipped
+from nnkit.data.labels import ClassNamesLike
 from nnkit.errors import Cancelled, InputError, LinkLost, warn
-from nnkit.evaluation.answers import Answer
-from nnkit.evaluation.data import labelled, warn_if_shifted
-from nnkit.evaluation.evaluator import IMPACT_SAMPLES, Comparing
+from nnkit.evaluation.data import Examples
+from nnkit.evaluation.evaluator import IMPACT_SAMPLES, NO_ANSWERS, Comparing, Numbered
 from nnkit.evaluation.result import Evaluation
+from nnkit.evaluation.setup import chance_doubt, reference_runner, shift_doubt
 from nnkit.evaluation.suspects import Suspects
 from nnkit.evaluation.workers import Workplace
+from nnkit.files import PathLike
 from nnkit.formats.loading import NetworkLike, as_network
 from nnkit.judging.tolerance import Tolerance, ToleranceLike
 from nnkit.progress import Progress, reporting
 from nnkit.runtime import ConfigLike, Runtime, given_or_new
-from nnkit.tensor import Arrays
+from nnkit.runtime.hooks import apply_passes
+from nnkit.tasks.reading import AnswerFunction, TaskLike
 
 
 def evaluate(
     network: NetworkLike,
-    samples: Iterable[Any],
+    samples: Iterable[Any] | PathLike,
     candidates: Any = None,
     *,
     labels: Iterable[Any] | None = None,
     reference: ConfigLike = "CpuRef",
     runtime: Runtime | None = None,
     tolerance: ToleranceLike = None,
-    answer: Answer | None = None,
+    task: TaskLike = None,
+    answer: AnswerFunction | None = None,
+    class_names: ClassNamesLike = None,
+    min_accuracy: float | None = None,
+    min_agreement: float | None = None,
     executor: Executor | None = None,
     progress: Progress | None = None,
     layers: bool = True,
@@ -40,15 +48,16 @@ def evaluate(
 ) -> Evaluation:
     """Streams samples through the candidates, as given to `compare`, for accuracy, agreement and layer statistics.
 
-    A model's answer is the top index of its first output, and a label is an index or a one-hot row. `answer` makes
-    another kind of answer from the dict of outputs, named and stored as the reference's. Labels must then equal it.
+    `samples` are a `Dataset`, its path, or any inputs. What the outputs mean is read from the model, unless `task` is
+    one of `nk.tasks`. `answer` makes an answer of your own from the dict of outputs, named and stored as the
+    reference's, which labels must then equal. `passed` and the report go by `min_accuracy` and `min_agreement`.
     `executor` is any `concurrent.futures.Executor`, or a Dask client. An interrupt returns the results so far.
 
     Each layer's impact is measured on the first `impact_samples`, and then on ever fewer; 0 leaves it out. Without
     `layers`, it goes at the speed of the runs: layers are compared only on the few samples that differ most.
     """
     network = as_network(network)
-    data = labelled(network, samples, labels, answer)
+    examples = Examples(network, samples, labels)
     if not (isinstance(impact_samples, int) and impact_samples >= 0):
         raise InputError(f"impact_samples is a number of samples, not {impact_samples!r}")
     baseline = Candidate(network, reference)
@@ -62,11 +71,20 @@ def evaluate(
         named = named_candidates(given, network, workplace.runtime)
         if any(candidate.is_dump for candidate in named.values()):
             raise InputError("A dump holds one sample, so it can be compared but not evaluated")
-        job = Comparing(baseline, named, Tolerance().changed_by(tolerance), answer, bool(layers), impact_samples)
-        warn_of_idle_tolerance(job.tolerance, network, named.values())
-        evaluation = Evaluation(job, has_labels=labels is not None, were_named=candidates is not None)
+        warn_of_idle_tolerance(allowed := Tolerance().changed_by(tolerance), network, named.values())
+        run = reference_runner(baseline, workplace, stack)
+        examples.read_as(apply_passes(network, baseline.config), run, task, answer, class_names)
+        job = Comparing(baseline, named, allowed, examples.reading, bool(layers), impact_samples)
+        options = workplace.runtime.recipe(job.configs).options
+        evaluation = Evaluation(
+            job, examples, options, (min_accuracy, min_agreement), were_named=candidates is not None
+        )
         try:
-            _run(job, data, len(samples) if isinstance(samples, Sized) else 0, workplace, evaluation)
+            _run(job, examples, workplace, evaluation)
+            references = [sample.reference for sample in evaluation._kept]
+            shift = shift_doubt([sample.label for sample in evaluation._kept], [one.brief for one in references])
+            shift *= answer is None
+            examples.doubt(shift or chance_doubt(examples, [one.accuracy for one in references], run, workplace))
         except (KeyboardInterrupt, Cancelled):
             evaluation.interrupted = True
         except LinkLost as error:
@@ -76,32 +94,35 @@ def evaluate(
             warn(f"The evaluation stopped after {evaluation.count:,} samples. {error}")
     if not (evaluation.count or evaluation.interrupted):
         raise InputError("There are no samples to evaluate")
-    if labels is not None and answer is None:
-        rows = evaluation.samples.drop_duplicates("sample")
-        warn_if_shifted(rows.label, rows.reference_answer)
     return evaluation
 
 
-def _run(
-    job: Comparing, data: Iterable[tuple[Arrays, Hashable]], total: int, workplace: Workplace, evaluation: Evaluation
-) -> None:
-    waiting: deque[tuple[Arrays, Hashable]] = deque()
-    suspects = Suspects(job.candidates, has_state=bool(job.reference.network.states))
+def _run(job: Comparing, examples: Examples, workplace: Workplace, evaluation: Evaluation) -> None:
+    waiting: deque[Numbered] = deque()
+    suspects, skipped = Suspects(job.candidates, has_state=bool(job.reference.network.states)), {}
 
-    def inputs() -> Iterator[Arrays]:
-        for sample in data:
+    def numbered() -> Iterator[Numbered]:
+        for sample in enumerate(examples):
             waiting.append(sample)
-            yield sample[0]
+            yield sample
 
-    with closing(workplace.results(job, enumerate(inputs()), "Evaluating", total)) as results:
+    with closing(workplace.results(job, numbered(), "Evaluating", examples.total)) as results:
         for result in results:
-            arrays, label = waiting.popleft()
+            number, sample = waiting.popleft()
+            if result.skipped:
+                skipped[sample.name] = examples.skipped[sample.name] = result.skipped
+                continue
             if not job.by_layer:
-                suspects.consider(evaluation.count, arrays, result)
-            evaluation._add(result, label)
+                suspects.consider(number, sample, result)
+            evaluation._add(number, sample, result)
+    report_skipped(skipped, evaluation.count)
     for name, worst in ((name, worst) for name, worst in suspects.by_candidate.items() if worst):
-        closer = replace(job, candidates={name: job.candidates[name]}, by_layer=True, impact_samples=0)
+        closer = replace(
+            job, candidates={name: job.candidates[name]}, reading=NO_ANSWERS, by_layer=True, impact_samples=0
+        )
         with closing(workplace.results(closer, [suspect[:2] for suspect in worst], "Comparing layers")) as results:
             for suspect, result in zip(worst, results, strict=True):
+                if result.skipped:
+                    raise InputError(f"{suspect.sample.name} could not be read again: {result.skipped}")
                 again = result.outcomes[name]
                 evaluation._add_layers(suspect.number, name, again, suspect.why_not_explained(again))

@@ -3,17 +3,27 @@
 import math
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from nnkit.candidates.outputs import OutputFinding
 from nnkit.comparison.findings import FALLBACK, CandidateFindings, LayerFinding
 from nnkit.judging.standard import CLOSE, EXACT, FAULT
+from nnkit.tasks.reading import Records
+from nnkit.tasks.side import Row
+from nnkit.tasks.task import SAME
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 IMPACTS = ("impact", "weight_impact", "activation_impact")
 MEASURES = ("isolated", "cumulative", "differing", "noise", "saturation", "close", "fault", "differs", *IMPACTS)
 UNMEASURED = (math.nan,) * len(IMPACTS)
+LAYER_COLUMNS = [
+    *("candidate", "layer", "op", "backend", "isolated", "cumulative", "unit", "verdict", "faults"),
+    *("mean_isolated", "mean_cumulative", "differing", "sqnr", "saturation", *IMPACTS),
+]
 
 
 class LayerIdentity(NamedTuple):
@@ -24,18 +34,31 @@ class LayerIdentity(NamedTuple):
     fell_back: bool
 
 
+class Answered(NamedTuple):
+    """What is kept of one side's answers to a sample, with its records against the label and against the reference."""
+
+    brief: Hashable = None
+    accuracy: Records = ()
+    agreement: Records = ()
+    state: int = SAME
+
+
 class Outcome(NamedTuple):
     """One candidate on one sample, small enough to send between processes. `measures` has a row for each layer.
 
     `error` and `cosine` are the worst output's, and `is_close` says whether every output is within the tolerance.
+    If an answer is not quite the reference's, `picture` shows both, and `distance` says how far apart they are.
     """
 
-    answer: Hashable
     error: float
     cosine: float
     is_close: bool
     has_run: bool
     problem: str
+    device: str = ""
+    answered: Answered = Answered()
+    distance: float = 0.0
+    picture: Row | None = None
     layers: Sequence[LayerIdentity] = ()
     measures: np.ndarray = np.empty((0, len(MEASURES)))
 
@@ -44,16 +67,14 @@ class Outcome(NamedTuple):
         return int(self.measures[:, MEASURES.index("fault")].sum())
 
     @classmethod
-    def of_outputs(cls, outputs: Sequence[OutputFinding], answer: Hashable, has_run: bool, problem: str) -> "Outcome":
+    def of_outputs(cls, outputs: Sequence[OutputFinding], has_run: bool, problem: str, device: str = "") -> "Outcome":
         error = max((output.difference.error for output in outputs), default=math.inf)
         cosine = min((np.nan_to_num(output.difference.cosine) for output in outputs), default=0.0)
         is_close = bool(outputs) and all(output.is_close for output in outputs)
-        return cls(answer, error, cosine, is_close, has_run, problem)
+        return cls(error, cosine, is_close, has_run, problem, device)
 
     @classmethod
-    def of_layers(
-        cls, findings: CandidateFindings, answer: Hashable, impacts: Mapping[LayerFinding, Sequence[float]]
-    ) -> "Outcome":
+    def of_layers(cls, findings: CandidateFindings, impacts: Mapping[LayerFinding, Sequence[float]]) -> "Outcome":
         layers, measures = [], []
         for finding in findings.layers:
             layer, isolated, verdict = finding.layer, finding.isolated, finding.verdict
@@ -64,13 +85,19 @@ class Outcome(NamedTuple):
             measures.append((*sizes, *flags, *impacts.get(finding, UNMEASURED)))
         has_run = not all(layer.fell_back for layer in layers)
         problem = findings.failure or findings.unavailable or findings.unjudged
-        outcome = cls.of_outputs(findings.output_findings, answer, has_run, problem)
+        outcome = cls.of_outputs(findings.output_findings, has_run, problem, findings.device)
         return outcome._replace(layers=layers, measures=np.array(measures, np.float64).reshape(-1, len(MEASURES)))
 
 
 class SampleResult(NamedTuple):
-    reference_answer: Hashable
+    """`skipped` says why the sample could not be read, if so. `device` is the reference's."""
+
     outcomes: Mapping[str, Outcome]
+    reference: Answered = Answered()
+    label: Hashable = None
+    digest: bytes = b""
+    device: str = ""
+    skipped: str = ""
 
 
 @dataclass(frozen=True)
@@ -107,3 +134,10 @@ class LayerTotals:
                 | {name: mean["differs"] and mean["differs"] * mean[name] for name in IMPACTS}
             )
         return rows
+
+
+def layer_table(totals: Mapping[str, LayerTotals]) -> "pd.DataFrame":
+    import pandas as pd
+
+    rows = [{"candidate": name} | row for name, one in totals.items() for row in one.rows()]
+    return pd.DataFrame(rows, columns=LAYER_COLUMNS)

@@ -1,39 +1,44 @@
 """An evaluation over a data set, in words."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from nnkit.comparison.findings import FALLBACK
+from nnkit.data.dataset import skipping
 from nnkit.display.story import Fact, Section, Story
-from nnkit.display.text import count, excerpt, listed, percent, short
-from nnkit.evaluation.result import CONFIDENCE, Evaluation
+from nnkit.display.text import count, excerpt, figure, listed, percent, short
+from nnkit.evaluation.data import Examples
+from nnkit.evaluation.result import Evaluation
 from nnkit.judging.measures import distance
 from nnkit.judging.standard import FAULT
+from nnkit.tasks.classes import Classification, OwnAnswer
+from nnkit.tasks.task import CONFIDENCE
 
 
 def evaluation_story(result: Evaluation) -> Story:
     stopped = ", interrupted after" if result.interrupted else ", over"
     headline = f"{short(result.network.name)} against {result.reference}{stopped} {count(result.count, 'sample')}."
     scores = result.scores.itertuples() if result.count else ()
-    return Story(headline, [_section(result, score) for score in scores])
+    sections, examples = [_section(result, score) for score in scores], result._examples
+    return Story(headline, [doubts_section(examples.doubts), *sections, data_section(examples, result.count)])
+
+
+def doubts_section(doubts: Sequence[str]) -> Section:
+    return Section("Check the set-up first" * bool(doubts), [("Why", doubt) for doubt in doubts], "warning")
+
+
+def data_section(examples: Examples, read: int) -> Section:
+    facts = [("Samples", f"{read:,} read{examples.origin}. {skipping(examples.skipped)}".strip())]
+    facts += [("Labels", f"From {examples.label_origin}." if examples.label_origin else "None.")]
+    return Section("", [*facts, ("Task", examples.reading.assumed)], "warning" if examples.skipped else "info")
 
 
 def _section(result: Evaluation, score: Any) -> Section:
     name = short(score.candidate)
     if math.isnan(score.largest_error):
         return Section(f"{name}: not compared", [("Why", excerpt(score.problem))], "warning")
-    facts = []
-    if not math.isnan(score.accuracy):
-        ours = f"{score.accuracy:.2%} ({CONFIDENCE:.0%} interval {score.accuracy_low:.1%} to {score.accuracy_high:.1%})"
-        facts.append(("Accuracy", f"{ours}, where {result.reference} has {score.reference_accuracy:.2%}"))
-    if score.flips:
-        flipped = listed(map(str, result.flips[result.flips.candidate == score.candidate]["sample"]), 8)
-        facts.append(("Answers", f"{score.agreement:.2%} agree. Samples that flip: {flipped}"))
-    elif not math.isnan(score.agreement):
-        facts.append(("Answers", "all agree"))
-    elif score.largest_error:
-        facts.append(("Outputs", f"a mean cosine of {score.cosine:.6g}"))
+    facts = list(_answers(result, score))
     layers, rows = (t[t.candidate == score.candidate] for t in (result._compared_layers, result.samples))
     if len(layers):
         facts += _layers(layers, compared := int(rows.faults.notna().sum()))
@@ -42,13 +47,43 @@ def _section(result: Evaluation, score: Any) -> Section:
             facts.append(("Unchecked", f"Layers were compared only on the samples that differ most: {which}."))
     if score.problem:
         facts.append(("Failure", excerpt(score.problem)))
-    gist, tone = _verdict(score, result._by_layer)
+    gist, tone = _verdict(score, result._job.by_layer)
+    if tone != "error" and (score.changed or result._drift(score.candidate)):
+        extent = f"on {count(score.changed, 'sample')}" if score.changed else result._drift(score.candidate)
+        gist, tone = f"another answer {extent}" + ", though no layer has a fault" * result._job.by_layer, "error"
     return Section(f"{name}: {gist}", facts, tone)
+
+
+def _answers(result: Evaluation, score: Any) -> Iterator[Fact]:
+    is_share = isinstance(result.task, Classification | OwnAnswer)
+    metric = f" by {score.metric}" * (score.metric != Classification.metric)
+    if not math.isnan(score.accuracy):
+        interval = f"{CONFIDENCE:.0%} interval {score.accuracy_low:.1%} to {score.accuracy_high:.1%}"
+        theirs = f"where {result.reference} has {score.reference_accuracy:.2%}"
+        yield "Accuracy", f"{score.accuracy:.2%}{metric} ({interval}), {theirs}"
+    if math.isnan(score.agreement):
+        agreement = f"{result.reference} finds nothing in any sample, so there is nothing to agree on"
+    elif is_share and score.agreement == 1:
+        agreement = "all agree"
+    else:
+        agreement = f"{score.agreement:.2%} {'agree' if is_share else 'agreement'}{metric}"
+    agreement += f", with a divergence of {figure(score.divergence)} nats" * (score.divergence > 0)
+    if score.flips:
+        flips = result.flips[result.flips.candidate == score.candidate]
+        agreement += f", with {count(score.flips - score.changed, 'flip')} at a near tie" * (
+            score.flips > score.changed
+        )
+        agreement += f". Samples that flip: {listed(map(str, flips['sample']), 8)}"
+    yield "Answers", agreement
+    classes = result.classes[result.classes.candidate == score.candidate]
+    if len(classes) > 1 and len(weakest := classes[classes.agreement < 1].nsmallest(3, "agreement")):
+        named = (f"{short(row.name)} ({row.agreement:.0%})" for row in weakest.itertuples())
+        yield "Classes", f"The least agreement is on {listed(named)}"
 
 
 def _verdict(score: Any, by_layer: bool) -> tuple[str, str]:
     if score.samples_with_faults > 0:
-        return f"a fault on {count(score.samples_with_faults, 'sample')}", "error"
+        return f"a fault on {count(int(score.samples_with_faults), 'sample')}", "error"
     if score.problem:
         return "not judged in full", "error"
     if score.samples_with_faults == 0:

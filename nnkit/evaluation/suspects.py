@@ -7,15 +7,15 @@ evaluation, and the verdict is theirs.
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from nnkit.data.samples import Sample
 from nnkit.evaluation.outcomes import Outcome, SampleResult
-from nnkit.tensor import Arrays
 
 MOST_SUSPECTS = 3  # for each candidate
 
 
 class Suspect(NamedTuple):
     number: int
-    inputs: Arrays
+    sample: Sample
     outcome: Outcome
 
     def why_not_explained(self, again: Outcome) -> str:
@@ -31,10 +31,10 @@ class Suspects:
         self.by_candidate: dict[str, list[Suspect]] = {name: [] for name in candidates}
         self._has_state = has_state
 
-    def consider(self, number: int, inputs: Arrays, result: SampleResult) -> None:
+    def consider(self, number: int, sample: Sample, result: SampleResult) -> None:
         for name, outcome in result.outcomes.items():
             if outcome.has_run and (outcome.error or self._has_state):
                 ranked = sorted(
-                    [*self.by_candidate[name], Suspect(number, inputs, outcome)], key=lambda s: -s.outcome.error
+                    [*self.by_candidate[name], Suspect(number, sample, outcome)], key=lambda s: -s.outcome.error
                 )
                 self.by_candidate[name] = ranked[:MOST_SUSPECTS]

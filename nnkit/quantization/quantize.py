@@ -1,5 +1,6 @@
 """`nk.quantize`."""
 
+import os
 from collections.abc import Iterable, Iterator, Mapping, Sized
 from dataclasses import replace
 from typing import Any, Literal
@@ -7,6 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from nnkit.data.arrays import bind_inputs
+from nnkit.data.dataset import Dataset, readable
 from nnkit.errors import InputError
 from nnkit.formats.loading import NetworkLike, as_network
 from nnkit.graph import Network
@@ -34,7 +36,7 @@ def quantize(
     method: Literal["fitted", "plain"] = "fitted",
     progress: Progress | None = None,
 ) -> Network:
-    """The quantized form of a float network, fused as by `optimize`, and fitted to `samples` of typical inputs.
+    """The quantized form of a float network, fused as by `optimize`, and fitted to a `Dataset` or other `samples`.
 
     `activations` are "int8", "int16", "dynamic" or "float", and `weights` are "int8", "int4" or "float". Either may be
     a dict by layer or operator, with "*" for the rest. With "float" data, a dense layer's int4 weights have a scale
@@ -43,6 +45,7 @@ def quantize(
     The "plain" method takes each tensor's least and greatest value, and rounds every weight to the nearest.
     """
     network = as_network(network)
+    samples = Dataset(samples) if isinstance(samples, str | os.PathLike) else samples
     for name, value in (("samples", samples), ("keep_float", keep_float)):
         if not isinstance(value, Iterable):
             raise InputError(f"{name} must be a list or another iterable, not {type(value).__name__}")
@@ -95,6 +98,6 @@ def _bound(network: Network, samples: Iterable[Any], progress: Progress) -> Iter
         isinstance(samples, np.ndarray) and [samples.shape] == [tensor.shape for tensor in network.input_tensors]
     )
     given = [samples] if is_one_sample else samples
-    for done, sample in enumerate(given):
+    for done, sample in enumerate(readable(network, given)):
         progress.report("Measuring ranges", done, len(given) if isinstance(given, Sized) else 0)
         yield bind_inputs(network, sample)

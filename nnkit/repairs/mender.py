@@ -1,8 +1,9 @@
 """Making the mended forms of a candidate. Whether they are any better is not judged here."""
 
+import operator
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -10,8 +11,9 @@ import numpy as np
 from nnkit.candidates.candidate import Candidate
 from nnkit.candidates.deployment import inputs_for
 from nnkit.candidates.twins import Twins
+from nnkit.data.samples import Sample
 from nnkit.evaluation.evaluator import IMPACT_SAMPLES, Comparing
-from nnkit.evaluation.result import Evaluation
+from nnkit.evaluation.outcomes import LayerTotals, layer_table
 from nnkit.evaluation.workers import Workplace
 from nnkit.graph import Layer, Network
 from nnkit.progress import Progress
@@ -81,10 +83,9 @@ class Mender:
 
     def _impacts(self, reference: Network, candidate: Candidate, samples: Sequence[Arrays]) -> "pd.DataFrame":
         job = Comparing(Candidate(reference, Config(REFERENCE)), {"candidate": candidate})
-        evaluation = Evaluation(job)
-        for result in self._workplace.results(job, list(enumerate(samples)), "Measuring impact"):
-            evaluation._add(result, None)
-        return evaluation.layers
+        numbered = [(number, Sample(f"Sample {number}", inputs)) for number, inputs in enumerate(samples)]
+        results = self._workplace.results(job, numbered, "Measuring impact")
+        return layer_table({"": reduce(operator.add, (LayerTotals.of(one.outcomes["candidate"]) for one in results))})
 
     def _fitted(self, candidate: Candidate, rounded: Collection[str]) -> Candidate:
         network, twins = candidate.network, self._twins

@@ -1,7 +1,8 @@
 """`nk.repair`."""
 
+import hashlib
 import math
-from collections.abc import Hashable, Iterable
+from collections.abc import Iterable, Sequence
 from concurrent.futures import Executor
 from contextlib import ExitStack
 from numbers import Real
@@ -10,35 +11,41 @@ from typing import Any
 import numpy as np
 
 from nnkit.candidates.candidate import Candidate, named_candidates
+from nnkit.comparison.provenance import Ran, provenance
+from nnkit.data.dataset import reason_of, report_skipped
+from nnkit.data.images import Unreadable
+from nnkit.data.samples import Sample
 from nnkit.errors import Cancelled, InputError, LinkLost, warn
-from nnkit.evaluation.answers import Answer
-from nnkit.evaluation.data import labelled
+from nnkit.evaluation.data import Examples
+from nnkit.evaluation.setup import chance_doubt, reference_runner
+from nnkit.evaluation.summary import data_section
 from nnkit.evaluation.workers import Workplace
+from nnkit.files import PathLike
 from nnkit.formats.loading import NetworkLike, as_network
 from nnkit.graph import Network
 from nnkit.progress import Progress, reporting
+from nnkit.quantization.fitting import MOST_BYTES
 from nnkit.repairs.mender import Mender
 from nnkit.repairs.result import Repair
-from nnkit.repairs.scoring import Metric, Scorer, check_metric
+from nnkit.repairs.scoring import METRICS, REFERENCE, Metric, Scorer
 from nnkit.repairs.search import Search
-from nnkit.runtime import Runtime, given_or_new
+from nnkit.runtime import Config, Runtime, given_or_new
 from nnkit.runtime.hooks import apply_passes
-from nnkit.tensor import Arrays
+from nnkit.tasks.reading import AnswerFunction, TaskLike
 
 HELD_OUT = 0.25  # of the samples
-
-Samples = list[tuple[Arrays, Hashable]]
 
 
 def repair(
     network: NetworkLike,
-    samples: Iterable[Any],
+    samples: Iterable[Any] | PathLike,
     candidate: Any,
     *,
     metric: Metric = "cosine",
     target: float | None = None,
     labels: Iterable[Any] | None = None,
-    answer: Answer | None = None,
+    task: TaskLike = None,
+    answer: AnswerFunction | None = None,
     runtime: Runtime | None = None,
     executor: Executor | None = None,
     progress: Progress | None = None,
@@ -50,25 +57,32 @@ def repair(
     met. A quarter of the samples is never fitted to, and a mend is kept only if those bear it out.
 
     `metric` is "cosine", "agreement", "accuracy", or a function of one sample's real outputs `(actual, expected)`
-    that is higher if better. They come as arrays, or as dicts if there are several. `labels`, `answer` and `executor`
-    are those of `evaluate`. An interrupt returns the best so far.
+    that is higher if better. They come as arrays, or as dicts if there are several. `samples`, `labels`, `task`,
+    `answer` and `executor` are those of `evaluate`. An interrupt returns the best so far.
     """
     network = as_network(network)
-    check_metric(network, metric, labels is not None, answer)
-    _check_target(metric, target)
-    fitted_to, held_out = _split(list(labelled(network, samples, labels, answer)))
+    _check_goal(metric, target)
+    examples = Examples(network, samples, labels)
     with ExitStack() as stack:
         workplace = Workplace(given_or_new(runtime, stack), executor, stack.enter_context(reporting(progress)))
+        run = reference_runner(reference := Candidate(network, Config(REFERENCE)), workplace, stack)
+        examples.read_as(network, run, task, answer, needs_labels=metric == "accuracy")
+        if metric == "accuracy" and not examples.label_origin:
+            raise InputError("The metric accuracy needs labels")
+        usable, read, digest = _usable(examples, workplace.progress)
+        fitted_to, held_out = _split(usable, _most_held(network))
         name, given = _one_candidate(candidate, network, workplace.runtime)
-        search, ceiling, interrupted = Search(_as_it_runs(given), workplace.runtime), math.nan, False
+        search, ceiling, interrupted, device = Search(_as_it_runs(given), workplace.runtime), math.nan, False, ""
         given_form = search.path[0].candidate
         if not search.path[0].placed:
             raise InputError(f"{name} takes none of the layers of {given.network.name}, so there is nothing to repair")
         try:
-            scorer = Scorer(network, held_out, metric, answer, workplace)
-            mender = Mender(network, given_form.network, [inputs for inputs, _ in fitted_to], workplace)
+            scorer = Scorer(network, held_out, metric, examples.reading, workplace)
+            examples.doubt(chance_doubt(examples, scorer.own, run, workplace))
+            mender = Mender(network, given_form.network, [one.inputs_for(network) for one in fitted_to], workplace)
             ceiling = scorer.ceiling
             search.start(scorer.score, may_fail=target is not None)
+            device = scorer.device
             search.mend(mender, None if target is None else min(target, ceiling))
         except (KeyboardInterrupt, Cancelled):
             interrupted = True
@@ -77,6 +91,8 @@ def repair(
                 raise
             interrupted = True
             warn(f"The repair stopped early. {error}")
+        ran = {name: Ran(given.network, given.config, device)}
+        options = workplace.runtime.recipe([given.config]).options
     return Repair(
         name,
         given,
@@ -86,10 +102,16 @@ def repair(
         ceiling=ceiling,
         counts=(len(fitted_to), len(held_out)),
         interrupted=interrupted,
+        data=data_section(examples, read),
+        doubts=examples.doubts,
+        task=examples.reading.main,
+        provenance=provenance(Ran(network, reference.config), examples.described(read, digest), ran, options),
     )
 
 
-def _check_target(metric: Metric, target: object) -> None:
+def _check_goal(metric: Metric, target: object) -> None:
+    if not (callable(metric) or (isinstance(metric, str) and metric in METRICS)):
+        raise InputError(f"metric can be {', '.join(METRICS)} or a function of (actual, expected), but not {metric!r}")
     if target is None:
         return
     if isinstance(target, bool) or not isinstance(target, Real) or math.isnan(target):
@@ -98,16 +120,39 @@ def _check_target(metric: Metric, target: object) -> None:
         raise InputError(f"The {metric} is at most 1, so a target of {target} cannot be met. 95% is written 0.95.")
 
 
-def _split(samples: Samples) -> tuple[Samples, Samples]:
+def _most_held(network: Network) -> int:
+    """Samples, as arrays."""
+    return max(MOST_BYTES // max(sum(tensor.nbytes for tensor in network.input_tensors), 1), 4)
+
+
+def _usable(examples: Examples, progress: Progress) -> tuple[list[Sample], int, bytes]:
+    """Those that can be read, with their number and their digest. A long generator's are thinned out evenly."""
+    kept, skipped, read, stride, digest = list[Sample](), {}, 0, 1, b""
+    for sample in examples:
+        progress.report("Reading samples", read, examples.total)
+        try:
+            inputs, frame, own = sample.load(examples.network)
+            examples.reading.truths(sample.label, frame)
+        except Unreadable as error:
+            skipped[sample.name] = examples.skipped[sample.name] = reason_of(sample, error)
+            continue
+        if not all(np.isfinite(array).all() for array in inputs.values()):
+            raise InputError(f"{sample.name} holds NaN or an infinity")
+        kept += [sample] * (read % stride == 0)
+        if not examples.is_lasting and len(kept) > _most_held(examples.network) / (1 - HELD_OUT):
+            kept, stride = kept[::2], stride * 2
+        read, digest = read + 1, hashlib.sha256(digest + own).digest()
+    report_skipped(skipped, read)
+    return kept, read, digest
+
+
+def _split(samples: Sequence[Sample], most_fitted: int) -> tuple[list[Sample], list[Sample]]:
     """At random, since data sets are often sorted by class, but alike every time."""
     if len(samples) < 2:
         raise InputError("Repairing needs at least two samples: some to fit to, and some to check on. 100 are plenty.")
-    for index, (inputs, _) in enumerate(samples):
-        if not all(np.isfinite(array).all() for array in inputs.values()):
-            raise InputError(f"Sample {index} holds NaN or an infinity")
     shuffled = [samples[index] for index in np.random.default_rng(0).permutation(len(samples))]
     held_out = math.ceil(HELD_OUT * len(samples))
-    return shuffled[held_out:], shuffled[:held_out]
+    return shuffled[held_out:][:most_fitted], shuffled[:held_out]
 
 
 def _one_candidate(candidate: Any, network: Network, runtime: Runtime) -> tuple[str, Candidate]:

@@ -1,21 +1,23 @@
 """What `nk.repair` returns."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 from nnkit.candidates.candidate import Candidate
 from nnkit.display import html
-from nnkit.display.results import Report
+from nnkit.display.results import Record, Report
 from nnkit.display.story import Fact, Section, Story
 from nnkit.display.text import count, listed, percent, short, size
+from nnkit.evaluation.summary import doubts_section
 from nnkit.graph import Network
 from nnkit.repairs.moves import ENDS, PIN, constant_bytes
 from nnkit.repairs.scoring import REFERENCE
 from nnkit.repairs.search import Scored, changed_layers
 from nnkit.runtime import Config
+from nnkit.tasks import Classification, Task
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -45,6 +47,10 @@ class Repair(Report):
         ceiling: float,
         counts: tuple[int, int],
         interrupted: bool,
+        data: Section,
+        doubts: Sequence[str],
+        task: Task,
+        provenance: Mapping[str, str],
     ) -> None:
         best = path[-1].candidate if len(path) > 1 else given
         self.network: Network = best.network
@@ -53,6 +59,8 @@ class Repair(Report):
         self.before, self.after = path[0].score.value, path[-1].score.value
         self.reached = not interrupted if target is None else bool(self.after >= target)
         self._name, self._ceiling, self._counts = name, ceiling, counts
+        self._data, self._doubts, self._task, self._provenance = data, doubts, task, provenance
+        self._agreements = path[0].score.agreement, path[-1].score.agreement
         self._has_new_ends = any(
             getattr(best.network, ends) != getattr(given.network, ends) for ends in ("inputs", "outputs")
         )
@@ -82,6 +90,10 @@ class Repair(Report):
 
         return plot_steps(self._rows, self._name, self.metric, self.target, self._counts[1], ax)
 
+    def _record(self) -> Record:
+        minimums = {} if self.target is None else {self.metric: self.target}
+        return Record(self.reached, self._provenance, minimums, [] if self.reached else [self._headline()])
+
     def _fields(self) -> dict[str, Any]:
         names = ("metric", "target", "before", "after", "reached", "interrupted", "steps")
         about = {"candidate": self._name, "fitted_to": self._counts[0], "checked_on": self._counts[1]}
@@ -95,12 +107,20 @@ class Repair(Report):
         (fitted, checked), tone = self._counts, "good" if self.reached else "warning"
         notes = [f"Fitted to {count(fitted, 'sample')}. These figures are from {checked} others."]
         if self.metric in ("agreement", "accuracy"):
-            notes[0] += f" One of them counts for {percent(1 / checked)}."
+            is_share = isinstance(self._task, Classification)
+            notes[0] += (
+                f" One of them counts for {percent(1 / checked)}." if is_share else f" They are {self._task.metric}."
+            )
+        if self.metric != "agreement" and not math.isnan(sum(self._agreements)):
+            figures = " to ".join(dict.fromkeys(map(percent, self._agreements)))
+            notes[0] += f" Its agreement on them, by {self._task.metric}: {figures}."
         if self.target is None and len(self._rows) == 1 and not self.interrupted:
             notes.append("No mend that costs nothing helped. With a target, layers may get wider types.")
         if self._has_new_ends:
             notes.append("Its inputs or outputs have a new type or scale. Read them from the repaired network.")
-        return Story(self._headline(), [Section("", list(self._facts()), tone)], notes)
+        return Story(
+            self._headline(), [doubts_section(self._doubts), Section("", list(self._facts()), tone), self._data], notes
+        )
 
     def _headline(self) -> str:
         name, stopped = short(self._name), "Interrupted. " if self.interrupted else ""

@@ -1,116 +1,129 @@
 """Scoring a form of the network on the samples that are kept for that."""
 
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from nnkit.candidates.candidate import Candidate
-from nnkit.candidates.deployment import Deployment
-from nnkit.candidates.outputs import OutputFinding
+from nnkit.candidates.deployment import Deployment, outputs_among
+from nnkit.candidates.outputs import judge_answers, spans_of
+from nnkit.data.samples import Sample
 from nnkit.errors import InputError
-from nnkit.evaluation.answers import Answer, answer_of, has_answer
 from nnkit.evaluation.workers import Workplace
 from nnkit.graph import Network
 from nnkit.progress import Progress
 from nnkit.runtime import Config, Runtime
+from nnkit.tasks.reading import Reading, Records
 from nnkit.tensor import Arrays
 
 METRICS = ("cosine", "agreement", "accuracy")
 REFERENCE = "CpuRef"
+MOST_KEPT_BYTES = 2**28  # of the reference's outputs; for further samples it runs again
 
-Sample = tuple[Arrays, Arrays]  # the reference's inputs, and its outputs once they are known
-Judged = tuple[Arrays, list[OutputFinding]]
 Metric = str | Callable[[Any, Any], float]
 
 
 class Score(NamedTuple):
-    """Means over the samples. `error` is the norm of the worst output's error, as a share of that output's own."""
+    """`error` is the mean norm of the worst output's error, as a share of that output's own."""
 
     value: float
     error: float
     standard_error: float = 0.0  # of the value
+    agreement: float = math.nan
 
 
 FAILED = Score(-math.inf, math.inf)
 
 
-def check_metric(network: Network, metric: Metric, has_labels: bool, answer: Answer | None) -> None:
-    if not (callable(metric) or (isinstance(metric, str) and metric in METRICS)):
-        raise InputError(f"metric can be {', '.join(METRICS)} or a function of (actual, expected), but not {metric!r}")
-    if metric == "accuracy" and not has_labels:
-        raise InputError("The metric accuracy needs labels")
-    if metric == "agreement" and not has_answer(network, answer):
-        raise InputError("The first output is no row of scores, so agreement needs answer=. Cosine needs nothing.")
+class Checked(NamedTuple):
+    """One sample's. `value` is the metric, if that is a mean over the samples."""
+
+    value: float
+    error: float
+    accuracy: Records
+    agreement: Records
+    device: str
+    expected: Arrays | None
 
 
 @dataclass(frozen=True)
-class _Outputs:
+class _Checking:
+    """Without a candidate, the reference stands against itself, and gives its outputs if it is asked to."""
+
     reference: Network
-    candidate: Candidate
+    candidate: Candidate | None
+    reading: Reading
+    metric: Metric
 
     @property
     def configs(self) -> list[Config]:
-        return [self.candidate.config]
+        return [Config(REFERENCE), *([self.candidate.config] if self.candidate else [])]
 
-    def load(self, runtime: Runtime, stack: ExitStack, progress: Progress) -> Callable[[Sample], Judged]:
-        deployment = Deployment(self.candidate, self.reference, runtime, stack, progress)
+    def load(self, runtime: Runtime, stack: ExitStack, progress: Progress) -> Callable[[Any], Checked]:
+        @cache
+        def deployed(is_reference: bool) -> Deployment:
+            one = Candidate(self.reference, Config(REFERENCE)) if is_reference else self.candidate
+            return Deployment(one, self.reference, runtime, stack, progress) if one else deployed(True)
 
-        def judged(sample: Sample) -> Judged:
-            inputs, expected = sample
-            results = deployment.run(inputs)
-            return deployment.as_reference(results, expected), deployment.judge(results, expected or results)
+        def check(task: tuple[Sample, Arrays | None, bool]) -> Checked:
+            (sample, expected, is_wanted), reading = task, self.reading
+            inputs, frame, _ = sample.load(self.reference)
+            expected = expected or outputs_among(deployed(True).run(inputs), self.reference)
+            results = deployment.run(inputs) if self.candidate else expected
+            outputs, found = deployment.as_reference(results, expected), deployment.judge(results, expected)
+            ours, verdict = judge_answers(reading, outputs, found, theirs := reading.read(expected))
+            if callable(self.metric):
+                sides = ({t.name: t.dequantize(side[t.name]) for t in reading.tensors} for side in (outputs, expected))
+                value = _as_number(self.metric(*(side if len(side) > 1 else side.popitem()[1] for side in sides)))
+            else:
+                value = reading.cosine(ours, theirs, spans_of(found))
+            error = max((one.difference.relative for one in found), default=0)
+            accuracy = reading.score(ours, reading.truths(sample.label, frame), frame)
+            return Checked(value, error, accuracy, verdict.records, deployment.device, expected if is_wanted else None)
 
-        return judged
+        deployment = deployed(False)
+        return check
 
 
 class Scorer:
-    """Holds the reference's outputs, and nothing else of its runs. `ceiling` is the reference's own score."""
+    """`ceiling` is the reference's own score, and `own` are its records against the labels."""
 
     def __init__(
-        self,
-        reference: Network,
-        samples: Sequence[tuple[Arrays, Hashable]],
-        metric: Metric,
-        answer: Answer | None,
-        workplace: Workplace,
+        self, reference: Network, samples: Sequence[Sample], metric: Metric, reading: Reading, workplace: Workplace
     ) -> None:
-        self._reference, self._metric, self._answer, self._workplace = reference, metric, answer, workplace
-        self._inputs, self._labels = zip(*samples, strict=True)
-        self._expected: list[Arrays] = [{}] * len(samples)
-        own = self._judged(Candidate(reference, Config(REFERENCE)))
-        self._expected = [outputs for outputs, _ in own]
-        self.ceiling = self._score(own).value
+        self._reference, self._metric, self._reading, self._workplace = reference, metric, reading, workplace
+        kept = MOST_KEPT_BYTES // max(sum(tensor.nbytes for tensor in reference.output_tensors), 1)
+        own = self._checked(None, [(sample, None, number < kept) for number, sample in enumerate(samples)])
+        self._tasks = [(sample, one.expected, False) for sample, one in zip(samples, own, strict=True)]
+        self.ceiling, self.own = self._score(own).value, [one.accuracy for one in own]
+        if metric in ("accuracy", "agreement") and self.ceiling == FAILED.value:
+            lacking = "labels" if metric == "accuracy" else "answer that the reference finds"
+            raise InputError(f"The {len(samples)} samples that are kept for checking have no {lacking}")
 
     def score(self, candidate: Candidate) -> Score:
-        return self._score(self._judged(candidate))
+        return self._score(self._checked(candidate, self._tasks))
 
-    def _judged(self, candidate: Candidate) -> list[Judged]:
-        samples = list(zip(self._inputs, self._expected, strict=True))
-        return list(self._workplace.results(_Outputs(self._reference, candidate), samples, "Checking"))
+    def _checked(self, candidate: Candidate | None, tasks: Sequence[Any]) -> list[Checked]:
+        job = _Checking(self._reference, candidate, self._reading, self._metric)
+        checked = list(self._workplace.results(job, tasks, "Checking"))
+        self.device = checked[0].device
+        return checked
 
-    def _score(self, judged: Sequence[Judged]) -> Score:
-        values = np.array(list(map(self._value, judged, self._expected, self._labels)), np.float64)
-        errors = np.array([max((one.difference.relative for one in found), default=0) for _, found in judged])
+    def _score(self, checked: Sequence[Checked]) -> Score:
+        error = float(np.mean([one.error for one in checked]))
+        agreement = self._reading.weakest([one.agreement for one in checked])[0]
+        if self._metric in ("accuracy", "agreement"):
+            value, part, records = self._reading.weakest([getattr(one, str(self._metric)) for one in checked])
+            return FAILED if math.isnan(value) else Score(value, error, part.standard_error(records), agreement)
+        values = np.array([one.value for one in checked])
         if not np.isfinite(values).all():
-            return Score(math.inf if (values > -math.inf).all() else FAILED.value, float(errors.mean()))
-        return Score(
-            float(values.mean()), float(errors.mean()), float(values.std()) / math.sqrt(max(len(values) - 1, 1))
-        )
-
-    def _value(self, judged: Judged, expected: Arrays, label: Hashable) -> float:
-        outputs, found = judged
-        if callable(self._metric):
-            tensors = [tensor for tensor in self._reference.output_tensors if tensor.name in expected]
-            sides = ({t.name: t.dequantize(side[t.name]) for t in tensors} for side in (outputs, expected))
-            return _as_number(self._metric(*(side if len(side) > 1 else side[tensors[0].name] for side in sides)))
-        if self._metric == "cosine":
-            return min(-1 if o.difference.error == math.inf else np.nan_to_num(o.difference.cosine) for o in found)
-        wanted = label if self._metric == "accuracy" else answer_of(self._reference, expected, self._answer)
-        return answer_of(self._reference, outputs, self._answer) == wanted
+            return Score(math.inf if (values > -math.inf).all() else FAILED.value, error)
+        return Score(float(values.mean()), error, float(values.std()) / math.sqrt(max(len(values) - 1, 1)), agreement)
 
 
 def _as_number(value: Any) -> float:

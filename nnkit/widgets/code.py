@@ -7,9 +7,7 @@ from nnkit.runtime import Config
 
 _LINE = 100
 _IMPORTS = {
-    "read_samples(": "from nnkit.data.data_sets import read_labels, read_samples",
     "read_inputs(": "from nnkit.data.input_files import read_inputs",
-    "class_names_of(": "from nnkit.data.labels import class_names_of, fitted",
 }
 
 

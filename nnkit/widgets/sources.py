@@ -11,13 +11,15 @@ from typing import Any, NamedTuple
 
 import ipywidgets as widgets
 
-from nnkit.data.data_sets import SAMPLE_SUFFIXES
+from nnkit.data.dataset import Dataset
 from nnkit.data.images import SCALINGS
+from nnkit.data.layouts import ARRAYS, TABLES, YAML
+from nnkit.data.samples import PHOTOS
 from nnkit.display import html
 from nnkit.formats.loading import NetworkLike
 from nnkit.graph import Network
 from nnkit.tensor import Arrays
-from nnkit.widgets.data_sets import FILE, FORMS, INT8, ITSELF, DataSet, Form, read_data_set, read_form, read_sample
+from nnkit.widgets.data_sets import FILE, FORMS, INT8, ITSELF, Form, read_data_set, read_form, read_sample
 from nnkit.widgets.fields import Choice, FileField
 from nnkit.widgets.parts import button, column, markup, reveal, row, watch
 from nnkit.widgets.readings import EXAMPLE, RANDOM, Reading, is_photo, read_inputs, read_labels, read_model
@@ -50,7 +52,7 @@ class Source:
     model: Reading[Network] = _UNREAD
     inputs: Reading[Arrays] = _UNREAD
     labels: Reading[dict[int, str]] = _UNREAD
-    data: Reading[DataSet] = _UNREAD
+    data: Reading[Dataset] = _UNREAD
     form: Reading[Form] = _UNREAD
 
     @property
@@ -62,15 +64,14 @@ class Source:
         return self.inputs.code == RANDOM
 
     @property
-    def unseen(self) -> DataSet:
-        """The samples that the form was not fitted to: figures from the others would flatter it."""
-        data = self.data.value
-        return data.only(number for number in range(len(data)) if number not in self.form.value.fitted_to)
+    def unseen(self) -> list[int]:
+        """The numbers of the samples that the form was not fitted to: figures from the others would flatter it."""
+        return [number for number in range(len(self.data.value)) if number not in self.form.value.fitted_to]
 
     @property
     def of_input(self) -> list[Reading]:
         """What the input's code needs, in order."""
-        return [self.model, *self._of_data * self.inputs.code.startswith("x = samples["), self.inputs]
+        return [self.model, *self._of_data * self.inputs.code.startswith("x = data["), self.inputs]
 
     @property
     def of_form(self) -> list[Reading]:
@@ -135,7 +136,7 @@ class Sources(widgets.VBox):
         self.scaling = widgets.Dropdown(options=scalings)
         self.scaling.description, self.scaling.tooltip = "Scaling", "The real values that the model wants for a photo"
         self.is_real = widgets.Checkbox(False, description="Quantize real values", indent=False)
-        version = partial(folder_version, suffixes={*SAMPLE_SUFFIXES, ".csv"})
+        version = partial(folder_version, suffixes={*PHOTOS, *ARRAYS, *TABLES, *YAML, ".json"})
         self.samples_field = FileField("Samples", samples, "", self.follow, version)
         kind = ITSELF if form is None else INT8 if form == INT8 else FILE
         self.form = widgets.Dropdown(
@@ -261,7 +262,7 @@ class Sources(widgets.VBox):
         default = (
             "those passed in" if chosen.samples.given is not None else "500 digits" * (source.model.code == EXAMPLE)
         )
-        self.samples_field.text.placeholder = f"{default}; or " * bool(default) + "a folder of photos, or a .npz file"
+        self.samples_field.text.placeholder = f"{default}; or " * bool(default) + "a folder, a .npz file or a data.yaml"
         self.form_field.text.placeholder = (
             "a .tflite or .onnx path" if chosen.form_file.given is None else "the one passed in"
         )

@@ -110,7 +110,7 @@ def test_quantize_then_gate_then_repair(folder, capsys):
         ("evaluate float.tflite --samples digits.npz --backends EthosnRef --min-agreement 0", "none of the layers"),
         ("evaluate float.tflite --samples digits.npz -o nowhere/report.json", "no such folder"),
         ("quantize float.tflite --samples digits.npz -o ./float.tflite", "would be overwritten"),
-        ("quantize float.tflite --samples some.csv", "none of those"),
+        ("quantize float.tflite --samples float.tflite", "none of those"),
         ("repair float.tflite --samples digits.npz", "Say what to repair"),
     ],
 )

@@ -7,7 +7,7 @@ from planting import backend_with, editing
 from toy_backends import Locked
 
 import nnkit as nk
-from nnkit.evaluation.result import wilson_interval
+from nnkit.tasks.classes import wilson_interval
 
 NET, FLOATS = nk.examples.network(), nk.examples.network("float32")
 IMAGES, LABELS = (array[::50] for array in nk.examples.samples())
@@ -87,8 +87,6 @@ def test_a_minimum_for_what_was_not_measured_is_refused():
     result = nk.evaluate(b.build(b.softmax(b.input("x", (3, 4)))), [np.ones((3, 4), np.float32)], "CpuRef")
     with pytest.raises(nk.NnkitError, match="needs labels"):
         result.assert_close(min_accuracy=0.5)
-    with pytest.raises(nk.NnkitError, match="needs answer="):
-        result.assert_close(min_agreement=0.5)
 
 
 @pytest.mark.parametrize(("right", "count"), [(81, 263), (15, 148), (1, 29), (0, 20), (20, 20)])

@@ -10,7 +10,6 @@ from oracles import LiteRT
 from shared_files import model_path, shared
 
 import nnkit as nk
-from nnkit.data.data_sets import read_samples
 from nnkit.formats.tflite import write_tflite
 
 pytestmark = pytest.mark.slow
@@ -24,7 +23,7 @@ def in_litert(network, samples, kernels="BUILTIN_REF"):
 
 def test_mobilenet_keeps_its_answers_whether_fitted_or_repaired():
     network = nk.load(model_path("mobilenet_v1_025_224_f32"))
-    samples = list(read_samples(shared("data/imagenet"), network, "-1..1"))
+    samples = [x.inputs_for(network) for x in nk.Dataset(shared("data/imagenet"), scaling="-1..1")]
     fitting, unseen = samples[::5], [sample for index, sample in enumerate(samples) if index % 5]
     plain = nk.quantize(network, fitting, method="plain")
     repaired = nk.repair(network, fitting, plain).network
@@ -59,7 +58,7 @@ def test_minilm_keeps_its_embeddings_at_a_quarter_of_its_size():
 
 def test_a_file_from_tensorflows_converter_reaches_a_target():
     network, given = nk.load(model_path("resnet8_f32")), nk.load(model_path("resnet8_int8"))
-    samples = list(read_samples(shared("data/imagenet"), network, "0..255"))[:48]
+    samples = [x.inputs_for(network) for x in nk.Dataset(shared("data/imagenet"), scaling="0..255")[:48]]
     fix = nk.repair(network, samples[:24], given, target=0.9995)
     before, after = (
         np.linalg.norm(in_litert(form, [{form.input_tensors[0].name: x} for s in samples[24:] for x in s.values()])

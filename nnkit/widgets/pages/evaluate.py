@@ -1,17 +1,10 @@
 """The Evaluate tab."""
 
-from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
 import ipywidgets as widgets
-import pandas as pd
-from markupsafe import Markup
 
-from nnkit.answers.card import thumbnail
-from nnkit.answers.kinds import photo_of
-from nnkit.data.arrays import bind_inputs
-from nnkit.data.labels import fitted
 from nnkit.display import html, text
 from nnkit.errors import InputError
 from nnkit.evaluation.evaluate import evaluate
@@ -27,7 +20,7 @@ from nnkit.widgets.parts import Picture, button, column, markup, offer, reveal, 
 from nnkit.widgets.sources import Source
 
 COLUMNS = ["layer", "verdict", "impact", "weight_impact", "activation_impact", "isolated", "unit", "backend", "op"]
-MOST_ROWS, MOST_PICTURES, PICTURE = 10, 12, 96
+MOST_ROWS = 10
 
 
 class EvaluatePage(Page):
@@ -42,10 +35,10 @@ class EvaluatePage(Page):
         self._summary, self._gallery, self._table = markup(), markup(), markup()
         self._impact = Picture("The layers with the most impact")
         self._browsed: tuple[Evaluation, Source] | None = None
-        self._flips = column(self._gallery, row(self.flip, self.examine))
+        self._flips = row(self.flip, self.examine)
         self._by_layer = column(self._impact, row(button(self._to_graph, description="Show on the graph")), self._table)
         controls = [bench.candidates.together, bench.candidates.reference, self.by_layer]
-        body = [self._summary, row(self.candidate), self._flips, self._by_layer]
+        body = [self._summary, row(self.candidate), self._flips, self._gallery, self._by_layer]
         super().__init__(bench, controls, body, [bench.sources.samples_box, bench.sources.form_box])
         self.on_view_change([self.candidate], self._show_candidate)
 
@@ -56,17 +49,15 @@ class EvaluatePage(Page):
             raise InputError("Quantizing takes the only sample. Give more Samples.")
 
         def compute(runtime: Runtime, progress: Progress) -> Evaluation:
-            unseen, candidates = source.unseen, chosen.runnable(progress)
-            settings: dict[str, Any] = {"reference": chosen.reference, "layers": by_layer, "labels": unseen.labels}
-            return evaluate(source.network, unseen.samples, candidates, runtime=runtime, progress=progress, **settings)
+            unseen, candidates = data[source.unseen], chosen.runnable(progress)
+            settings: dict[str, Any] = {"reference": chosen.reference, "layers": by_layer}
+            return evaluate(source.network, unseen, candidates, runtime=runtime, progress=progress, **settings)
 
-        keywords = ["labels=labels"] * (data.labels is not None) + ["layers=False"] * (not by_layer)
-        arguments = "net, samples, candidates", "reference=reference", *keywords, "runtime=runtime"
+        keywords = ["layers=False"] * (not by_layer)
+        arguments = "net, data, candidates", "reference=reference", *keywords, "runtime=runtime"
         body = [f"evaluation = {code.call('nk.evaluate', *arguments, indent=17)}"]
         readings = source.of_data_set
-        return self.bench.job(
-            compute, readings, chosen.configs, [*code_of_unseen(chosen.form, data), *chosen.code], body
-        )
+        return self.bench.job(compute, readings, chosen.configs, [*code_of_unseen(chosen.form), *chosen.code], body)
 
     def show(self, value: Evaluation, job: Job) -> Evaluation:
         self._browsed, remark = None, ""
@@ -88,10 +79,10 @@ class EvaluatePage(Page):
             return
         (result, source), name = self._browsed, self.candidate.value
         flips, layers = (table[table.candidate == name] for table in (result.flips, result.layers))
-        changes = _changes(flips, source)
-        named = ((f"{number} {source.data.value.name(number)}".strip(), number) for number in changes)
-        offer(self.flip, [(f"{name}: {changes[number]}", number) for name, number in named])
-        self._gallery.value = _gallery(changes, source)
+        numbers, flipped, names = source.unseen, set(flips["sample"]), source.data.value.names
+        captions = {numbers[one.number]: result._caption(one, name) for one in result._kept if one.number in flipped}
+        offer(self.flip, [(f"{n} {names[n]}".removesuffix(f" Sample {n}") + words, n) for n, words in captions.items()])
+        self._gallery.value = result._worst(name, numbers)._repr_html_() if result._pictured[name] else ""
         self._impact.show(partial(result.plot_impact, name) if len(layers) else None)
         ranked = layers.sort_values("impact", ascending=False)[COLUMNS]
         table = html.frame(ranked, limit=MOST_ROWS, numbers=html.positions(layers.layer))
@@ -105,29 +96,3 @@ class EvaluatePage(Page):
 
     def _to_graph(self) -> None:
         self.bench.openers["Network"]().colour.value = "Impact"
-
-
-def _changes(flips: pd.DataFrame, source: Source) -> dict[int, str]:
-    """In words, by each sample's number in the whole data set."""
-    names, numbers = fitted(source.labels.value, source.network.output_tensors[0].size), source.unseen.numbers
-
-    def name(answer: Any) -> str:
-        return names.get(answer, str(answer)).partition(", ")[0]
-
-    def change(flip: Any) -> str:
-        truth = "" if pd.isna(flip.label) else f" (it is {name(flip.label)})"
-        return f"{name(flip.reference_answer)} → {name(flip.answer)}{truth}"
-
-    return {numbers[sample]: change(flip) for sample, flip in zip(flips["sample"], flips.itertuples(), strict=True)}
-
-
-def _gallery(changes: Mapping[int, str], source: Source) -> Markup:
-    cells = []
-    for number, change in [*changes.items()][:MOST_PICTURES]:
-        photo = photo_of(source.network, bind_inputs(source.network, source.data.value[number]))
-        caption = html.element("div", "font-size:11px;line-height:1.3", html.muted(f"{number}: "), change)
-        picture = "" if photo is None else thumbnail(photo, PICTURE)
-        cells.append(html.element("div", f"width:{PICTURE}px;overflow-wrap:anywhere", picture, caption))
-    first = f", of which these are the first {len(cells)}" * (len(changes) > len(cells))
-    title = html.heading(f"The answer flips on {text.count(len(changes), 'sample')}{first}")
-    return title + html.element("div", "display:flex;flex-wrap:wrap;gap:8px;margin:4px 0", *cells)

@@ -1,5 +1,7 @@
 """The Repair tab."""
 
+from typing import Any
+
 import ipywidgets as widgets
 from markupsafe import Markup
 
@@ -44,22 +46,18 @@ class RepairPage(Page):
         data, form = source.data.value, source.form.value
         if not form.name and config.backends[0] == FALLBACK:
             raise InputError(f"The model on {FALLBACK} is the reference. Choose another Form, or put a backend first.")
-        if (needs_labels := metric == "accuracy") and data.labels is None:
+        if metric == "accuracy" and data.labels is None:
             raise InputError("These Samples have no labels. Choose another Metric.")
         name = f"{form.name} on " * bool(form.name) + config.backends[0]
 
         def compute(runtime: Runtime, progress: Progress) -> Repair:
-            unseen, candidate = source.unseen, {name: (form.network(progress), config)}
-            goal = {"metric": metric, "target": target, "labels": unseen.labels if needs_labels else None}
-            return repair(source.network, unseen.samples, candidate, runtime=runtime, progress=progress, **goal)
+            unseen, candidate = data[source.unseen], {name: (form.network(progress), config)}
+            goal: dict[str, Any] = {"metric": metric, "target": target}
+            return repair(source.network, unseen, candidate, runtime=runtime, progress=progress, **goal)
 
-        keywords = [
-            f"metric={metric!r}",
-            *[f"target={target}"] * (target is not None),
-            *["labels=labels"] * needs_labels,
-        ]
-        arguments = f"net, samples, {'(form, config)' if form.name else 'config'}", *keywords, "runtime=runtime"
-        setup = [*code_of_unseen(form, data), f"config = {code.of_config(config)}"]
+        keywords = [f"metric={metric!r}", *[f"target={target}"] * (target is not None)]
+        arguments = f"net, data, {'(form, config)' if form.name else 'config'}", *keywords, "runtime=runtime"
+        setup = [*code_of_unseen(form), f"config = {code.of_config(config)}"]
         body = [f"fix = {code.call('nk.repair', *arguments, indent=10)}"]
         return self.bench.job(compute, source.of_data_set, [config], setup, body)
 

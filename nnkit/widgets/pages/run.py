@@ -2,11 +2,11 @@
 
 from markupsafe import Markup
 
-from nnkit.answers.answer import Answer
 from nnkit.display import html
 from nnkit.progress import Progress
 from nnkit.runtime import Runtime
 from nnkit.runtime.effects import warn_of_idle_options
+from nnkit.tasks.answer import answer
 from nnkit.tensor import Arrays
 from nnkit.widgets import code
 from nnkit.widgets.bench import Bench, Job
@@ -50,4 +50,6 @@ class RunPage(Page):
         source, self._named_by = job.source, job.source.labels
         remark = html.note("The input is random data, so the outputs mean little.") if source.is_random else Markup()
         names = {} if source.labels.error else source.labels.value
-        self._answer.value = remark + Answer(source.network, source.inputs.value, {"": outputs}, names)._repr_html_()
+        self._answer.value = (
+            remark + answer(source.network, source.inputs.value, outputs, class_names=names)._repr_html_()
+        )

@@ -11,6 +11,7 @@ from nnkit.graph import Layer, Network
 from nnkit.judging.measures import Difference, centre_of, measure, stored_alike
 from nnkit.progress import Progress
 from nnkit.runtime import LoadedNetwork
+from nnkit.tasks.reading import NO_ANSWERS, Reading
 from nnkit.tensor import Arrays, Tensor
 
 MOST_FOLDED = 6  # layers of the reference that one layer of a candidate may stand for
@@ -24,6 +25,7 @@ class ReferenceRun:
     values: Arrays
     outputs: Arrays
     device: str = ""
+    reading: Reading = NO_ANSWERS
 
     @classmethod
     def of(cls, loaded: LoadedNetwork, sources: Arrays, progress: Progress) -> "ReferenceRun":

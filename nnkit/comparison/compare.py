@@ -65,16 +65,15 @@ def compare(
         ready = {name: read_dump(network, c.model, inputs) if c.is_dump else c for name, c in named.items()}
         inputs = _dumped_inputs(network, ready.values()) if inputs is None else inputs
         comparator = Comparator(runtime, baseline, ready, allowed, stack, progress)
-        runs, compared = comparator.compare(random_inputs(network) if inputs is None else inputs, progress)
-        reading = Reading.of_run(runs[0].network, runs[0].outputs, names, task)
-        if class_names is not None and reading.unfit_names:
-            warn(reading.unfit_names)
-        for found in compared.values():
-            found.judge_answers(reading, runs[0])
-        is_random = inputs is None
-        findings = Findings(
-            network, baseline.config, runs, compared, allowed, reading, task, is_bgr, is_random, left_out
+        given = random_inputs(network) if inputs is None else inputs
+        runs, compared = comparator.compare(
+            given, progress, lambda run: Reading.of_run(run.network, run.outputs, names, task)
         )
+        if class_names is not None and runs[0].reading.unfit_names:
+            warn(runs[0].reading.unfit_names)
+        for found in compared.values():
+            found.judge_answers(runs[0])
+        findings = Findings(network, baseline.config, runs, compared, allowed, task, is_bgr, inputs is None, left_out)
         recipe = runtime.recipe(candidate.config for candidate in (baseline, *named.values()))
         return Comparison(findings, layer_rows(findings, extra_columns), recipe)
 

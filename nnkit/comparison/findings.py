@@ -121,9 +121,10 @@ class CandidateFindings:
     notes: Sequence[str] = ()
     verdict: Verdict = Verdict()  # noqa: RUF009 - a tuple. On its answers.
 
-    def judge_answers(self, reading: Reading, run: ReferenceRun) -> None:
+    def judge_answers(self, run: ReferenceRun) -> None:
         """A dump's missing outputs count as the reference's."""
         if self.output_findings:
+            reading = run.reading
             outputs = self.outputs_as_reference or outputs_among(run.values | run.outputs | self.outputs, run.network)
             _, self.verdict = judge_answers(
                 reading, outputs, self.output_findings, reading.read(run.outputs, run.sources)
@@ -166,7 +167,6 @@ class Findings:
     runs: Sequence[ReferenceRun]  # a recurrent network has a second step
     candidates: Mapping[str, CandidateFindings]
     tolerance: Tolerance
-    reading: Reading
     task: TaskLike = None  # as it was stated
     is_bgr: bool = False
     random_input: bool = False
@@ -175,6 +175,10 @@ class Findings:
     @property
     def run(self) -> ReferenceRun:
         return self.runs[0]
+
+    @property
+    def reading(self) -> Reading:
+        return self.run.reading
 
     @property
     def reference(self) -> str:

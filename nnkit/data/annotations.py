@@ -48,7 +48,9 @@ def read_yaml(path: Path) -> tuple[dict[str, Any], dict[int, str]]:
     import yaml
 
     try:
-        document = yaml.load(read_text(path), yaml.BaseLoader)
+        document = yaml.load(read_text(path).replace("\N{NO-BREAK SPACE}", " "), yaml.BaseLoader)
+        if not isinstance(document, dict):
+            raise ValueError("it needs keys such as val and names")
         listed = document.get("names", [])
         names = {
             int(index): name for index, name in (listed.items() if isinstance(listed, dict) else enumerate(listed))
@@ -58,7 +60,7 @@ def read_yaml(path: Path) -> tuple[dict[str, Any], dict[int, str]]:
         if sorted(names) != list(range(int(document.get("nc", len(names))) if names else 0)):
             raise ValueError(f"its {len(names)} names must count from 0 and, if there is an nc, be that many")
     except (*NONSENSE, yaml.YAMLError, RecursionError) as error:
-        raise InputError(f"{path} is no data.yaml as YOLO has it: {error}") from None
+        raise InputError(f"{path} is no data.yaml as YOLO has it: {' '.join(str(error).split())}") from None
     return document, names
 
 

@@ -7,6 +7,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, overload
 
 import numpy as np
@@ -68,6 +69,8 @@ class Dataset:
             self._contents = finder.labelled(_in_memory(source))
         if not isinstance(labels, str | os.PathLike | None):
             self._contents = self._with_labels(labels)._contents
+        # Workers, and later cells, may be in another folder.
+        self._contents.items = [one.absolute() if isinstance(one, Path) else one for one in self._contents.items]
         self._hashes = {str(file): file_digest(file) for file in self._contents.files}
         for doubt in (*self._contents.doubts, *filter(None, [skipping(self._contents.skipped)])):
             warn(doubt)
@@ -197,4 +200,4 @@ def _in_memory(source: Iterable[Any]) -> Contents:
     items = list(given if isinstance(given, Sequence | np.ndarray) else map(copy.deepcopy, given))
     items = [expanded(item) if isinstance(item, str | os.PathLike) else item for item in items]
     names = [str(item) if isinstance(item, os.PathLike) else f"Sample {at}" for at, item in enumerate(items)]
-    return Contents("memory", names, items)
+    return Contents("a list", names, items)

@@ -18,6 +18,7 @@ ClassNamesLike = str | os.PathLike[str] | Iterable[str] | Mapping[int, str] | No
 
 NAME_COLUMN = re.compile(r"((class|label|category|display)[ _]?)?name|class|label|category|description", re.IGNORECASE)
 INDEX_COLUMN = re.compile(r"((class|label|category)[ _]?)?(id|idx|index|number)|", re.IGNORECASE)
+MOST_TITLE_ROWS = 8  # above a table's header
 ADVICE = "Save one name on each line, in the order of the classes."
 
 
@@ -48,7 +49,7 @@ def class_indices(labels: Iterable[str], names: Mapping[int, str]) -> dict[str, 
     for label in dict.fromkeys(labels):
         if len(found := by_name.get(plain(label), [])) > 1:
             raise InputError(f"The classes {found} are all called {label!r}. Use their numbers as labels.")
-        if not (found or (number := re.fullmatch(r"(\d+)([.,]0{0,2}|\.0*)?", label))):
+        if not (found or (number := re.fullmatch(r"(\d+)(,0{1,2}|\.0*)?([eE]\+?0+)?", label))):
             advice = suggest(label, names.values()) if names else "Give the names with class_names= or --classes."
             raise InputError(f"The label {label!r} is neither a class's index nor its name. {advice}")
         indices[label] = found[0] if found else int(number[1])  # type: ignore[index]
@@ -98,9 +99,17 @@ def decode_labels(content: bytes) -> dict[int, str]:
         raise InputError(f"The labels are a TensorFlow label map, which nnkit does not read. {ADVICE}")
     lines = [line.strip() for line in text.rstrip().splitlines()]
     filled = list(filter(None, lines))
-    if filled and (rows := _table(filled)):
-        return _from_table(rows[0], rows[1:])
-    return _numbered(filled) or dict(enumerate(lines))
+    if not filled:
+        raise InputError(f"The file of class names is empty. {ADVICE}")
+    with suppress(csv.Error):  # a quote that never closes is part of a name
+        if rows := _table(filled):
+            return _from_table(rows[0], rows[1:])
+    if (
+        not (numbered := _numbered(filled))
+        and sum(bool(re.match(r"\d+[,;\t]\D", line)) for line in filled) > len(filled) / 2
+    ):
+        raise InputError(f"Most lines of the labels have an index, but not all, or not each its own. {ADVICE}")
+    return numbered or dict(enumerate(lines))
 
 
 def _from_json(text: str) -> dict[int, str]:
@@ -119,11 +128,19 @@ def _from_json(text: str) -> dict[int, str]:
 
 
 def _table(lines: Sequence[str]) -> list[list[str]]:
-    """The rows, if the first is a header: it titles a column of names, or has no index where all the others do."""
-    delimiter = max(",;\t", key=lines[0].count)
-    rows = [[cell.strip() for cell in row] for row in csv.reader(lines, delimiter=delimiter, skipinitialspace=True)]
-    is_indexed = len(rows) > 1 and not rows[0][0].isdecimal() and all(r[1:] and r[0].isdecimal() for r in rows[1:])
-    return rows if is_indexed or any(map(NAME_COLUMN.fullmatch, rows[0])) else []
+    """The rows from the header on, if any: it titles a column of names, or has no index where the others do."""
+    delimiter = max(",;\t", key=lines[-1].count)
+    reader = csv.reader((f"{line}\n" for line in lines), delimiter=delimiter, skipinitialspace=True)
+    rows = [cells for row in reader if any(cells := [re.sub(r"^(\d+)\.0+$", r"\1", cell.strip()) for cell in row])]
+    for at, row in enumerate(rows[:MOST_TITLE_ROWS]):
+        rest = rows[at + 1 :]
+        is_indexed = rest and row[1:] and not row[0].isdecimal() and all(r[1:] and r[0].isdecimal() for r in rest)
+        is_titled = any(map(NAME_COLUMN.fullmatch, row)) or row in (["index"], ["id"])
+        if (is_titled and row[1:] and rest and any(map(str.isdecimal, rest[0]))) or (
+            not at and (is_titled or is_indexed)
+        ):
+            return rows[at:]
+    return []
 
 
 def _from_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> dict[int, str]:
@@ -131,7 +148,7 @@ def _from_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> dict[in
         raise InputError(f"The labels start with {header[0]!r}, which may be a title or class 0. {ADVICE}")
     columns = list(zip(*rows, strict=False)) if all(len(row) == len(header) for row in rows) else []
     numbers = [at for at, cells in enumerate(columns) if all(map(str.isdecimal, cells))]
-    words = [at for at in range(len(columns)) if at not in numbers]
+    words = [at for at in range(len(columns)) if at not in numbers and any(columns[at])]
     names = [at for at in words if NAME_COLUMN.fullmatch(header[at])] or words
     indices = [at for at in numbers if INDEX_COLUMN.fullmatch(header[at])] or numbers
     if len(names) != 1 or len(indices) != 1 or len(set(columns[indices[0]])) < len(rows):

@@ -202,7 +202,8 @@ class Finder:
             _first_file(self._places(*photo, MASK_FOLDERS), [".png", "_mask.png", ".bmp", ".tif"]) for photo in photos
         ]
         first = next(filter(None, texts), None)
-        if first and found.items[0].suffix != ".txt" and not read_text(first).lstrip()[:1].isalpha():  # or a caption
+        is_beside = not self.labels and first in {photo.with_suffix(".txt") for photo in found.items}
+        if first and not (is_beside and (first in found.items or read_text(first).lstrip()[:1].isalpha())):  # a caption
             folders = {text.parent for text in texts if text}
             strays = {file for folder in folders for file in folder.glob("[!.]*.txt")} - {*texts}
             origin = f"YOLO's files in {listed(map(str, sorted(folders)), 2)}"
@@ -220,7 +221,7 @@ class Finder:
 
     def _places(self, name: str, photo: Path, folders: Sequence[str], beside: bool = False) -> list[Path]:
         if self.labels:
-            return [self.labels / name, self.labels / photo.name]
+            return [self.labels.absolute() / tail for tail in (name, photo.name)]
         parts = photo.absolute().parts
         at = max((at for at, part in enumerate(parts) if part in PHOTO_FOLDERS), default=0)
         return [Path(*parts[:at], folder, *parts[at + 1 :]) for folder in folders if at] + [photo] * beside

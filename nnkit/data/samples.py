@@ -52,7 +52,7 @@ def _unpickled(fields: bytes) -> Preparation:
 class Loaded(NamedTuple):
     inputs: Arrays
     frame: Frame
-    digest: bytes  # of its file, or else of its values
+    digest: bytes  # of its file or its values, and of its label
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,7 +99,16 @@ class Sample:
         if how and how.preprocess:
             given = _or_unreadable(how.preprocess, given)
         inputs = _converted(network, given) if how and not self.is_photo else bind_inputs(network, given)
-        return Loaded(inputs, frame, hashlib.sha256(content or b"".join(a.tobytes() for a in inputs.values())).digest())
+        content = content or _as_bytes(tuple(inputs.values()))
+        return Loaded(inputs, frame, hashlib.sha256(content + _as_bytes(self.label)).digest())
+
+
+def _as_bytes(value: Any) -> bytes:
+    if isinstance(value, tuple):
+        return b"".join(map(_as_bytes, value))
+    if isinstance(value, Path):
+        return _or_unreadable(read_file, value)
+    return value.tobytes() if isinstance(value, np.ndarray) else str(value).encode(errors="replace")
 
 
 def _or_unreadable(read: Callable[..., Any], *arguments: Any) -> Any:

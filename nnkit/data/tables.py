@@ -7,7 +7,7 @@ import unicodedata
 from collections.abc import Callable, Sequence
 from pathlib import Path, PurePosixPath
 
-from nnkit.data.labels import plain
+from nnkit.data.labels import MOST_TITLE_ROWS, plain
 from nnkit.errors import InputError, suggest
 from nnkit.files import read_file
 
@@ -34,13 +34,11 @@ class Table:
     """`header` is empty if it has none."""
 
     def __init__(self, path: Path, label_column: str | None) -> None:
-        self.path, self.rows = path, _rows(path)
-        titles = [plain(cell) for cell in self.rows[0]]
         known = "|".join([*LABEL_TITLES, FILE_TITLE, re.escape(plain(label_column or "label"))])
-        self.header = self.rows.pop(0) if any(re.fullmatch(known, title) for title in titles) else []
+        self.path, (self.header, self.rows) = path, _rows(path, known)
         if not self.rows:
             raise InputError(f"{path} has a header and no rows")
-        self._label = self._label_column(titles if self.header else [], label_column)
+        self._label = self._label_column([plain(title) for title in self.header], label_column)
 
     def in_order(self, count: int) -> list[str]:
         """A column that numbers the rows from 0 gives their order."""
@@ -110,8 +108,8 @@ def read_text(path: Path) -> str:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
 
 
-def _rows(path: Path) -> list[list[str]]:
-    """Without empty rows and columns, and without titles and remarks that stand alone above the table."""
+def _rows(path: Path, titles: str) -> tuple[list[str], list[list[str]]]:
+    """The header, which has one of the `titles` or only words, and the rows below it. What is empty is left out."""
     text = read_text(path)
     lines = [line.strip() for line in text.splitlines() if line.strip()]
     delimiter = max(",;\t|", key=lambda sign: sum(sign in line for line in lines) + (sign != ",") / 2 * (sign in text))
@@ -122,15 +120,21 @@ def _rows(path: Path) -> list[list[str]]:
         raise InputError(f"{path} is no CSV file: {error}") from None
     if rows and all(len(row) == 1 for row in rows) and FILE_THEN_LABEL.fullmatch(lines[-1]):
         rows = [list(match.groups()) if (match := FILE_THEN_LABEL.fullmatch(line)) else line.split() for line in lines]
-    rows = rows[next((at for at, row in enumerate(rows) if sum(map(bool, row)) > 1), 0) :]
     if not rows:
         raise InputError(f"{path} is empty")
-    if odd := next(
-        (row for row in rows if len(row) < len(rows[0]) - (not rows[0][-1]) or any(row[len(rows[0]) :])), None
-    ):
-        raise InputError(f"{path} needs the same columns in every row, such as file,label, but has {rows[0]} and {odd}")
+    least = min(2, max(sum(map(bool, row)) for row in rows[len(rows) // 2 :]))  # a title or a remark stands alone
+    starts = [at for at, row in enumerate(rows[:MOST_TITLE_ROWS]) if sum(map(bool, row)) >= least] or [0]
+    are_words = [not re.search(r"[\d.]", "".join(row)) for row in rows]  # with no number, and no file's suffix
+    titled = [at for at in starts if any(re.fullmatch(titles, plain(cell)) for cell in rows[at])]
+    titled = [at for at in titled if at == starts[0] or are_words[at]]
+    start = titled[0] if titled else starts[0]
+    has_header = bool(titled) or (least > 1 and are_words[start] and not any(are_words[start + 1 :] or [True]))
+    first, *_ = rows = rows[start:]
+    if odd := next((row for row in rows if len(row) < len(first) - (not first[-1]) or any(row[len(first) :])), None):
+        raise InputError(f"{path} needs the same columns in every row, such as file,label, but has {first} and {odd}")
     filled = [column for column in zip(*rows, strict=False) if any(column)]
-    return [list(row) for row in zip(*filled, strict=True)]
+    table = [list(row) for row in zip(*filled, strict=True)]
+    return table[0] if has_header else [], table[has_header:]
 
 
 def _normal(path: str) -> PurePosixPath:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from nnkit.data.annotations import FOLDERS, GIVEN, TEXT, Labels
+from nnkit.data.annotations import FOLDERS, GIVEN, MASKS, TEXT, Labels
 from nnkit.data.dataset import Dataset, as_samples, check_labels, reason_of, report_skipped, scaling_doubt
 from nnkit.data.images import Frame, Unreadable
 from nnkit.data.labels import ClassNamesLike, class_names_of
@@ -18,7 +18,7 @@ from nnkit.graph import Network
 from nnkit.tasks import Classification
 from nnkit.tasks.classes import CLASS_LABELS, VALUE_LABELS
 from nnkit.tasks.reading import AnswerFunction, Reading, TaskLike
-from nnkit.tasks.task import Clues
+from nnkit.tasks.task import SMALLEST_IMAGE, Clues
 from nnkit.tensor import Arrays
 
 _NO_MORE = object()
@@ -44,7 +44,8 @@ class Examples:
         self.is_lasting = isinstance(self._samples, Dataset | Sequence | np.ndarray)
         self.doubts = list(self.dataset._contents.doubts) if self.dataset else []
         self.skipped = dict(self.dataset._contents.skipped) if self.dataset else {}
-        self.label_origin, self._labels = "", labels
+        self.label_origin = ""
+        self._labels = list(itertools.islice(labels, self.total)) if labels is not None and self.is_lasting else labels
 
     def read_as(
         self,
@@ -164,12 +165,14 @@ class Examples:
 
 
 def _looks(labels: Labels, network: Network) -> str:
-    """Whether they look like classes or like values of the first output, or neither is clear."""
+    """Whether they look like classes, masks or values of the first output, if that is clear."""
     values, first = [one for one in labels.values[:1000] if one is not None], network.output_tensors[0]
     is_lone = first.size == first.shape[0] if first.rank > 1 else first.size == 1
     if labels.kind == FOLDERS or not values:
         return CLASS_LABELS * (is_lone and len(set(values)) == 2)
     try:
+        if (label := np.squeeze(values[0])).ndim > 1 and min(label.shape[-2:]) >= SMALLEST_IMAGE and first.rank > 2:
+            return MASKS * (label.dtype.kind in "biu")
         numbers = np.array(values, np.float64).reshape(len(values), -1)
     except (TypeError, ValueError):
         return CLASS_LABELS * isinstance(values[0], str)

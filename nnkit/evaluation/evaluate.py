@@ -13,7 +13,7 @@ from nnkit.data.dataset import report_skipped
 from nnkit.data.labels import ClassNamesLike
 from nnkit.errors import Cancelled, InputError, LinkLost, warn
 from nnkit.evaluation.data import Examples
-from nnkit.evaluation.evaluator import IMPACT_SAMPLES, NO_ANSWERS, Comparing, Numbered
+from nnkit.evaluation.evaluator import IMPACT_SAMPLES, Comparing, Numbered
 from nnkit.evaluation.result import Evaluation
 from nnkit.evaluation.setup import chance_doubt, reference_runner, shift_doubt
 from nnkit.evaluation.suspects import Suspects
@@ -24,7 +24,7 @@ from nnkit.judging.tolerance import Tolerance, ToleranceLike
 from nnkit.progress import Progress, reporting
 from nnkit.runtime import ConfigLike, Runtime, given_or_new
 from nnkit.runtime.hooks import apply_passes
-from nnkit.tasks.reading import AnswerFunction, TaskLike
+from nnkit.tasks.reading import NO_ANSWERS, AnswerFunction, TaskLike
 
 
 def evaluate(

@@ -20,11 +20,10 @@ from nnkit.evaluation.outcomes import Answered, Outcome, SampleResult
 from nnkit.judging.tolerance import Tolerance
 from nnkit.progress import Progress
 from nnkit.runtime import Config, Runtime
-from nnkit.tasks.reading import Reading
+from nnkit.tasks.reading import NO_ANSWERS, Reading
 from nnkit.tensor import Arrays
 
 IMPACT_SAMPLES = 8
-NO_ANSWERS = Reading((), ())  # where only the layers matter
 
 Numbered = tuple[int, Sample]
 
@@ -90,7 +89,8 @@ class _ByLayer(_Evaluator):
         self._comparator = Comparator(runtime, job.reference, job.candidates, job.tolerance, stack, progress)
 
     def _run(self, number: int, inputs: Arrays) -> tuple[ReferenceRun, dict[str, _Ran]]:
-        ((run, *_), found), candidates = self._comparator.compare(inputs, Progress(), in_depth=False), {}
+        (run, *_), found = self._comparator.compare(inputs, Progress(), lambda _: self._job.reading, in_depth=False)
+        candidates = {}
         for name, findings in found.items():
             probed = worth_probing(findings, number, self._job.impact_samples)
             impacts = split_impacts(probed, self._comparator.baseline(name, run)) if probed else {}

@@ -10,15 +10,16 @@ from functools import cache
 from nnkit.candidates.candidate import Candidate
 from nnkit.candidates.deployment import Deployment, outputs_among
 from nnkit.comparison.comparator import deploy_reference
-from nnkit.data.images import SCALINGS
+from nnkit.data.images import SCALINGS, contradiction
 from nnkit.data.samples import Preparation, Sample
+from nnkit.display.text import listed
 from nnkit.errors import InputError
 from nnkit.evaluation.data import Examples
 from nnkit.evaluation.workers import Workplace
 from nnkit.tasks.reading import Records
 from nnkit.tensor import Arrays
 
-TRIED = 24  # samples, for each other way of preparing them
+TRIED = 32  # samples, for each other way of preparing them
 POOR = 0.2  # of the way from chance to a full score; below it, other ways are tried
 FEWEST_PHOTOS, FEWEST_OTHERS = 8, 20  # samples, from which a score near chance is no accident
 
@@ -55,8 +56,9 @@ def chance_doubt(examples: Examples, scored: Sequence[Records], run: Run, workpl
     if not accuracy < part.chance + POOR * (1 - part.chance):
         return ""
     photos = [one for one in examples if one.is_photo and one.label is not None] if examples.is_lasting else []
-    has = f"The reference itself has a {part.metric} of only {accuracy:.1%}"
-    if photos and (better := _better_way(examples, photos[:: math.ceil(len(photos) / TRIED)], run, workplace)):
+    has = f"The reference's own {part.metric} is only {accuracy:.1%}"
+    spread = [photos[at * len(photos) // min(TRIED, len(photos))] for at in range(min(TRIED, len(photos)))]
+    if photos and (better := _better_way(examples, spread, run, workplace)):
         return f"{has}, so the set-up seems wrong. {better}"
     if len(records) < (FEWEST_PHOTOS if photos else FEWEST_OTHERS) or accuracy > _by_luck(part.chance, len(records)):
         return ""
@@ -80,11 +82,18 @@ def _better_way(examples: Examples, samples: Sequence[Sample], run: Run, workpla
                 records.append(reading.score(reading.read(run(inputs)), reading.truths(sample.label, frame), frame))
         return max(0, reading.weakest(records)[0])
 
-    scaling = max([None, *SCALINGS], key=lambda scaling: accuracy(scaling, given.channels))
+    def merit(scaling: str | None) -> float:
+        """So few samples hardly tell similar scalings apart, so one against the metadata must do far better."""
+        is_doubted = accuracy(scaling, given.channels) and contradiction(examples.network, scaling or given.scaling)
+        return accuracy(scaling, given.channels) / (2 if is_doubted else 1)
+
+    scaling = max([None, *SCALINGS], key=merit)
     other = "rgb" if given.channels == "bgr" else "bgr"
     channels = other if accuracy(scaling, other) > 1.1 * accuracy(scaling, given.channels) else given.channels
     best, before = accuracy(scaling, channels), accuracy(None, given.channels)
     if best < max(1.5 * before, before + 0.1, _by_luck(reading.main.chance, len(samples)) + 0.05):
         return ""
     ways = [f"scaling={scaling!r}"] * bool(scaling) + [f"channels={channels!r}"] * (channels != given.channels)
-    return f"With {' and '.join(ways)} it has {best:.1%} on {len(samples)} of the samples, in place of {before:.1%}."
+    rivals = [repr(one) for one in SCALINGS if scaling not in (None, one) and merit(one) >= 0.8 * merit(scaling) > 0]
+    found = f"With {' and '.join(ways)} it has {best:.1%} on {len(samples)} of the samples, in place of {before:.1%}."
+    return found + f" Try {listed(rivals)} too, which came close." * bool(rivals)

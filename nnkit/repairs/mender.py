@@ -25,6 +25,7 @@ from nnkit.repairs.ranges import with_mended_ranges
 from nnkit.repairs.scoring import REFERENCE
 from nnkit.repairs.widening import widened
 from nnkit.runtime import Config
+from nnkit.tasks.reading import NO_ANSWERS, Reading
 from nnkit.tensor import Arrays
 
 if TYPE_CHECKING:
@@ -36,8 +37,10 @@ MOST_SEARCHED_FOR_FAULTS = 64  # samples
 class Mender:
     """`samples` are the reference's inputs, and all that it may fit to. A candidate's config has no passes."""
 
-    def __init__(self, reference: Network, given: Network, samples: Sequence[Arrays], workplace: Workplace) -> None:
-        self._reference, self._samples, self._workplace = reference, samples, workplace
+    def __init__(
+        self, reference: Network, given: Network, samples: Sequence[Arrays], reading: Reading, workplace: Workplace
+    ) -> None:
+        self._reference, self._samples, self._reading, self._workplace = reference, samples, reading, workplace
         self._twins, self._is_other_form = Twins(reference, given), given is not reference
 
     def with_ranges(self, candidate: Candidate) -> Candidate:
@@ -82,7 +85,8 @@ class Mender:
         return [inputs_for(network, self._twins.pairing, sample) for sample in samples]
 
     def _impacts(self, reference: Network, candidate: Candidate, samples: Sequence[Arrays]) -> "pd.DataFrame":
-        job = Comparing(Candidate(reference, Config(REFERENCE)), {"candidate": candidate})
+        reading = self._reading if reference is self._reference else NO_ANSWERS
+        job = Comparing(Candidate(reference, Config(REFERENCE)), {"candidate": candidate}, reading=reading)
         numbered = [(number, Sample(f"Sample {number}", inputs)) for number, inputs in enumerate(samples)]
         results = self._workplace.results(job, numbered, "Measuring impact")
         return layer_table({"": reduce(operator.add, (LayerTotals.of(one.outcomes["candidate"]) for one in results))})

@@ -79,7 +79,9 @@ def repair(
         try:
             scorer = Scorer(network, held_out, metric, examples.reading, workplace)
             examples.doubt(chance_doubt(examples, scorer.own, run, workplace))
-            mender = Mender(network, given_form.network, [one.inputs_for(network) for one in fitted_to], workplace)
+            mender = Mender(
+                network, given_form.network, [one.inputs_for(network) for one in fitted_to], examples.reading, workplace
+            )
             ceiling = scorer.ceiling
             search.start(scorer.score, may_fail=target is not None)
             device = scorer.device

@@ -29,7 +29,7 @@ Metric = str | Callable[[Any, Any], float]
 
 
 class Score(NamedTuple):
-    """`error` is the mean norm of the worst output's error, as a share of that output's own."""
+    """`error` is the worst output's mean error, as a share of its size."""
 
     value: float
     error: float
@@ -82,7 +82,9 @@ class _Checking:
                 value = _as_number(self.metric(*(side if len(side) > 1 else side.popitem()[1] for side in sides)))
             else:
                 value = reading.cosine(ours, theirs, spans_of(found))
-            error = max((one.difference.relative for one in found), default=0)
+            errors = {one.counterpart: one.difference.relative for one in found}
+            errors |= {} if ours.is_spoilt else reading.movements(ours, theirs, spans_of(found))
+            error = max(errors.values(), default=0)
             accuracy = reading.score(ours, reading.truths(sample.label, frame), frame)
             return Checked(value, error, accuracy, verdict.records, deployment.device, expected if is_wanted else None)
 

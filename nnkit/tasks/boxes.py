@@ -17,7 +17,6 @@ from nnkit.errors import InputError, warn
 from nnkit.tasks.heads import Head, Rows, head_of, own_head
 from nnkit.tasks.side import MOST_NAMED, Mark, Side
 from nnkit.tasks.task import CHANGED, SAME, Change, Clues, Record, Task
-from nnkit.tasks.values import cosine_of_error, norms, relative_error
 from nnkit.tensor import Arrays, Tensor
 
 LEAST_SCORE, MOST_ROWS, MOST_BOXES = 0.01, 3000, 100  # for mAP, which counts unsure boxes too
@@ -211,8 +210,15 @@ class Detection(Task):
     def measure(self, records: Sequence[Record]) -> float:
         return float(np.mean(list(found.values()))) if (found := self.by_class(records)) else math.nan
 
-    def cosine(self, ours: Arrays, theirs: Arrays, span: float) -> float:
-        return cosine_of_error(max(relative_error(norms(ours[name], theirs[name])) for name in self.outputs))
+    def movement(self, ours: list[Found], theirs: list[Found], span: float) -> float | None:
+        """The share of either side's scores that the other does not bear out, by its own score and its overlap."""
+        total = kept = 0.0
+        for one, other in (*zip(ours, theirs, strict=True), *zip(theirs, ours, strict=True)):
+            sure, rows = one.boxes.where(one.boxes.scores >= max(self.thresholds[0], other.cut)), other.rows
+            overlaps = _overlaps(sure.corners, rows.corners) * (sure.classes[:, None] == rows.classes)
+            kept += (overlaps * np.minimum(sure.scores[:, None], rows.scores)).max(1, initial=0).sum(dtype=float)
+            total += sure.scores.sum(dtype=float)
+        return max(1 - kept / total, 0) if total else None
 
     def brief(self, answer: list[Found]) -> Any:
         boxes = answer[0].boxes
@@ -314,18 +320,23 @@ def _matched(boxes: Boxes, truth: BoxLabels) -> Record:
 
 
 def _precisions(matches: np.ndarray, classes: np.ndarray, counts: np.ndarray) -> list[float]:
-    """COCOeval's step for the whole set, which it is given as one photo."""
-    coco = _evaluator(classes.tolist())
-    coco._paramsEval = coco.params
-    coco.evalImgs = [
-        {
-            "dtScores": some["score"],
-            "dtMatches": some["found"] & BITS,
-            "dtIgnore": some["ignored"] & BITS,
-            "gtIgnore": np.zeros(count),
-        }
-        for some, count in zip((matches[matches["label"] == index] for index in classes), counts, strict=True)
+    """COCOeval's step for the whole set, which it is given as one photo. It needs less memory an overlap at a time."""
+    coco, precisions = _evaluator(classes.tolist()), []
+    coco._paramsEval, coco.params.iouThrs = coco.params, [None]
+    by_class = [
+        (matches[matches["label"] == index], np.zeros(count)) for index, count in zip(classes, counts, strict=True)
     ]
-    with contextlib.redirect_stdout(io.StringIO()):  # it prints how long it took
-        coco.accumulate()
-    return coco.eval["precision"][..., 0, 0].mean((0, 1)).round(12).tolist()
+    for bit in BITS[:, None].astype(np.uint16):
+        coco.evalImgs = [
+            {
+                "dtScores": some["score"],
+                "dtMatches": some["found"] & bit,
+                "dtIgnore": some["ignored"] & bit,
+                "gtIgnore": none,
+            }
+            for some, none in by_class
+        ]
+        with contextlib.redirect_stdout(io.StringIO()):  # it prints how long it took
+            coco.accumulate()
+        precisions.append(coco.eval["precision"][0, :, :, 0, 0].mean(0))
+    return np.mean(precisions, 0).round(12).tolist()

@@ -17,7 +17,7 @@ from nnkit.display import text
 from nnkit.errors import InputError
 from nnkit.graph import Layer
 from nnkit.tasks.side import Bar, Side
-from nnkit.tasks.task import CHANGED, TIE, Change, Clues, Record, Task, Z, called, cosine, is_real
+from nnkit.tasks.task import CHANGED, TIE, Change, Clues, Record, Task, Z, called, is_real
 from nnkit.tasks.values import nan_remarks
 from nnkit.tensor import Arrays, Tensor
 
@@ -111,6 +111,9 @@ class Classification(Choosing):
         is_batch = batch > 1 and tensor.shape[:1] == (batch,)
         if not tensor.size or function == "TopK" or (len(sizes) > 1 + is_batch and not is_stated):
             return None
+        others = (t for t in clues.network.output_tensors if t is not tensor and t.rank == tensor.rank == 3)
+        if not is_stated and any(t.shape[1] == tensor.shape[1] > 1 == tensor.shape[2] for t in others):
+            return None  # a score for each anchor
         width = sizes[-1] if len(sizes) > is_batch else 1
         is_clear = is_stated or self._is_clear(clues, tensor, width)
         if not (is_clear or (width > 1 and self._may_be_scores(clues, tensor))):
@@ -212,10 +215,12 @@ class Classification(Choosing):
     def chance(self) -> float:
         return 1 / self.classes if self.classes else 0
 
-    def cosine(self, ours: Arrays, theirs: Arrays, span: float) -> float:
+    def movement(self, ours: Choices, theirs: Choices, span: float) -> float | None:
+        """A lone score may be near zero by chance, so it goes by the two classes' probabilities."""
         if self.width != 1:
-            return super().cosine(ours, theirs, span)
-        return cosine(*(np.exp(self._log_shares(self.read(side).scores)) for side in (ours, theirs)))
+            return None
+        now, was = (np.exp(self._log_shares(side.scores)) for side in (ours, theirs))
+        return float(np.linalg.norm(now - was) / np.linalg.norm(was))
 
     def brief(self, answer: Choices) -> Any:
         classes = [None if index < 0 else index for index in answer.classes.tolist()]

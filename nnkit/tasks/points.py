@@ -11,7 +11,7 @@ from nnkit.display import text
 from nnkit.errors import InputError
 from nnkit.tasks.side import Side
 from nnkit.tasks.task import CHANGED, SAME, Change, Clues, Record, Task, called, is_real
-from nnkit.tasks.values import cosine_of_error, norms, relative_error
+from nnkit.tasks.values import norms, relative_error
 from nnkit.tensor import Arrays, Tensor
 
 SEEN, MARGIN = 0.3, 0.2  # the score from which a point counts, and how far from that the reference is at a near tie
@@ -80,8 +80,9 @@ class Keypoints(Task):
             seen.sum()
         )
 
-    def cosine(self, ours: Arrays, theirs: Arrays, span: float) -> float:
-        return cosine_of_error(max(relative_error(norms(ours[name], theirs[name])) for name in self.outputs))
+    def movement(self, ours: np.ndarray, theirs: np.ndarray, span: float) -> float | None:
+        seen = theirs[:, 2] >= SEEN
+        return relative_error(norms(_as_many(ours, theirs)[seen], theirs[seen])) if seen.any() else None
 
     def brief(self, answer: np.ndarray) -> Any:
         return int(np.sum(answer[:, 2] >= SEEN))

@@ -18,7 +18,7 @@ from nnkit.tasks.masks import Segmentation
 from nnkit.tasks.points import Keypoints
 from nnkit.tasks.side import Row, Side
 from nnkit.tasks.task import CHANGED, SAME, Change, Clues, Record, Task, cosine, real_outputs
-from nnkit.tasks.values import FAR, FEW, Embedding, Values, cosine_of_error, norms, pixels, relative_error
+from nnkit.tasks.values import FAR, FEW, Embedding, Values, norms, pixels, relative_error
 from nnkit.tensor import Arrays, Tensor
 
 TaskLike = Task | type[Task] | Sequence[Task | type[Task]] | None
@@ -115,6 +115,11 @@ class Reading:
         tensors = cache(lambda: sources | run_reference(self.layers, sources)) if sources else None
         return Answers(real, parts, tensors=tensors)
 
+    def read_real(self, real: Arrays) -> Answers:
+        """For `movements`, from real values that no tensor has rounded."""
+        real = real_outputs([Tensor(a.shape, a.dtype, name=name) for name, a in real.items()], real)
+        return Answers(real, [None if isinstance(part, OwnAnswer) else part.read(real) for part in self.parts])
+
     def nothing(self, theirs: Answers) -> Answers:
         """In place of outputs that are missing or worthless: wrong by every measure."""
         real = {name: np.full(array.shape, np.nan, np.float32) for name, array in theirs.real.items()}
@@ -139,11 +144,13 @@ class Reading:
     def truths(self, label: Any, frame: Frame) -> list[Any]:
         """For each part, or None. Several heads take a dict by output, or a label for each."""
         heads = [part for part in self.parts if self._is_alike(part)]
+        if isinstance(label, np.ndarray) and label.shape == (len(heads),) and len(heads) > 1:
+            label = list(label)
         if label is None or not self.parts:
             labels = {}
         elif isinstance(label, Mapping) and label.keys() <= {part.outputs[0] for part in heads}:
             labels = dict(label)
-        elif len(heads) > 1 and isinstance(label, tuple | list | np.ndarray) and np.shape(label)[:1] == (len(heads),):
+        elif isinstance(label, tuple | list) and len(label) == len(heads) > 1:
             labels = {part.outputs[0]: one for part, one in zip(heads, label, strict=True)}
         else:
             labels = {self.main.outputs[0]: label}
@@ -172,13 +179,25 @@ class Reading:
         is_far = type(part) is Values and len(records) >= FEW and value < 1 - FAR
         return f"over all samples, {short(part.outputs[0])} is off by {percent(1 - value)} or more" * is_far
 
-    def cosine(self, ours: Answers, theirs: Answers, spans: Mapping[str, float]) -> float:
-        def of(part: Task) -> float:
-            if _misfit(part, ours.real, theirs.real):
-                return cosine_of_error(relative_error(norms(*(side.real[part.outputs[0]] for side in (ours, theirs)))))
-            return part.cosine(ours.real, theirs.real, spans.get(part.outputs[0], 0))
+    def movements(self, ours: Answers, theirs: Answers, spans: Mapping[str, float]) -> dict[str, float]:
+        """By output, for those whose norm does not tell how far the answer has moved."""
+        found: dict[str, float] = {}
+        for part, answer, expected in zip(self.parts, ours.parts, theirs.parts, strict=True):
+            if (moved := part.movement(answer, expected, spans.get(part.outputs[0], 0))) is not None:
+                found |= dict.fromkeys(part.outputs, moved)
+        return found
 
-        return -1.0 if ours.is_spoilt else min(map(of, self.parts))
+    def cosine(self, ours: Answers, theirs: Answers, spans: Mapping[str, float]) -> float:
+        """The worst output's. A plain cosine sees no factor and no small column, so where those matter it is that of
+        two equally long vectors that lie as far apart as the answers do.
+        """
+        if ours.is_spoilt:
+            return -1.0
+        moved = self.movements(ours, theirs, spans)
+        scaled = (part.outputs[0] for part in self.parts if _misfit(part, ours.real, theirs.real))
+        moved |= {name: relative_error(norms(ours.real[name], theirs.real[name])) for name in scaled}
+        plain = (cosine(ours.real[name], theirs.real[name]) for name in theirs.real.keys() - moved.keys())
+        return min([*plain, *(max(1 - distance**2 / 2, -1.0) for distance in moved.values())])
 
     def sides(
         self, title: str, ours: Answers, theirs: Answers | None = None, changes: Sequence[Change] = ()
@@ -208,6 +227,9 @@ class Reading:
 
     def _is_alike(self, part: Task) -> bool:
         return part.metric == self.main.metric
+
+
+NO_ANSWERS = Reading((), ())  # where only the layers matter
 
 
 def photo_of(network: Network, inputs: Arrays, is_bgr: bool = False) -> np.ndarray | None:

@@ -167,9 +167,9 @@ class Task:
         """The accuracy of a model that sees nothing."""
         return 0.0
 
-    def cosine(self, ours: Arrays, theirs: Arrays, span: float) -> float:
-        """What `repair` goes by."""
-        return min(cosine(ours[name], theirs[name]) for name in self.outputs)
+    def movement(self, ours: Any, theirs: Any, span: float) -> float | None:
+        """How far the answer has moved, as a share of its size. None if the outputs' own norm tells that."""
+        return None
 
     def brief(self, answer: Any) -> Any:
         """For a cell of a table."""

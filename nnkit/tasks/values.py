@@ -45,7 +45,7 @@ class Values(Task):
         return real[self.outputs[0]]
 
     def change(self, ours: np.ndarray, theirs: np.ndarray, span: float) -> Change:
-        if (error := self._error(ours, theirs, span)) == 0:
+        if (error := self.movement(ours, theirs, span) or 0.0) == 0:
             return Change()
         if self.is_exact:
             return Change(CHANGED, f"{text.percent(error**2)} of the values differ.", error)
@@ -69,9 +69,6 @@ class Values(Task):
         pooled = (np.linalg.norm(np.array(part, np.float64), axis=0) for part in (errors, sizes))
         return max(0.0, 1 - relative_error(Norms(next(pooled), next(pooled), sum(rows))))
 
-    def cosine(self, ours: Arrays, theirs: Arrays, span: float) -> float:
-        return cosine_of_error(self._error(self.read(ours), self.read(theirs), span))
-
     def brief(self, answer: np.ndarray) -> Any:
         return answer.item() if answer.size == 1 else None
 
@@ -88,7 +85,7 @@ class Values(Task):
             extent=text.dimensions(answer.shape) + extent,
         )
 
-    def _error(self, ours: np.ndarray, theirs: np.ndarray, span: float) -> float:
+    def movement(self, ours: np.ndarray, theirs: np.ndarray, span: float) -> float | None:
         """A lone number may be near zero by chance, so its error is held against the range that it was given."""
         found = self.against_reference(ours, theirs)
         if theirs.size < FEW and span:
@@ -116,7 +113,7 @@ class Embedding(Values):
     def against_truth(self, answer: np.ndarray, truth: np.ndarray, frame: Frame) -> Record:
         return float(_cosines(answer, truth).mean()), 1
 
-    measure, cosine = Task.measure, Task.cosine
+    measure, movement = Task.measure, Task.movement
 
 
 def norms(ours: np.ndarray, theirs: np.ndarray) -> Norms:
@@ -145,11 +142,6 @@ def relative_error(found: Norms) -> float:
     bands = (np.log(ratios) / math.log(BAND)).astype(int) * (found.rows >= FEW)
     errors, sizes = (np.bincount(bands, part**2) for part in (error, size))
     return math.sqrt((errors[sizes > 0] / sizes[sizes > 0]).max())
-
-
-def cosine_of_error(error: float) -> float:
-    """That of two equally long vectors that are so far apart. A plain cosine sees no factor and no small column."""
-    return max(1 - error**2 / 2, -1.0)
 
 
 def pixels(real: np.ndarray) -> np.ndarray | None:

@@ -9,6 +9,7 @@ from typing import Any
 from nnkit import examples
 from nnkit.data.arrays import bind_inputs
 from nnkit.data.dataset import Dataset, readable
+from nnkit.data.labels import class_names_of
 from nnkit.errors import InputError
 from nnkit.graph import Network
 from nnkit.progress import Progress
@@ -40,19 +41,25 @@ class Form:
 def read_data_set(
     model: Reading[Network], chosen: Choice, scaling: str, names: Reading[dict[int, str]]
 ) -> tuple[Dataset, str]:
-    keywords = [f"scaling={scaling!r}"] * bool(scaling) + ["class_names=names"] * bool(names.code)
+    stated = stated_names(model, names)
+    keywords = [f"scaling={scaling!r}"] * bool(scaling) + ["class_names=names"] * bool(stated)
     if isinstance(chosen.given, Dataset) and not chosen.path:
         data, line = chosen.given, code.of_object("data", chosen.given, "the data set")
     elif chosen.path:
-        data = Dataset(chosen.path, scaling=scaling or None, class_names=names.value)
+        data = Dataset(chosen.path, scaling=scaling or None, class_names=stated)
         line = f"data = {code.call('nk.Dataset', repr(chosen.path), *keywords)}"
     else:
-        data, line = _from_memory(model, chosen.given, names)
+        data, line = _from_memory(model, chosen.given, stated)
     if next(readable(model.value, data), None) is None:
         raise InputError("There are no samples")
     if chosen.path and data[0].is_photo:
         warn_of_clipping(model.value.input_tensors[0], scaling)
     return data, line
+
+
+def stated_names(model: Reading[Network], names: Reading[dict[int, str]]) -> dict[int, str] | None:
+    """None for the model's own, which need not fit its outputs."""
+    return None if names.value == class_names_of(None, model.value) else names.value
 
 
 def read_sample(model: Reading[Network], data: Reading[Dataset], number: int) -> tuple[Arrays, str]:
@@ -86,7 +93,7 @@ def code_of_unseen(form: Form) -> list[str]:
     return [f"data = data[[n for n in range(len(data)) if n not in {form.fitted_to}]]"] * bool(form.fitted_to)
 
 
-def _from_memory(model: Reading[Network], given: Any, names: Reading[dict[int, str]]) -> tuple[Dataset, str]:
+def _from_memory(model: Reading[Network], given: Any, names: dict[int, str] | None) -> tuple[Dataset, str]:
     if given is not None:
         is_pair = isinstance(given, tuple) and len(given) == 2
         samples, labels = given if is_pair else (given, None)
@@ -97,6 +104,6 @@ def _from_memory(model: Reading[Network], given: Any, names: Reading[dict[int, s
         raise Missing("Give Samples, on the Evaluate tab or the Repair tab.")
     if not isinstance(samples, Collection):
         raise InputError("The samples must be a Dataset, a list or an array, which can be read more than once")
-    keywords = ["labels=labels"] * (labels is not None) + ["class_names=names"] * bool(names.code)
-    data = Dataset(samples, labels=labels, class_names=names.value)
+    keywords = ["labels=labels"] * (labels is not None) + ["class_names=names"] * bool(names)
+    data = Dataset(samples, labels=labels, class_names=names)
     return data, f"{line}\ndata = {code.call('nk.Dataset', 'samples', *keywords)}"

@@ -122,6 +122,7 @@ def test_labels_as_people_save_them(text):
         "\ufeffName;ID\r\ncat;0\r\ndog;1\r\n",
         'index,mid,display_name\n0,/m/1,"cat"\n1,/m/2,dog',
         ",0\n0,cat\n1,dog",
+        "sep=;\nPets;\n;\nindex;name\n0.0;cat\n;\n1.0;dog",
         "1\tdog\n0\tcat",
         '["cat", "dog"]',
         '{"1": "dog", "0": "cat"}',
@@ -151,7 +152,16 @@ def test_names_that_only_look_like_something_else(names):
 
 
 @pytest.mark.parametrize(
-    "text", ["label\ncat\ndog", "file,label\na.jpg,0\nb.jpg,0", "{0: 'cat'}", '[{"id": 0}]', "item {\n id: 1\n}"]
+    "text",
+    [
+        "label\ncat\ndog",
+        "file,label\na.jpg,0\nb.jpg,0",
+        "{0: 'cat'}",
+        '[{"id": 0}]',
+        "item {\n id: 1\n}",
+        "",
+        "pets\n0,cat\n1,dog",
+    ],
 )
 def test_labels_that_cannot_be_read_are_not_taken_as_names(text):
     with pytest.raises(nk.NnkitError, match="one name on each line"):

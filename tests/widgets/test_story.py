@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from digit_folders import DIGITS, save_digits
+from shared_files import model_path, shared
 
 import nnkit as nk
 
@@ -106,3 +107,13 @@ def test_remote_and_isolated_backends_are_listed_and_run(bench):
         bench.config = ["CpuRef@pi", *isolated.ids]
         assert bench.run("Compare").agrees
     assert "CpuRef@pi" not in bench.picker.available
+
+
+@pytest.mark.slow
+def test_a_detector_is_evaluated_on_a_data_set_and_its_code_does_the_same(shown):
+    data = nk.Dataset(shared("data/coco/data.yaml"))[102:105]
+    with nk.Workbench(model_path("ssd_mobilenet_v1_uint8"), backends=["LiteRT", "CpuRef"], samples=data) as bench:
+        bench._page("Evaluate").by_layer.value = False
+        evaluation = bench.run("Evaluate")
+        assert all(words in shown(bench._page("Evaluate")) for words in ("mAP", "the worst samples", "cake"))
+        assert executed(bench.code(), data=data)["evaluation"].scores.equals(evaluation.scores)

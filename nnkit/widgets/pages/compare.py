@@ -17,6 +17,7 @@ from nnkit.runtime.effects import warn_of_idle_options
 from nnkit.tensor import Arrays
 from nnkit.widgets import code
 from nnkit.widgets.bench import Bench, Job
+from nnkit.widgets.data_sets import stated_names
 from nnkit.widgets.messages import story_html, where_raised
 from nnkit.widgets.pages.page import Page
 from nnkit.widgets.parts import Picture, column, markup, offer, reveal, row
@@ -49,10 +50,11 @@ class ComparePage(Page):
     def plan(self) -> Job:
         source = self.bench.source
         chosen = self.bench.candidates.chosen(source.form.value)
+        stated = stated_names(source.model, source.labels)
 
         def compute(runtime: Runtime, progress: Progress) -> tuple[Comparison, Markup]:
             inputs, candidates = None if source.is_random else source.inputs.value, chosen.runnable(progress)
-            settings: dict[str, Any] = {"reference": chosen.reference, "class_names": source.labels.value}
+            settings: dict[str, Any] = {"reference": chosen.reference, "class_names": stated}
             result = compare(source.network, inputs, candidates, runtime=runtime, progress=progress, **settings)
             raised = Markup()
             for name, (network, config) in candidates.items():
@@ -64,7 +66,7 @@ class ComparePage(Page):
                     raised += _line_that_raises(runtime, network, source.inputs.value, config, progress)
             return result, raised
 
-        names = ["class_names=names"] * bool(source.labels.code)
+        names = ["class_names=names"] * bool(stated)
         call = code.call(
             "nk.compare", "net, x, candidates", "reference=reference", *names, "runtime=runtime", indent=17
         )

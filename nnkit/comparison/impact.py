@@ -8,10 +8,12 @@ import heapq
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from functools import cached_property
 
 import numpy as np
 
 from nnkit import dtypes
+from nnkit.candidates.deployment import outputs_among
 from nnkit.comparison.baseline import Baseline
 from nnkit.comparison.causes.diagnosis import is_float_noise
 from nnkit.comparison.findings import Evidence
@@ -23,6 +25,7 @@ from nnkit.ops.base import is_built_in
 from nnkit.passes.dequantizing import converts, in_float, is_rounded
 from nnkit.progress import Progress
 from nnkit.runtime import run_step
+from nnkit.tasks.reading import Answers
 from nnkit.tensor import Arrays, Tensor, ceil_div
 
 MOST_PROBES = 128  # each runs the reference from the error on
@@ -91,7 +94,7 @@ class Probe:
         return errors
 
     def _impact_of(self, errors: Errors) -> float:
-        """The norm of the change in an output, as a share of that output's own, for the output that changes most."""
+        """The change in an output, as a share of its size, for the output that changes most."""
         network = self._run.network
         changed = {t.name: _moved(self._original(t), *errors[t.name]) for t in network.sources if t.name in errors}
         for layer in network.layers:
@@ -106,8 +109,19 @@ class Probe:
             for name in (t.name for t in layer.variable_inputs if network.consumers[t.name][-1] is layer):
                 if name not in network.sink_names:
                     changed.pop(name, None)
-        reached = (tensor for tensor in network.sinks if tensor.name in changed)
-        return max((_change(changed[tensor.name], self._original(tensor)) for tensor in reached), default=0.0)
+        changes = {t.name: _change(changed[t.name], self._original(t)) for t in network.sinks if t.name in changed}
+        if self._run.reading.parts and 0 < max(changes.values(), default=0) < math.inf:
+            changes |= self._run.reading.movements(self._answers(changed), self._original_answers, {})
+        return max(changes.values(), default=0.0)
+
+    def _answers(self, changed: Arrays) -> Answers:
+        network = self._run.network
+        sinks = {t.name: changed.get(t.name, self._original(t)) for t in network.sinks if not t.is_constant}
+        return self._run.reading.read_real(outputs_among(sinks, network))
+
+    @cached_property
+    def _original_answers(self) -> Answers:
+        return self._answers({})
 
     def _passed_on(self, layer: Layer, changed: Arrays) -> Arrays:
         """Those of the layer's outputs that change."""

@@ -207,7 +207,7 @@ class Finder:
             folders = {text.parent for text in texts if text}
             strays = {file for folder in folders for file in folder.glob("[!.]*.txt")} - {*texts}
             origin = f"YOLO's files in {listed(map(str, sorted(folders)), 2)}"
-            origin += f", by which {count(texts.count(None), 'photo')} without one show nothing" * (None in texts)
+            origin += f", taking {count(texts.count(None), 'photo')} without one as empty" * (None in texts)
             found.labels += read_yolo(texts, origin, names or {}, points)
             lacking = sorted(file.name for file in strays if file.name != "classes.txt")
             found.doubts += [f"{count(len(lacking), 'label file')} fit no photo: {listed(lacking)}."] if lacking else []

@@ -109,7 +109,9 @@ class Repair(Report):
         if self.metric in ("agreement", "accuracy"):
             is_share = isinstance(self._task, Classification)
             notes[0] += (
-                f" One of them counts for {percent(1 / checked)}." if is_share else f" They are {self._task.metric}."
+                f" One of them counts for {percent(1 / checked)}."
+                if is_share
+                else f" The measure is {self._task.metric}."
             )
         if self.metric != "agreement" and not math.isnan(sum(self._agreements)):
             figures = " to ".join(dict.fromkeys(map(percent, self._agreements)))

@@ -18,7 +18,7 @@ from nnkit.tasks.masks import Segmentation
 from nnkit.tasks.points import Keypoints
 from nnkit.tasks.side import Row, Side
 from nnkit.tasks.task import CHANGED, SAME, Change, Clues, Record, Task, cosine, real_outputs
-from nnkit.tasks.values import FAR, FEW, Embedding, Values, norms, pixels, relative_error
+from nnkit.tasks.values import FEW, LOST, Embedding, Values, norms, pixels, relative_error
 from nnkit.tensor import Arrays, Tensor
 
 TaskLike = Task | type[Task] | Sequence[Task | type[Task]] | None
@@ -176,7 +176,7 @@ class Reading:
     def drift(self, samples: Sequence[Records]) -> str:
         """What only many samples show: a small column that is lost, where one sample has one value of it."""
         value, part, records = self.weakest(samples) if type(self.main) is Values else (1, self.main, [])
-        is_far = type(part) is Values and len(records) >= FEW and value < 1 - FAR
+        is_far = type(part) is Values and len(records) >= FEW and value < 1 - LOST
         return f"over all samples, {short(part.outputs[0])} is off by {percent(1 - value)} or more" * is_far
 
     def movements(self, ours: Answers, theirs: Answers, spans: Mapping[str, float]) -> dict[str, float]:

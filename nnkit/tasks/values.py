@@ -15,8 +15,9 @@ from nnkit.tasks.task import CHANGED, SAME, Change, Clues, Record, Task, image_g
 from nnkit.tensor import Arrays, Shape, Tensor
 
 FAR = 0.2  # the relative error from which values are another answer
-LEAST_COSINE = 0.95  # the same for an embedding
-BAND = 16  # columns whose sizes are within this factor are measured together
+LOST = 0.45  # the same for small columns, which are noisier
+LEAST_COSINE = 0.95  # for an embedding
+GAP = 6  # columns are measured apart from larger ones if this factor lies between them, with no column in it
 FEW = 8  # values, which do not tell how large they usually are
 MOST_COLUMNS, MOST_DRAWN = 128, 200
 
@@ -49,7 +50,8 @@ class Values(Task):
             return Change()
         if self.is_exact:
             return Change(CHANGED, f"{text.percent(error**2)} of the values differ.", error)
-        return Change(CHANGED if error > FAR else SAME, f"The values are off by {text.percent(error)}.", min(error, 1))
+        is_far = error > LOST or (error > FAR and relative_error(norms(ours, theirs)._replace(rows=0)) > FAR)
+        return Change(CHANGED if is_far else SAME, f"The values are off by {text.percent(error)}.", min(error, 1))
 
     def truth(self, label: Any, frame: Frame) -> np.ndarray:
         try:
@@ -134,12 +136,12 @@ def norms(ours: np.ndarray, theirs: np.ndarray) -> Norms:
 
 
 def relative_error(found: Norms) -> float:
-    """Of the band of columns in which it is largest."""
+    """Of the band of columns in which it is largest. With few rows, all columns are one band."""
     error, size = (part.astype(np.float64) for part in found[:2])
     if not size.any():
         return float(error.any())
-    ratios = size.max() / np.maximum(size, size[size > 0].min())
-    bands = (np.log(ratios) / math.log(BAND)).astype(int) * (found.rows >= FEW)
+    ranked = np.sort(size[size > 0])
+    bands = np.searchsorted(ranked[1:][ranked[1:] > GAP * ranked[:-1]], size, "right") * (found.rows >= FEW)
     errors, sizes = (np.bincount(bands, part**2) for part in (error, size))
     return math.sqrt((errors[sizes > 0] / sizes[sizes > 0]).max())
 

@@ -206,7 +206,7 @@ def test_no_built_in_backend_raises_a_false_alarm(name):
     """A photo, where the model takes one. Other tests compare on random data."""
     network = load_shared(name)
     try:
-        scaling = None if network.input_tensors[0].bits == 8 else "-1..1"
+        scaling = None if network.input_tensors[0].bits == 8 or network.metadata.normalization else "-1..1"
         inputs = nk.image_input(shared("inputs/photos/parrot.jpg"), network, scaling)
     except nk.NnkitError:
         inputs = None

@@ -59,6 +59,7 @@ CHANGES = {
     "small columns": (COLUMNS, COLUMNS * ([1] * 4 + [0] * 3), "changed"),
     "small rows": (COLUMNS.swapaxes(1, 2), (COLUMNS * ([1] * 4 + [0] * 3)).swapaxes(1, 2), "changed"),
     "noise": (COLUMNS, COLUMNS * 1.03, "same"),
+    "small columns with noise": (COLUMNS, COLUMNS * ([1] * 4 + [1.3] * 3), "same"),
     "lone number": ([[3.0]], [[6.0]], "changed"),
 }
 
@@ -67,11 +68,7 @@ CHANGES = {
 def test_every_entry_point_says_the_same(case):
     """The tolerance excuses the layer, so the answer alone decides."""
     theirs, ours, expected = CHANGES[case]
-    net, inputs = (
-        passing(photo="small" not in case or "object" in case, y=theirs)
-        if case != "noise"
-        else passing(False, y=theirs)
-    )
+    net, inputs = passing(y=theirs)
     candidate = changing(lambda *_: ours)
     quick, full = (nk.evaluate(net, [inputs], candidate, layers=layers) for layers in (False, True))
     comparison = nk.compare(net, inputs, candidate)._findings.candidates["other"]

@@ -18,7 +18,6 @@ import peers
 from sentences import minilm
 
 import nnkit as nk
-from nnkit.data.data_sets import read_labels, read_samples
 from nnkit.tensor import Arrays
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
@@ -51,8 +50,8 @@ def in_litert(path: Path, samples: Sequence[Arrays]) -> np.ndarray:
 def mobilenet(folder: Path, peers_python: str | None) -> Iterator[bool]:
     path, photos = SHARED / "models/mobilenet_v1_025_224_f32.tflite", SHARED / "data/imagenet"
     network = nk.load(path)
-    files = read_samples(photos, network, "-1..1")
-    samples, labels = list(files), np.delete(read_labels(photos, files, 1001, None, {}) or [], np.s_[::5])
+    files = nk.Dataset(photos, scaling="-1..1")
+    samples, labels = [one.inputs_for(network) for one in files], np.delete(files.labels or [], np.s_[::5])
     fitting, unseen = samples[::5], [sample for index, sample in enumerate(samples) if index % 5]
     run = peers.reference(path, unseen[0])
     answers = np.array([run(sample)[network.output_tensors[0].name].argmax() for sample in unseen])

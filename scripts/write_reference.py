@@ -15,7 +15,7 @@ import griffe
 
 ROOT = Path(__file__).parents[1]
 PAGE = ROOT / "docs" / "reference.md"
-MODULES = ("nnkit", "nnkit.ops", "nnkit.testing", "nnkit.widgets", "nnkit.examples")
+MODULES = ("nnkit", "nnkit.ops", "nnkit.tasks", "nnkit.testing", "nnkit.widgets", "nnkit.examples")
 INTRODUCTION = """\
 # Reference
 
@@ -142,7 +142,9 @@ def _is_field(member: griffe.Object) -> bool:
 
 
 def _members(kind: griffe.Class) -> list[griffe.Object]:
-    """An empty list for an operator, whose methods only nnkit calls."""
+    """An empty list for an operator, whose methods only nnkit calls, and for a class that says the same."""
+    if any(one.docstring and "members are internal" in one.docstring.value for one in (kind, *kind.mro())):
+        return []
     members = [_defined(member) for name, member in kind.all_members.items() if not name.startswith("_")]
     members = [member for member in members if not (member.docstring and member.docstring.value.startswith("Internal"))]
     return [] if _is_operator(kind) else sorted(members, key=lambda member: (member.is_function, member.name))

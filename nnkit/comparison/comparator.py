@@ -1,7 +1,7 @@
 """A reference and its candidates, loaded and ready for inputs."""
 
 import functools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
@@ -27,6 +27,7 @@ from nnkit.judging.tolerance import Tolerance
 from nnkit.progress import Progress
 from nnkit.runtime import InputOverwritten, LoadedNetwork, Runtime
 from nnkit.runtime.hooks import apply_passes
+from nnkit.tasks.reading import Reading
 from nnkit.tensor import Arrays
 
 
@@ -94,13 +95,19 @@ class Comparator:
         self._ready = {name: self._enter(candidate) for name, candidate in runnable.items()}
 
     def compare(
-        self, inputs: Arrays, progress: Progress, *, in_depth: bool = True
+        self,
+        inputs: Arrays,
+        progress: Progress,
+        read: Callable[[ReferenceRun], Reading] = lambda run: run.reading,
+        *,
+        in_depth: bool = True,
     ) -> tuple[list[ReferenceRun], dict[str, CandidateFindings]]:
         """A recurrent network gets a second step. Causes and impacts are sought only `in_depth`."""
         with np.errstate(all="ignore"):  # infinities and NaNs are findings like any other
             runs = [ReferenceRun.of(self._reference.loaded, self._reference.sources(inputs), progress)]
             runs += [runs[0].next_step(progress)] if self._reference.network.states else []
-            found = {}
+            reading, found = read(runs[0]), {}
+            runs = [replace(run, reading=reading) for run in runs]
             for name, candidate in self._candidates.items():
                 try:
                     found[name] = self._compare(name, runs, progress, in_depth)

@@ -101,6 +101,7 @@ class _DumpComparison:
             for t in network.output_tensors
             if t.name in findings.outputs and t.name in pairing
         ]
+        findings.judge_answers(self._baseline.run)
         return findings
 
     def _compare(self, layer: Layer) -> LayerFinding:

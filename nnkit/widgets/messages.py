@@ -21,10 +21,8 @@ CONTROLS = {
     r"(?<=, )load the model with shapes=": "type this under Shapes: ",
     r"(Load it with numbers for them: |Pass )shapes=": "Type numbers for them under Shapes: ",
     r" Samples that flip: .*": "",  # they follow, as pictures
-    r"so agreement needs answer=\. Cosine needs nothing": "so choose the Metric cosine",
-    r", so pass answer= to match it with labels": ", so it takes no labels",
-    r" Others need answer=\.": "",
-    r"with --classes": "as Labels",
+    r" Others need task= or answer=\.": "",
+    r"class_names= or --classes": "Labels",
     r"`shapes`": "Shapes",
     r"so pass one: net\.inputs\[name\]|so pass a dict with the keys .*": "so give as Input a .npz file with each.",
     r"(?<=needs the scaling that the model was trained with): .*": ". Choose it under Scaling.",

@@ -1,8 +1,9 @@
 """Making the mended forms of a candidate. Whether they are any better is not judged here."""
 
+import operator
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -10,8 +11,9 @@ import numpy as np
 from nnkit.candidates.candidate import Candidate
 from nnkit.candidates.deployment import inputs_for
 from nnkit.candidates.twins import Twins
+from nnkit.data.samples import Sample
 from nnkit.evaluation.evaluator import IMPACT_SAMPLES, Comparing
-from nnkit.evaluation.result import Evaluation
+from nnkit.evaluation.outcomes import LayerTotals, layer_table
 from nnkit.evaluation.workers import Workplace
 from nnkit.graph import Layer, Network
 from nnkit.progress import Progress
@@ -23,6 +25,7 @@ from nnkit.repairs.ranges import with_mended_ranges
 from nnkit.repairs.scoring import REFERENCE
 from nnkit.repairs.widening import widened
 from nnkit.runtime import Config
+from nnkit.tasks.reading import NO_ANSWERS, Reading
 from nnkit.tensor import Arrays
 
 if TYPE_CHECKING:
@@ -34,8 +37,10 @@ MOST_SEARCHED_FOR_FAULTS = 64  # samples
 class Mender:
     """`samples` are the reference's inputs, and all that it may fit to. A candidate's config has no passes."""
 
-    def __init__(self, reference: Network, given: Network, samples: Sequence[Arrays], workplace: Workplace) -> None:
-        self._reference, self._samples, self._workplace = reference, samples, workplace
+    def __init__(
+        self, reference: Network, given: Network, samples: Sequence[Arrays], reading: Reading, workplace: Workplace
+    ) -> None:
+        self._reference, self._samples, self._reading, self._workplace = reference, samples, reading, workplace
         self._twins, self._is_other_form = Twins(reference, given), given is not reference
 
     def with_ranges(self, candidate: Candidate) -> Candidate:
@@ -80,11 +85,11 @@ class Mender:
         return [inputs_for(network, self._twins.pairing, sample) for sample in samples]
 
     def _impacts(self, reference: Network, candidate: Candidate, samples: Sequence[Arrays]) -> "pd.DataFrame":
-        job = Comparing(Candidate(reference, Config(REFERENCE)), {"candidate": candidate})
-        evaluation = Evaluation(job)
-        for result in self._workplace.results(job, list(enumerate(samples)), "Measuring impact"):
-            evaluation._add(result, None)
-        return evaluation.layers
+        reading = self._reading if reference is self._reference else NO_ANSWERS
+        job = Comparing(Candidate(reference, Config(REFERENCE)), {"candidate": candidate}, reading=reading)
+        numbered = [(number, Sample(f"Sample {number}", inputs)) for number, inputs in enumerate(samples)]
+        results = self._workplace.results(job, numbered, "Measuring impact")
+        return layer_table({"": reduce(operator.add, (LayerTotals.of(one.outcomes["candidate"]) for one in results))})
 
     def _fitted(self, candidate: Candidate, rounded: Collection[str]) -> Candidate:
         network, twins = candidate.network, self._twins

@@ -94,7 +94,7 @@ def cpu_ref_times(case: Case, folder: Path) -> dict[str, float]:
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", default=[*GROUPS], help="files, or the usual models' groups or names")
-    parser.add_argument("--folder", type=Path, default=FOLDER, help="where models/ and exports/ are")
+    parser.add_argument("--folder", type=Path, default=FOLDER, help="where models/, exports/ and conversions/ are")
     parser.add_argument("--device", default="", help="GpuAcc's Device option")
     parser.add_argument("--level", type=int, default=0, choices=range(4), help="also times a model tuned at this level")
     parser.add_argument("--rounds", type=int, default=7)

@@ -62,6 +62,13 @@ GROUPS = {
         of_file("exports/mobilenetv3.onnx"),
         of_file("exports/resnet18_qdq.onnx", rounds_floats=True),
     ),
+    "detectors": (
+        of_file("conversions/yolox_nano.onnx"),
+        of_file("conversions/yolox_nano_decoded.onnx"),
+        of_file("conversions/yolox_nano_f16.tflite"),
+        of_file("conversions/yolox_nano_dynrange.tflite", rounds_floats=True),
+        of_file("conversions/yolox_nano_int8.tflite", rounds_floats=True),
+    ),
     "transformers": (
         of_file("exports/vit.onnx"),
         of_file("exports/vit_qdq.onnx", rounds_floats=True),

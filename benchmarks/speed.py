@@ -16,7 +16,6 @@ from speed_models import GROUPS, Case, of_file
 from timing import median_milliseconds
 
 import nnkit as nk
-from nnkit.data.arrays import random_inputs
 from nnkit.graph.network import Network
 from nnkit.runtime.memory import MemoryPlan, find_lifetimes
 from nnkit.timing import seconds_of
@@ -41,7 +40,7 @@ def memory_ratio(model: nk.Model, network: Network) -> float:
 def measure(case: Case, arguments: argparse.Namespace) -> dict[str, object]:
     path = case.path(arguments.folder)
     network = nk.load(path, shapes=case.shapes)
-    inputs = random_inputs(network)
+    inputs = case.inputs(network)
     with nk.Runtime() as plain, nk.Runtime() as tuned:  # two, since a runtime remembers what it has tuned
         models = {"GpuAcc": plain.load(network, config(arguments.device), progress=nk.Progress())}
         if arguments.level:
@@ -68,7 +67,7 @@ def seconds_to_first_result(case: Case, arguments: argparse.Namespace, level: in
     path, start = case.path(arguments.folder), time.perf_counter()
     with nk.Runtime() as runtime:
         network = nk.load(path, shapes=case.shapes)
-        runtime.load(network, config(arguments.device, level), progress=nk.Progress()).run(random_inputs(network))
+        runtime.load(network, config(arguments.device, level), progress=nk.Progress()).run(case.inputs(network))
         return time.perf_counter() - start
 
 
@@ -85,7 +84,7 @@ def load_times(case: Case, arguments: argparse.Namespace) -> dict[str, float]:
 
 def cpu_ref_times(case: Case, folder: Path) -> dict[str, float]:
     network = nk.load(path := case.path(folder), shapes=case.shapes)
-    inputs = random_inputs(network)
+    inputs = case.inputs(network)
     with nk.Runtime() as runtime:
         runners = {"CpuRef": runtime.load(network, "CpuRef").run, "reference": peers.reference(path, inputs)}
         return median_milliseconds(runners, inputs, rounds=3, burst=2)

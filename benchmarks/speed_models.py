@@ -7,6 +7,8 @@ from pathlib import Path
 import numpy as np
 from huggingface_hub import hf_hub_download
 
+from nnkit.data.arrays import random_inputs
+from nnkit.graph import Network
 from nnkit.tensor import Arrays, Shape
 
 TOLERANCES = {"float32": 1e-4, "float16": 5e-3}  # of an output's range; integers must be equal
@@ -18,6 +20,7 @@ class Case:
     """`rounds_floats` says that it quantizes floats on the way, where the last bit of one can tip a whole step.
 
     No two runtimes agree on such a model, so GpuAcc may be twice as far from the reference as the farther peer is.
+    `takes_pixels` says that its floats go from 0 to 255, so that noise from -1 to 1 would be a black picture.
     """
 
     name: str
@@ -25,9 +28,14 @@ class Case:
     shapes: Mapping[str, Shape] = field(default_factory=dict)
     repository: str | None = None
     rounds_floats: bool = False
+    takes_pixels: bool = False
 
     def path(self, folder: Path) -> Path:
         return Path(hf_hub_download(self.repository, self.file)) if self.repository else folder / self.file
+
+    def inputs(self, network: Network) -> Arrays:
+        noise = random_inputs(network)
+        return {name: 127.5 * (array + 1) for name, array in noise.items()} if self.takes_pixels else noise
 
     def check(self, outputs: Arrays, expected: Arrays, of_peers: Sequence[Arrays]) -> None:
         for name, values in expected.items():
@@ -63,11 +71,11 @@ GROUPS = {
         of_file("exports/resnet18_qdq.onnx", rounds_floats=True),
     ),
     "detectors": (
-        of_file("conversions/yolox_nano.onnx"),
-        of_file("conversions/yolox_nano_decoded.onnx"),
-        of_file("conversions/yolox_nano_f16.tflite"),
-        of_file("conversions/yolox_nano_dynrange.tflite", rounds_floats=True),
-        of_file("conversions/yolox_nano_int8.tflite", rounds_floats=True),
+        of_file("conversions/yolox_nano.onnx", takes_pixels=True),
+        of_file("conversions/yolox_nano_decoded.onnx", takes_pixels=True),
+        of_file("conversions/yolox_nano_f16.tflite", takes_pixels=True),
+        of_file("conversions/yolox_nano_dynrange.tflite", takes_pixels=True, rounds_floats=True),
+        of_file("conversions/yolox_nano_int8.tflite", takes_pixels=True, rounds_floats=True),
     ),
     "transformers": (
         of_file("exports/vit.onnx"),

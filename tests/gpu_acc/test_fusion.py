@@ -87,8 +87,8 @@ def builder():
     [
         (normalized, "float32", [4]),
         (bent_then_added, "float32", [4]),
-        (swished_then_clipped, "float32", [2, 1]),
-        (scaled_after_relu, "float32", [1, 1]),
+        (swished_then_clipped, "float32", [3]),
+        (scaled_after_relu, "float32", [2]),
         (two_branches, "int8", [1, 2]),
         (needed_on_the_way, "int8", [1, 1]),
         (padded_and_clipped, "int8", [3]),

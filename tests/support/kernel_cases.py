@@ -287,7 +287,7 @@ def check_schedules(device, nets, level):
     """Runs each net's plan as it is, and then with each candidate of each task. Returns how many kernels that was."""
     builder = Compiler(device)
     plans = [plan_subgraph(Subgraph.of(net, net.layers), device) for net in nets]
-    builder.library(task.kernel(s) for plan in plans for task in plan.tasks for s in task.candidates(level))
+    builder.library(plan.kernel(task, s) for plan in plans for task in plan.tasks for s in task.candidates(level))
     count = 0
     for net, plan in zip(nets, plans, strict=True):
         values = reference_values(net)

@@ -7,7 +7,7 @@ import numpy as np
 from nnkit import ops
 from nnkit.backends.gpu_acc.families.attention import MOST_DEPTH, Attention, Matrices
 from nnkit.backends.gpu_acc.fusion import Fuser
-from nnkit.backends.gpu_acc.generic.movement import moved, positions_in
+from nnkit.backends.gpu_acc.moves import moved, positions_in
 from nnkit.graph import Layer
 from nnkit.tensor import Tensor
 
@@ -107,7 +107,7 @@ def _operand(tensor: Tensor, is_transposed: bool, fuser: Fuser, may_scale: bool)
     while True:
         positions = positions_in(tensor)
         for layer in layers:
-            positions = positions if _factor(layer) else moved(layer, positions)
+            positions = positions if _factor(layer) else moved(layer, positions)[0]
         if matrices := Matrices.at(tensor, positions.swapaxes(-1, -2) if is_transposed else positions):
             return matrices, layers
         tensor = layers.pop(0).outputs[0]
@@ -119,7 +119,7 @@ def _result(tensor: Tensor, fuser: Fuser) -> tuple[Matrices, list[Layer]]:
     matrices = Matrices.at(tensor, origins)
     assert matrices
     while (layer := fuser.only_reader(matrices.tensor)) and isinstance(layer.attributes, REORDERING):
-        origins = moved(layer, origins)
+        (origins,) = moved(layer, origins)
         if not (later := Matrices.at(layer.outputs[0], np.argsort(origins, axis=None).reshape(shape))):
             break
         matrices, layers = later, [*layers, layer]

@@ -1,7 +1,7 @@
 """Finding the layers that one kernel can compute together: what `passes.fusion` folds, and the kernels' epilogues."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -29,16 +29,37 @@ class Fuser:
         self._kept = {tensor.name for tensor in subgraph.outputs}
         self.taken: set[Layer] = set()
 
-    def around_weighted_sum(self, layer: Layer) -> Fused:
-        fused = Fused.of(layer)
-        if before := self.private_producer(fused.x):
-            fused = _with_padding(fused, before) or fused
-        while after := self.only_reader(fused.output):
-            absorbed = (rule(fused, after) for rule in (_with_scale_or_shift, _with_clip, _with_curve, _with_residual))
-            if after.outputs[0].shape != fused.output.shape or not (grown := next(filter(None, absorbed), None)):
-                break
-            fused = replace(grown, layers=(*fused.layers, after), output=after.outputs[0])
+    def with_padding(self, layer: Layer) -> Fused:
+        before = self.private_producer(layer.inputs[0])
+        core = fold_padding(before, layer, Names()) if before else None
+        return replace(Fused.of(core), layers=(before, layer)) if before and core else Fused.of(layer)
+
+    def grown(self, fused: Fused) -> Fused:
+        """With as many of the later layers as its epilogue takes."""
+        while bigger := self._with_next_layer(fused) or self._with_curve(fused):
+            fused = bigger
         return fused
+
+    def _with_next_layer(self, fused: Fused) -> Fused | None:
+        if not (after := self.only_reader(fused.output)) or after.outputs[0].shape != fused.output.shape:
+            return None
+        absorbed = (rule(fused, after) for rule in (_with_scale_or_shift, _with_clip, _with_residual))
+        bigger = next(filter(None, absorbed), None)
+        return replace(bigger, layers=(*fused.layers, after), output=after.outputs[0]) if bigger else None
+
+    def _with_curve(self, fused: Fused) -> Fused | None:
+        def bent(group: Sequence[Layer]) -> Fused:
+            added = group[1:]
+            return replace(fused, layers=(*fused.layers, *added), curve=(*fused.curve, *added))
+
+        def takes(group: Sequence[Layer]) -> bool:
+            return group[-1].outputs[0].shape == fused.output.shape and bent(group).takes_curve()
+
+        if fused.addition or len(fused.curve) >= LONGEST_RUN:
+            return None
+        groups = self._closed_groups([fused.layers[-1]], takes)
+        group = next((one for one in groups if one[1:] and one[-1].outputs[0].dtype == fused.output.dtype), None)
+        return replace(bent(group), output=group[-1].outputs[0]) if group else None
 
     def run_from(self, layer: Layer, takes: Callable[[Sequence[Layer]], bool]) -> list[Layer]:
         """As many layers, each the only reader of the one before, as a family takes together."""
@@ -51,17 +72,19 @@ class Fuser:
         """The most layers that kernels/rows.cl takes with it, of which only the last has a result for others."""
         before = self.private_producer(reduction.inputs[0])
         group = [before, reduction] if before and rows.takes([before, reduction], reduction) else [reduction]
-        best = [reduction]
+        return max(self._closed_groups(group, lambda more: rows.takes(more, reduction)), key=len, default=[reduction])
+
+    def _closed_groups(self, group: list[Layer], takes: Callable[[Sequence[Layer]], bool]) -> Iterator[list[Layer]]:
+        """Adds reader after reader, and gives each group in which only the last layer has a result for others."""
         while len(group) <= LONGEST_RUN:
             readers = [set(self.readers(layer.outputs[0])) for layer in group]
             if all(own and own.issubset(group) for own in readers[:-1]):
-                best = group
+                yield group
             everyone = sorted(set[Layer]().union(*readers), key=self._order.__getitem__)
-            later = (one for one in everyone if self._order[one] > self._order[group[-1]])
-            if not (after := next((one for one in later if rows.takes([*group, one], reduction)), None)):
-                break
+            later = (one for one in everyone if self._order[one] > self._order.get(group[-1], -1))
+            if not (after := next((one for one in later if takes([*group, one])), None)):
+                return
             group = [*group, after]
-        return best
 
     def readers(self, tensor: Tensor) -> list[Layer]:
         """In order. None if the tensor is also needed outside the subgraph, or by a layer that is taken."""
@@ -86,24 +109,8 @@ class Fuser:
         return layer if [x.name for x in reader.inputs].count(tensor.name) == 1 else None
 
 
-def _with_padding(fused: Fused, before: Layer) -> Fused | None:
-    core = fold_padding(before, fused.core, Names())
-    return replace(fused, layers=(before, *fused.layers), core=core) if core else None
-
-
-def _slopes(fused: Fused, slope: Tensor) -> np.ndarray | None:
-    """If the slope is a finite float constant that varies at most by channel."""
-    if slope.value is None or slope.dtype != np.float32 or math.prod(slope.shape[:-1]) != 1:
-        return None
-    return np.broadcast_to(slope.value.ravel(), fused.channels) if np.isfinite(slope.value).all() else None
-
-
-def _is_bent(fused: Fused) -> bool:
-    return fused.slope is not None or fused.hard_swish
-
-
 def _with_scale_or_shift(fused: Fused, after: Layer) -> Fused | None:
-    is_linear = not (fused.addition or _is_bent(fused)) and fused.bounds == (-math.inf, math.inf)
+    is_linear = type(fused) is Fused and not (fused.addition or fused.curve) and fused.bounds == (-math.inf, math.inf)
     core = fold_channel_constant(fused.core, after, Names()) if is_linear else None
     return Fused.of(core) if core else None
 
@@ -127,20 +134,7 @@ def _with_clip(fused: Fused, after: Layer) -> Fused | None:
     low, high = (min(max(bound, clip[0]), clip[1]) for bound in (fused.sum_bounds if fused.addition else fused.bounds))
     if fused.addition:
         return replace(fused, sum_bounds=(low, high))
-    return None if _is_bent(fused) else replace(fused, bounds=(low, high))
-
-
-def _with_curve(fused: Fused, after: Layer) -> Fused | None:
-    operator = after.attributes
-    if fused.addition or _is_bent(fused) or fused.x.quantization or after.outputs[0].dtype != np.float32:
-        return None
-    if isinstance(operator, ops.Prelu) and (slope := _slopes(fused, after.inputs[1])) is not None:
-        return replace(fused, slope=slope)
-    if isinstance(operator, ops.Activation) and operator.function == "leaky_relu":
-        return replace(fused, slope=np.array(operator.alpha, np.float32))
-    if isinstance(operator, ops.Activation) and operator.function == "hard_swish":
-        return replace(fused, hard_swish=True)
-    return None
+    return None if fused.curve else replace(fused, bounds=(low, high))
 
 
 def _with_residual(fused: Fused, after: Layer) -> Fused | None:

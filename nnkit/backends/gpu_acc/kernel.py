@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -46,6 +47,40 @@ class Kernel:
     arguments: tuple[Tensor | np.ndarray, ...]
     global_size: Shape
     local_size: Shape | None
+
+
+class View(NamedTuple):
+    """Where a tensor's rows, along its last axis, lie in its `host`: from `start` on, `pitch` values apart."""
+
+    host: Tensor
+    start: int
+    pitch: int
+
+    @classmethod
+    def at(cls, host: Tensor, positions: np.ndarray, length: int) -> "View | None":
+        """If the rows at these positions are unbroken, evenly spaced and apart."""
+        rows = positions.reshape(-1, length)
+        view = cls(host, int(rows[0, 0]), int(rows[1, 0] - rows[0, 0]) if len(rows) > 1 else host.size)
+        is_even = (np.diff(rows[:, 0]) == view.pitch).all() and (np.diff(rows) == 1).all()
+        return view if is_even and view.pitch >= length else None
+
+    def place_of(self, positions: np.ndarray, length: int) -> np.ndarray:
+        return self.start + positions // length * self.pitch + positions % length
+
+    def within(self, views: "Views") -> "View":
+        """For a slice whose host may itself be a view."""
+        outer = views.get(self.host.name)
+        return outer._replace(start=int(outer.place_of(np.array(self.start), self.pitch))) if outer else self
+
+    def sizes(self, role: str) -> dict[str, int]:
+        return {f"{role}_START": self.start, f"{role}_PITCH": self.pitch}
+
+
+Views = Mapping[str, View]  # by the tensor's name
+
+
+def view_of(tensor: Tensor, views: Views | None, length: int) -> View:
+    return (views or {}).get(tensor.name) or View(tensor, 0, length)
 
 
 def make_kernel(

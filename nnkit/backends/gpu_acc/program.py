@@ -37,7 +37,7 @@ class Program:
         schedules = {task: (schedules or {}).get(task, task.default) for task in plan.tasks}
         absorbed = {task.feeder for task, schedule in schedules.items() if schedule.with_depthwise}
         tasks = progress.track("Generating OpenCL kernels", [task for task in plan.tasks if task not in absorbed])
-        self.kernels = {task: task.kernel(schedules[task]) for task in tasks}
+        self.kernels = {task: plan.kernel(task, schedules[task]) for task in tasks}
         self._faults: dict[str, Task] = {}
         self._work = self._resolve()
         self._roots = [plan.root(tensor) for tensor in plan.outputs]

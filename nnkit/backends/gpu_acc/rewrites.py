@@ -9,10 +9,11 @@ import numpy as np
 
 from nnkit import ops
 from nnkit.backends.gpu_acc.device import Device
+from nnkit.backends.gpu_acc.families import copies
 from nnkit.backends.gpu_acc.families.epilogue import is_plain_weighted_sum
 from nnkit.backends.gpu_acc.families.matrices import is_plain_product
-from nnkit.backends.gpu_acc.generic.movement import copy, positions_in
 from nnkit.backends.gpu_acc.kernel import OWN
+from nnkit.backends.gpu_acc.moves import positions_in
 from nnkit.backends.gpu_acc.task import Task
 from nnkit.graph import Layer, infer_outputs
 from nnkit.ops.convolution import GroupedSum
@@ -64,7 +65,8 @@ def by_phase(layer: Layer, device: Device) -> Parts:
         name = f"{y.name}/<phase {rows.taps.start} {columns.taps.start}>"
         phase = y.with_shape(infer_outputs(name, plain, inputs)[0].shape).named(name)
         origins, places = positions_in(phase)[:, rows.kept, columns.kept], outputs[:, rows.places, columns.places]
-        parts += [Layer(name, plain, inputs, (phase,)), Task.fixed(copy(phase, y, origins, places), layer)]
+        copy = Task.fixed(copies.kernel(phase, y, origins, places, device), layer)
+        parts += [Layer(name, plain, inputs, (phase,)), copy]
     return parts
 
 

@@ -2,10 +2,10 @@
 
 import functools
 import hashlib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 
-from nnkit.backends.gpu_acc.kernel import Kernel, Schedule
+from nnkit.backends.gpu_acc.kernel import Kernel, Schedule, Views
 from nnkit.errors import BackendError
 from nnkit.graph import Layer
 from nnkit.tensor import Shape, Tensor
@@ -16,13 +16,14 @@ class Task:
     """What one kernel computes, and the schedules that it may have."""
 
     layers: tuple[Layer, ...]  # all that were fused into it
-    kernel: Callable[[Schedule], Kernel]
+    kernel: Callable[..., Kernel]  # from a schedule and, if any tensor is `viewable`, perhaps the views
     default: Schedule
     alternatives: Callable[[int], Iterable[Schedule]] = lambda level: []
     fast_math: bool = False
     tolerance: float = 0  # as a share of the range, where its arithmetic is coarser than CpuRef's
     parts: tuple[Layer, ...] = ()  # what it computes: `layers`, until a rewrite credits it to the layer that it split
     feeder: "Task | None" = None  # the one before it, whose work a schedule `with_depthwise` takes over
+    viewable: Collection[str] = ()  # the tensors that its kernel can find inside others
 
     def __post_init__(self) -> None:
         vars(self).update(parts=self.parts or self.layers)
@@ -72,6 +73,10 @@ class Plan:
     inputs: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...]
     aliases: Mapping[str, Tensor] = field(default_factory=dict)
+    views: Views = field(default_factory=dict)
+
+    def kernel(self, task: Task, schedule: Schedule) -> Kernel:
+        return task.kernel(schedule, self.views) if task.viewable and self.views else task.kernel(schedule)
 
     def root(self, tensor: Tensor) -> Tensor:
         """The tensor that owns this one's bytes."""

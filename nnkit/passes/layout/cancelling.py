@@ -14,18 +14,31 @@ from nnkit.passes.rewriting import names_in, rebuild, sole_consumer
 from nnkit.tensor import Quantization, Tensor
 
 
-def cancel_transposes(network: Network, keep: Collection[str], layout: Layout = CHANNELS_LAST) -> Network:
+def cancel_transposes(
+    network: Network, keep: Collection[str], layout: Layout = CHANNELS_LAST, pinned: Collection[Layer] = ()
+) -> Network:
     """The same network with few transposes. Inputs and outputs keep their layout.
 
     A tensor that changes layout keeps its name, and its `file_axes` undo the change. `keep` holds the names that
-    matter: a tensor with another name takes over the name of its transpose.
+    matter: a tensor with another name takes over the name of its transpose. The `pinned` layers keep their layout.
     """
     canceller = _Canceller(network, keep, layout)
     for layer in network.layers:
-        canceller.add(layer)
+        if layer in pinned or not _may_change_layout(layer):
+            canceller.add_as_in_file(layer)
+        else:
+            canceller.add(layer)
     for sink in network.sinks:
         canceller.deliver(sink)
     return rebuild(network, canceller.layers)
+
+
+def _may_change_layout(layer: Layer) -> bool:
+    """Scales along an axis would not follow, and a transpose that relabels its values is more than a view."""
+    x, y = layer.variable_inputs, layer.outputs
+    if not x or any(tensor.quantization and tensor.quantization.axis is not None for tensor in (*x, *y)):
+        return False
+    return not isinstance(layer.attributes, ops.Transpose) or x[0].quantization == y[0].quantization
 
 
 class _View(NamedTuple):
@@ -66,13 +79,13 @@ class _Canceller:
         self._copies: dict[tuple[str, Axes], Tensor] = {}
 
     def add(self, layer: Layer) -> None:
-        operator = layer.attributes
-        if not layer.variable_inputs:
-            self._emit(layer, operator, layer.inputs)
-        elif isinstance(operator, ops.Transpose):
+        if isinstance(operator := layer.attributes, ops.Transpose):
             self._views[layer.outputs[0].name] = self._views[layer.inputs[0].name].transposed(operator.permutation)
         elif not (self._add_in_layout(layer) or self._add_reshape(layer) or self._add_flattening_dense(layer)):
-            self._emit(layer, operator, tuple(map(self._as_in_file, layer.inputs)))
+            self.add_as_in_file(layer)
+
+    def add_as_in_file(self, layer: Layer) -> None:
+        self._emit(layer, layer.attributes, tuple(map(self._as_in_file, layer.inputs)))
 
     def deliver(self, sink: Tensor) -> None:
         if not sink.is_constant and sink.name not in self._written:

@@ -11,7 +11,7 @@ from nnkit import ops
 from nnkit.backends.gpu_acc.device import Device
 from nnkit.backends.gpu_acc.families import convolution, depthwise
 from nnkit.backends.gpu_acc.families.epilogue import POINTWISE, Fused
-from nnkit.backends.gpu_acc.kernel import SLACK, Kernel, Schedule, scratch
+from nnkit.backends.gpu_acc.kernel import SLACK, Kernel, Schedule, Views, scratch
 from nnkit.backends.gpu_acc.source import as_function, numbered, source_of
 from nnkit.backends.gpu_acc.task import Task
 from nnkit.tensor import Tensor, ceil_div
@@ -30,9 +30,9 @@ def suit(first: Task, second: Task, device: Device) -> bool:
 def offering_fusion(first: Task, second: Task) -> Task:
     """The second task, with one more schedule."""
 
-    def kernel(schedule: Schedule) -> Kernel:
-        own = second.kernel(schedule)
-        return _kernel(first, own, schedule.rows) if schedule.with_depthwise else own
+    def kernel(schedule: Schedule, views: Views | None = None) -> Kernel:
+        own = second.kernel(schedule, views)
+        return _kernel(first, own, schedule.rows, views) if schedule.with_depthwise else own
 
     def alternatives(level: int) -> Iterator[Schedule]:
         yield replace(second.default, with_depthwise=True)
@@ -41,8 +41,8 @@ def offering_fusion(first: Task, second: Task) -> Task:
     return replace(second, kernel=kernel, alternatives=alternatives, feeder=first)
 
 
-def _kernel(feeder: Task, second: Kernel, tile: int) -> Kernel:
-    first, between = feeder.kernel(feeder.default), feeder.layers[-1].outputs[0]
+def _kernel(feeder: Task, second: Kernel, tile: int, views: Views | None) -> Kernel:
+    first, between = feeder.kernel(feeder.default, views), feeder.parts[-1].outputs[0]
     batch, height, width, _ = between.shape
     whole_tiles = tile // math.gcd(tile, width)  # lines
     lines = whole_tiles * ceil_div(LEAST_PIXELS, whole_tiles * width)

@@ -15,9 +15,9 @@ from nnkit.backends.gpu_acc.families.convolution_schedules import (
     packed,
     stage_row,
 )
-from nnkit.backends.gpu_acc.families.epilogue import POINTWISE, Fused, is_plain_weighted_sum
+from nnkit.backends.gpu_acc.families.epilogue import EPILOGUE_FILES, POINTWISE, Fused, is_plain_weighted_sum
 from nnkit.backends.gpu_acc.families.shapes import image_sizes, tap_sizes, vector_defines
-from nnkit.backends.gpu_acc.kernel import Kernel, Schedule, make_kernel
+from nnkit.backends.gpu_acc.kernel import Kernel, Schedule, Views, make_kernel, view_of
 from nnkit.backends.gpu_acc.task import Task
 from nnkit.graph import Layer
 from nnkit.tensor import ceil_div, round_up
@@ -47,16 +47,17 @@ def task(fused: Fused, device: Device) -> Task:
     def others(level: int) -> list[Schedule]:
         return [direct, *fast[: 2 * level], *alternatives(product, device, level)]
 
-    return Task(fused.layers, kernel, default, others, tolerance=HALF_TOLERANCE * _multiplies_halves(fused, device))
+    tolerance = HALF_TOLERANCE * _multiplies_halves(fused, device)
+    return Task(fused.layers, kernel, default, others, tolerance=tolerance, viewable=fused.viewable)
 
 
 def _multiplies_halves(fused: Fused, device: Device) -> bool:
     return fused.x.dtype == fused.core.inputs[1].dtype == np.float16 and device.multiplies_halves
 
 
-def _kernel(fused: Fused, product: Product, device: Device, schedule: Schedule) -> Kernel:
+def _kernel(fused: Fused, product: Product, device: Device, schedule: Schedule, views: Views | None = None) -> Kernel:
     if schedule.winograd:
-        return winograd.kernel(fused, product, device, schedule)
+        return winograd.kernel(fused, product, device, schedule, views)
     window, (members, tiles, parts) = fused.window, schedule.work_group
     block = schedule.vectors * members * schedule.lanes
     blocks = ceil_div(product.channels, block)
@@ -64,7 +65,7 @@ def _kernel(fused: Fused, product: Product, device: Device, schedule: Schedule) 
     weights = weights.reshape(product.channels, 1 if schedule.staged else product.taps, -1)
     ones = np.arange(round_up(weights.shape[-1], 64)) < weights.shape[-1]
     offsets = device.dot_offset * weights.sum(axis=(1, 2)) if product.pack == 4 else 0
-    epilogue = fused.epilogue(schedule.lanes, blocks * block, offsets)
+    epilogue, x = fused.epilogue(schedule.lanes, blocks * block, views, offsets), view_of(fused.x, views, product.depth)
 
     defines = {
         **vector_defines(fused.output, product.channels, device, schedule),
@@ -86,13 +87,13 @@ def _kernel(fused: Fused, product: Product, device: Device, schedule: Schedule) 
         sizes |= tap_sizes(window) | image_sizes(window, fused.x.shape, fused.output.shape)
     blank = fused.blank(window.kernel[1] * product.depth)
     return make_kernel(
-        ["scale", "epilogue", "dot", "patches", "convolution"],
+        [*EPILOGUE_FILES, "dot", "patches", "convolution"],
         device,
         schedule,
         defines=defines,
-        sizes={**sizes, **epilogue.sizes},
+        sizes={**sizes, **x.sizes("IN"), **epilogue.sizes},
         items=(members, ceil_div(product.pixels, schedule.rows), ceil_div(blocks, schedule.sweep) * parts),
-        arguments=(fused.x, blank, packed(weights, block, product.pack), ones, *epilogue.arguments),
+        arguments=(x.host, blank, packed(weights, block, product.pack), ones, *epilogue.arguments),
     )
 
 

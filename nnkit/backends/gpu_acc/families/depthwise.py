@@ -9,7 +9,7 @@ import numpy as np
 
 from nnkit import ops
 from nnkit.backends.gpu_acc.device import Device
-from nnkit.backends.gpu_acc.families.epilogue import Fused, is_plain_weighted_sum
+from nnkit.backends.gpu_acc.families.epilogue import EPILOGUE_FILES, Fused, is_plain_weighted_sum
 from nnkit.backends.gpu_acc.families.shapes import (
     gpu_group,
     image_sizes,
@@ -18,7 +18,7 @@ from nnkit.backends.gpu_acc.families.shapes import (
     tap_sizes,
     vector_defines,
 )
-from nnkit.backends.gpu_acc.kernel import Kernel, Schedule, make_kernel
+from nnkit.backends.gpu_acc.kernel import Kernel, Schedule, Views, make_kernel, view_of
 from nnkit.backends.gpu_acc.task import Task
 from nnkit.graph import Layer
 from nnkit.tensor import ceil_div, round_up
@@ -40,25 +40,25 @@ def takes(layer: Layer) -> bool:
 
 def task(fused: Fused, device: Device) -> Task:
     kernel, others = functools.partial(_kernel, fused, device), functools.partial(_alternatives, fused, device)
-    return Task(fused.layers, kernel, _ranked(fused, device)[0], others)
+    return Task(fused.layers, kernel, _ranked(fused, device)[0], others, viewable=fused.viewable)
 
 
-def _kernel(fused: Fused, device: Device, schedule: Schedule) -> Kernel:
+def _kernel(fused: Fused, device: Device, schedule: Schedule, views: Views | None = None) -> Kernel:
     window, (batch, height, width, channels) = fused.window, fused.output.shape
     padded_channels = round_up(channels, schedule.lanes)
     has_integer_sums = fused.x.quantization and device.instructions == "avx512_vnni"
     weights = np.zeros((padded_channels, fused.weights.shape[1]), np.int32 if has_integer_sums else np.float32)
     weights[:channels] = fused.weights
     packed = weights.reshape(-1, schedule.lanes, weights.shape[1]).transpose(0, 2, 1)
-    epilogue = fused.epilogue(schedule.lanes, padded_channels)
+    epilogue, x = fused.epilogue(schedule.lanes, padded_channels, views), view_of(fused.x, views, channels)
     return make_kernel(
-        ["scale", "epilogue", "depthwise"],
+        [*EPILOGUE_FILES, "depthwise"],
         device,
         schedule,
         defines={**vector_defines(fused.output, channels, device, schedule), **tap_sizes(window), **epilogue.defines},
-        sizes={**image_sizes(window, fused.x.shape, fused.output.shape), **epilogue.sizes},
+        sizes={**image_sizes(window, fused.x.shape, fused.output.shape), **x.sizes("IN"), **epilogue.sizes},
         items=(schedule.items_across(channels), ceil_div(width, schedule.rows), batch * height),
-        arguments=(fused.x, fused.blank(channels), packed, *epilogue.arguments),
+        arguments=(x.host, fused.blank(channels), packed, *epilogue.arguments),
     )
 
 

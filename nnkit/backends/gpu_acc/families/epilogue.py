@@ -1,10 +1,13 @@
 """A convolution or dense layer with what was fused into it, and the constants of kernels/epilogue.cl."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
+from nnkit.backends.gpu_acc.families import lookup
 from nnkit.backends.gpu_acc.families.scales import (
     LARGEST_SCALE,
     UNUSED,
@@ -14,7 +17,8 @@ from nnkit.backends.gpu_acc.families.scales import (
     round_twice_fields,
 )
 from nnkit.backends.gpu_acc.families.shapes import are_plain
-from nnkit.backends.gpu_acc.kernel import Sizes, stored_bounds, stored_zero_point
+from nnkit.backends.gpu_acc.families.statements import as_macro, has_statements, inputs_in_memory, statements
+from nnkit.backends.gpu_acc.kernel import Sizes, Views, stored_bounds, stored_zero_point, view_of
 from nnkit.backends.gpu_acc.source import Defines
 from nnkit.graph import Layer
 from nnkit.ops.convolution import SlidingSum
@@ -24,6 +28,8 @@ from nnkit.ops.windows import NO_PADDING, Window
 from nnkit.tensor import Tensor
 
 POINTWISE = Window((1, 1), (1, 1), NO_PADDING, (1, 1))
+MOST_OPERANDS = 4  # as kernels/epilogue.cl has
+EPILOGUE_FILES = ("scale", "reals", "tables", "epilogue")
 
 
 def is_plain_weighted_sum(layer: Layer) -> bool:
@@ -49,14 +55,13 @@ class Epilogue:
 
 @dataclass(frozen=True, eq=False)
 class Fused:
-    """`core`'s sums are bounded, bent by a slope or hard swish, added to a residual, and bounded again."""
+    """`core`'s sums are bounded, bent by a curve, added to a residual, and bounded again."""
 
     layers: tuple[Layer, ...]
     core: Layer
     output: Tensor
     bounds: tuple[float, float]  # of stored values
-    slope: np.ndarray | None = None
-    hard_swish: bool = False
+    curve: tuple[Layer, ...] = ()  # elementwise layers, such as those of a SiLU
     addition: Layer | None = None
     residual_index: int = 1  # among the addition's inputs
     sum_bounds: tuple[float, float] = (0, 0)
@@ -103,34 +108,87 @@ class Fused:
         """Input values that stand for padding."""
         return np.full(count, stored_zero_point(self.x), np.uint8 if self.x.quantization else self.x.dtype)
 
-    def epilogue(self, lanes: int, padded_channels: int, added: np.ndarray | int = 0) -> Epilogue:
+    @property
+    def residual(self) -> Tensor | None:
+        return self.addition.inputs[self.residual_index] if self.addition else None
+
+    @property
+    def operands(self) -> list[Tensor]:
+        """What a curve on floats reads besides the sums."""
+        return [tensor for tensor in inputs_in_memory(self.curve) if tensor.name != self.sums.name]
+
+    @property
+    def sums(self) -> Tensor:
+        """What enters the curve."""
+        return self.layers[self.layers.index(self.curve[0]) - 1].outputs[0]
+
+    @property
+    def viewable(self) -> set[str]:
+        """Those that the kernel finds by rows of their last axis."""
+        has_rows = self.x.shape[-1] == self.core.inputs[1].shape[-1] or isinstance(self.operator, SlidingSum)
+        names = {tensor.name for tensor in (self.x, self.residual, self.output) if tensor}
+        return names - {tensor.name for tensor in self.operands + [self.x] * (not has_rows)}
+
+    def takes_curve(self) -> bool:
+        """On bytes it is one table. On floats, an operand may vary by channel, or by the leading axes."""
+        if self.sums.quantization:
+            return lookup.takes(self.curve) and not self.operands
+        fit = all(tensor.dtype == np.float32 and self._pixels_of(tensor) for tensor in self.operands)
+        has_halves = any(tensor.dtype == np.float16 for layer in self.curve for tensor in (self.sums, *layer.outputs))
+        return fit and len(self.operands) < MOST_OPERANDS and not has_halves and all(map(has_statements, self.curve))
+
+    def epilogue(self, lanes: int, padded_channels: int, views: Views | None, added: np.ndarray | int = 0) -> Epilogue:
         """`added` goes on top of the bias."""
 
         def padded(values: np.ndarray) -> np.ndarray:
             return np.resize(np.broadcast_to(values, self.channels), padded_channels)
 
         zero_point, (low, high) = stored_zero_point(self.core.outputs[0]), self.bounds
-        defines = {"LEAKY": self.slope is not None, "HARD_SWISH": self.hard_swish, "ADDS": self.addition is not None}
+        defines: dict[str, int | float | str] = {}
         fields = [as_vectors(padded((self.bias + added).astype(self.bias.dtype)), lanes)]
-        if self.slope is not None:
-            fields.append(as_vectors(padded(self.slope), lanes))
-        elif self.x.quantization and self.operator.litert_rounding(self.core.operands) == "float64":
+        is_quantized = self.core.outputs[0].quantization is not None
+        if is_quantized and self.operator.litert_rounding(self.core.operands) == "float64":
             defines["FLOAT64_ROUNDING"] = True
             fields.append(float64_fields(padded(self.operator.output_scale(self.core.operands)), lanes))
-        elif self.x.quantization:
+        elif is_quantized:
             multiplier, shift = split_scale(padded(self.operator.output_scale(self.core.operands)))
             shift = np.where(multiplier == 0, 32, shift)
             defines["RECTIFIED"] = low >= zero_point and bool(shift.min() > 31)
             fields.append(round_twice_fields(multiplier, shift, lanes))
 
         sizes = {"ZERO_POINT": zero_point, "LOW": low, "HIGH": high}
-        fixed: Defines = {}
-        if self.x.quantization and (zero_point, low, high) == (0, 0, 255):  # the usual case, and then mere saturation
-            fixed, sizes = sizes, {}
-        residual, sum_scales = self.addition.inputs[self.residual_index] if self.addition else UNUSED, UNUSED
+        if is_quantized and (zero_point, low, high) == (0, 0, 255):  # the usual case, and then mere saturation
+            defines, sizes = {**defines, **sizes}, {}
+        operands: Sequence[Tensor | np.ndarray] = []
+        if self.curve and is_quantized:
+            defines["CURVE"], operands = "value = look_up(value, (global const int *)p0);", [*lookup.tables(self.curve)]
+        elif self.curve:
+            defines["CURVE"], operands = as_macro(self._statements(sizes)), self.operands
+        y = view_of(self.output, views, self.channels)
+        residual, sum_scales = view_of(self.residual or self.output, views, self.channels), UNUSED
         if self.addition:
-            sum_sizes, sum_scales = addition_constants(self.addition, self.sum_bounds, lanes, 1 - self.residual_index)
-            sizes |= sum_sizes
-        return Epilogue(
-            {**defines, **fixed}, sizes, (np.concatenate(fields, axis=1), residual, sum_scales, self.output)
-        )
+            adds, more, sum_scales = addition_constants(self.addition, self.sum_bounds, lanes, 1 - self.residual_index)
+            defines, sizes = {**defines, **adds}, {**sizes, **more, **residual.sizes("RESIDUAL")}
+        operands = [*operands, *[UNUSED] * (MOST_OPERANDS - len(operands))]
+        arguments = (np.concatenate(fields, axis=1), residual.host if self.addition else UNUSED, sum_scales, *operands)
+        return Epilogue(defines, sizes | y.sizes("OUT"), (*arguments, y.host))
+
+    def _pixels_of(self, operand: Tensor) -> int | None:
+        """How many pixels in a row share each of its values, if it varies only by channel or by the leading axes."""
+        *leading, last = (1,) * (self.sums.rank - operand.rank) + operand.shape
+        varying = max((axis + 1 for axis, size in enumerate(leading) if size > 1), default=0)
+        fits = not varying or (last == 1 and tuple(leading[:varying]) == self.sums.shape[:varying])
+        return math.prod(self.sums.shape[varying:-1]) if fits else None
+
+    def _statements(self, sizes: dict[str, float]) -> list[str]:
+        reads, lines = {self.sums.name: "sums"}, ["floats a, b, sums = value"]
+        for n, tensor in enumerate(self.operands):
+            if tensor.size == 1 or tensor.shape[-1] > 1:
+                reads[tensor.name] = f"(floats)(*p{n})" if tensor.size == 1 else f"WIDE(vload)(vector, p{n})"
+            else:
+                reads[tensor.name] = f"(floats)(p{n}[(uint)pixel / PIXELS_OF_{n}])"
+                sizes[f"PIXELS_OF_{n}"] = self._pixels_of(tensor) or 1
+        for n, layer in enumerate(self.curve):
+            lines += [*statements(layer, lambda x: reads[x.name], sizes), f"const floats result{n} = value"]
+            reads[layer.outputs[0].name] = f"result{n}"
+        return lines

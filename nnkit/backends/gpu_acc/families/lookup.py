@@ -1,6 +1,7 @@
 """Runs of layers that map each byte to a value, whatever they do on the way, as one table."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -46,17 +47,21 @@ def tables(layers: Sequence[Layer]) -> np.ndarray:
     small = (
         Layer(one.name, one.attributes, tuple(map(resized, one.inputs)), (resized(one.outputs[0]),)) for one in layers
     )
-    return flip_sign(run_reference(small, values)[layers[-1].outputs[0].name]).T
+    results = flip_sign(run_reference(small, values)[layers[-1].outputs[0].name]).T
+    return results[:1] if len({row.tobytes() for row in results}) == 1 else results
 
 
 def kernel(layers: Sequence[Layer], device: Device) -> Kernel:
     x, y, table = layers[0].variable_inputs[0], layers[-1].outputs[0], tables(layers)
     pixels, schedule = y.size // len(table), linear_schedule(device)
+    if is_vectorized := device.is_cpu and table.nbytes == 256:
+        schedule = replace(schedule, lanes=device.lanes)
+    defines = {"QUANTIZED": True, "RAGGED": True, "VECTORIZED": is_vectorized}
     return make_kernel(
-        ["lookup"],
+        ["tables", "lookup"],
         device,
         schedule,
-        defines={"QUANTIZED": True, "RAGGED": False, "RESULT": RESULTS[y.bits], "PERIOD": len(table)},
+        defines={**defines, "RESULT": RESULTS[y.bits], "PERIOD": len(table)},
         sizes={"PIXELS": pixels},
         items=(ceil_div(pixels, schedule.sweep),),
         arguments=(x, table, y),

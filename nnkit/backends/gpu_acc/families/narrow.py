@@ -6,7 +6,7 @@ import numpy as np
 
 from nnkit import dtypes, ops
 from nnkit.backends.gpu_acc.device import Device
-from nnkit.backends.gpu_acc.families.epilogue import Fused
+from nnkit.backends.gpu_acc.families.epilogue import EPILOGUE_FILES, Fused
 from nnkit.backends.gpu_acc.families.shapes import gpu_group, lanes_for, vector_defines
 from nnkit.backends.gpu_acc.kernel import Kernel, Schedule, make_kernel
 from nnkit.backends.gpu_acc.task import Task
@@ -59,10 +59,10 @@ def _kernel(fused: Fused, device: Device, schedule: Schedule) -> Kernel:
         return in_order_of_reading(np.broadcast_to(np.reshape(parameter, (-1, blocks)), (fused.channels, blocks)))
 
     scales = np.stack([by_block(weights.scale), by_block(weights.zero_point) - least], axis=3).astype(np.float32)
-    epilogue = fused.epilogue(schedule.lanes, round_up(fused.channels, width))
+    epilogue = fused.epilogue(schedule.lanes, round_up(fused.channels, width), None)
     sizes = {"ROW_COUNT": rows, "OUT_CHANNELS": fused.channels, "BLOCKS": blocks, "WORDS": words.shape[1] // blocks}
     return make_kernel(
-        ["scale", "epilogue", "narrow"],
+        [*EPILOGUE_FILES, "narrow"],
         device,
         schedule,
         defines={**vector_defines(fused.output, fused.channels, device, schedule), **epilogue.defines, "BITS": bits},

@@ -63,19 +63,20 @@ def kernel(layers: Sequence[Layer], device: Device) -> Kernel:
     reads = {t.name: f"{'WHOLE' if t.size == x.size else 'REPEATED'}({n})" for n, t in enumerate(inputs)}
     reads |= {layer.outputs[0].name: f"kept[{n}]" for n, layer in enumerate(layers)}
     schedule = row_schedule(device, depth)
-    body: Defines = {"LAYER_COUNT": len(layers), "STATEMENTS": as_macro([*_passes(layers, reads, x.size)])}
+    sizes: dict[str, float] = {"ROW_COUNT": rows, "DEPTH": depth}
+    body: Defines = {"LAYER_COUNT": len(layers), "STATEMENTS": as_macro([*_passes(layers, reads, x.size, sizes)])}
     return make_kernel(
         ["reals", "sharing", "rows"],
         device,
         schedule,
         defines={**vector_defines(y, depth, device, schedule), **body},
-        sizes={"ROW_COUNT": rows, "DEPTH": depth},
+        sizes=sizes,
         items=(schedule.work_group[0], rows),
         arguments=(*inputs, *[UNUSED] * (MOST_INPUTS - len(inputs)), y),
     )
 
 
-def _passes(layers: Sequence[Layer], reads: dict[str, str], whole_size: int) -> Iterator[str]:
+def _passes(layers: Sequence[Layer], reads: dict[str, str], whole_size: int, sizes: dict[str, float]) -> Iterator[str]:
     """What has a value for each row is made once. The rest is made in each pass that needs it."""
     in_each_pass: list[str] = []
     for layer in layers:
@@ -86,7 +87,7 @@ def _passes(layers: Sequence[Layer], reads: dict[str, str], whole_size: int) -> 
             yield f"END_REDUCING({kind})"
             yield f"{result} = {'divide(total, (float)DEPTH)' if _function(layer) == 'mean' else 'total'}"
             continue
-        lines = [*statements(layer, lambda x: reads[x.name], {}), f"{result} = value"]
+        lines = [*statements(layer, lambda x: reads[x.name], sizes), f"{result} = value"]
         if layer.outputs[0].size == whole_size:
             in_each_pass += lines
         else:

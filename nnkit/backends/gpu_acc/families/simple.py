@@ -47,12 +47,12 @@ def addition(layer: Layer, device: Device) -> Kernel | None:
         return None
     rows = y.size // row.size
     schedule = sweeping_schedule(device, row.size, rows)
-    sizes, scales = addition_constants(layer, stored_bounds(y, operator.activation), schedule.lanes, first)
+    defines, sizes, scales = addition_constants(layer, stored_bounds(y, operator.activation), schedule.lanes, first)
     return make_kernel(
         ["scale", "addition"],
         device,
         schedule,
-        defines={**vector_defines(y, row.size, device, schedule), "ADDS": True},
+        defines={**vector_defines(y, row.size, device, schedule), **defines},
         sizes={**sizes, "ROW_COUNT": rows, "LENGTH": row.size},
         items=(schedule.items_across(row.size), rows),
         arguments=(whole, row, scales, y),

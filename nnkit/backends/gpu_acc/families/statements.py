@@ -35,14 +35,14 @@ def has_statements(layer: Layer) -> bool:
 
 
 def statements(layer: Layer, read: Callable[[Tensor], str], sizes: dict[str, float]) -> Iterator[str]:
-    """They leave the result in `value`. A quantization goes into `sizes`, so that layers can share a build."""
+    """They leave the result in `value`. Most constants go into `sizes`, so that layers can share a build."""
     for name, x in zip("ab", layer.inputs, strict=False):
-        yield f"{name} = {literal(float(x.value.flat[0])) if x.value is not None and x.size == 1 else read(x)}"
+        yield f"{name} = {_constant(float(x.value.flat[0]), sizes) if x.value is not None and x.size == 1 else read(x)}"
     operator, x, y = layer.attributes, layer.inputs[0], layer.outputs[0]
     if isinstance(operator, ops.Quantize) and y.quantization:
         scale, zero_point = _parameters(y, sizes)
         yield f"a = a != a ? (floats)0 : divide(a, {scale})"
-        yield f"value = limit({'rint' if operator.ties == 'even' else 'round'}(a) + {zero_point}, 0, 255)"
+        yield f"value = nearest_{operator.ties}(limit(a, -{zero_point}, 255 - {zero_point})) + {zero_point}"
     elif isinstance(operator, ops.Dequantize) and x.quantization:
         yield "value = (a - {1}) * {0}".format(*_parameters(x, sizes))
     else:
@@ -52,7 +52,7 @@ def statements(layer: Layer, read: Callable[[Tensor], str], sizes: dict[str, flo
 
 
 def inputs_in_memory(layers: Sequence[Layer]) -> list[Tensor]:
-    """A single constant goes into the source instead."""
+    """A single constant goes into the source or its sizes instead."""
     made = {layer.outputs[0].name for layer in layers}
     read = {tensor.name: tensor for layer in layers for tensor in layer.inputs if tensor.name not in made}
     return [tensor for tensor in read.values() if tensor.size > 1 or not tensor.is_constant]
@@ -60,6 +60,14 @@ def inputs_in_memory(layers: Sequence[Layer]) -> list[Tensor]:
 
 def as_macro(lines: list[str]) -> str:
     return "".join(f"\\\n    {line}; " for line in lines)
+
+
+def _constant(value: float, sizes: dict[str, float]) -> str:
+    """The compiler should see a round one, such as an exponent."""
+    if (2 * value).is_integer():
+        return literal(value)
+    sizes[name := f"CONSTANT_{len(sizes)}"] = value
+    return name
 
 
 def _parameters(tensor: Tensor, sizes: dict[str, float]) -> tuple[str, str]:

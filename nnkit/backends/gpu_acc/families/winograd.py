@@ -7,9 +7,9 @@ import numpy as np
 
 from nnkit.backends.gpu_acc.device import Device
 from nnkit.backends.gpu_acc.families.convolution_schedules import TILES, Product, packed
-from nnkit.backends.gpu_acc.families.epilogue import Fused
+from nnkit.backends.gpu_acc.families.epilogue import EPILOGUE_FILES, Fused
 from nnkit.backends.gpu_acc.families.shapes import image_sizes, lanes_for, vector_defines
-from nnkit.backends.gpu_acc.kernel import Kernel, Schedule, make_kernel
+from nnkit.backends.gpu_acc.kernel import Kernel, Schedule, Views, make_kernel, view_of
 from nnkit.tensor import ceil_div, round_up
 
 LEAST_DEPTH, MOST_DEPTH = 8, 512
@@ -52,22 +52,27 @@ def schedules(fused: Fused, product: Product, device: Device) -> Iterator[Schedu
         yield from (schedule, replace(schedule, sweep=ceil_div(schedule.sweep, 4)))
 
 
-def kernel(fused: Fused, product: Product, device: Device, schedule: Schedule) -> Kernel:
+def kernel(fused: Fused, product: Product, device: Device, schedule: Schedule, views: Views | None) -> Kernel:
     block = schedule.vectors * schedule.lanes
     blocks = ceil_div(product.channels, block)
     taps = fused.weights.reshape(product.channels, 9, product.depth)
     weights = (np.kron(TWICE_G, TWICE_G) @ taps).astype(taps.dtype)
-    epilogue = fused.epilogue(schedule.lanes, blocks * block)
+    epilogue, x = fused.epilogue(schedule.lanes, blocks * block, views), view_of(fused.x, views, product.depth)
     defines = {"PACK": product.pack, "MOST_DEPTH": MOST_DEPTH, **epilogue.defines}
     sizes = {"TILES": _tiles(fused), "DEPTH": ceil_div(product.depth, product.pack), "BLOCKS": blocks}
     return make_kernel(
-        ["scale", "epilogue", "dot", "winograd"],
+        [*EPILOGUE_FILES, "dot", "winograd"],
         device,
         schedule,
         defines={**vector_defines(fused.output, product.channels, device, schedule), **defines},
-        sizes={**sizes, **image_sizes(fused.window, fused.x.shape, fused.output.shape), **epilogue.sizes},
+        sizes={
+            **sizes,
+            **image_sizes(fused.window, fused.x.shape, fused.output.shape),
+            **x.sizes("IN"),
+            **epilogue.sizes,
+        },
         items=(1, ceil_div(_tiles(fused), schedule.rows), ceil_div(blocks, schedule.sweep)),
-        arguments=(fused.x, fused.blank(product.depth), packed(weights, block, product.pack), *epilogue.arguments),
+        arguments=(x.host, fused.blank(product.depth), packed(weights, block, product.pack), *epilogue.arguments),
     )
 
 

@@ -7,18 +7,12 @@ from nnkit.backends.gpu_acc import formulas
 from nnkit.backends.gpu_acc.generic import along_axes, products, recurrent, windows
 from nnkit.backends.gpu_acc.generic.elementwise import elementwise
 from nnkit.backends.gpu_acc.generic.indexing import gather
-from nnkit.backends.gpu_acc.generic.movement import movement
 from nnkit.backends.gpu_acc.generic.source import Refusal, need
 from nnkit.backends.gpu_acc.kernel import Kernel
 from nnkit.graph import Layer
 
 # A family takes the operator and its layer, and makes one kernel or several.
 FAMILIES: dict[Callable[..., Kernel | list[Kernel]], tuple[type[ops.Operator], ...]] = {
-    movement: (
-        *(ops.Reshape, ops.Transpose, ops.StridedSlice, ops.Pad, ops.Tile, ops.BroadcastTo, ops.ReverseV2),
-        *(ops.Concat, ops.Stack, ops.Splitter, ops.Unstack),
-        *(ops.SpaceToDepth, ops.DepthToSpace, ops.SpaceToBatchNd, ops.BatchToSpaceNd),
-    ),
     gather: (ops.Gather, ops.GatherNd, ops.EmbeddingLookup),
     along_axes.reduction: (ops.Reduce, ops.Mean),
     along_axes.arg_min_max: (ops.ArgMinMax,),

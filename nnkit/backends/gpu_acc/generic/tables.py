@@ -16,7 +16,7 @@ def every_value(dtype: np.dtype) -> np.ndarray:
     return np.arange(np.iinfo(dtype).min, np.iinfo(dtype).max + 1).astype(dtype)
 
 
-def index_of(source: Source, tensor: Tensor, index: str) -> str:
+def _index_of(source: Source, tensor: Tensor, index: str) -> str:
     """Where a tensor's value is in `every_value`."""
     return f"({source.stored(tensor, index)} + {-np.iinfo(tensor.dtype).min})"
 
@@ -33,6 +33,6 @@ def look_up(layer: Layer) -> Kernel:
     grids = np.meshgrid(*(every_value(tensor.dtype) for tensor in layer.inputs), indexing="ij")
     with np.errstate(all="ignore"):
         table = Tensor.constant(f"{y.name}/<table>", layer.attributes.compute(layer.operands, *grids))
-    entry = " * 256 + ".join(index_of(source, x, broadcast_index(x.shape, y.shape)) for x in layer.inputs)
+    entry = " * 256 + ".join(_index_of(source, x, broadcast_index(x.shape, y.shape)) for x in layer.inputs)
     raw = Tensor(y.shape, y.dtype, name=y.name)
     return source.kernel(y.size, source.store(raw, "i", source.stored(table, entry)))

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from nnkit import dtypes, ops
-from nnkit.backends.gpu_acc.generic.movement import movement
 from nnkit.backends.gpu_acc.generic.source import Source, coordinates, flat_index, is_float, loop, need, wide_type
 from nnkit.backends.gpu_acc.kernel import Kernel
 from nnkit.graph import Layer
@@ -62,10 +61,9 @@ def pooling(pool: Pooling, layer: Layer) -> Kernel:
     )
 
 
-def resize(operator: ops.Resize, layer: Layer) -> Kernel | list[Kernel]:
+def resize(operator: ops.Resize, layer: Layer) -> Kernel:
     x, y, source = layer.inputs[0], layer.outputs[0], Source("resize")
-    if operator.method == "nearest":
-        return movement(operator, layer)
+    need(operator.method == "bilinear", "no moving from one type to another")
     need(is_float(x, y) or operator.is_litert_integer(layer.operands), "no bilinear resizing that rescales")
     axes, at, sides = [axis % x.rank for axis in operator.axes], coordinates(y.shape), []
     is_fixed_point = dtypes.is_signed_integer(x.dtype)

@@ -142,8 +142,15 @@ RARELY_USED void store_some_lanes(results all, global RESULT *to, int count) {
 }
 
 INLINE void store_lanes(results all, global RESULT *to, int count) {
+#if RAGGED && X86 && LANES == 16 && defined(__AVX512BW__)
+    const ushort mask = (1 << AT_MOST(count, LANES)) - 1;
+    if (sizeof all == 64) __builtin_ia32_storedqusi512_mask((void *)(size_t)to, *(int16 *)&all, mask);
+    if (sizeof all == 32) __builtin_ia32_storedquhi256_mask((void *)(size_t)to, *(short16 *)&all, mask);
+    if (sizeof all == 16) __builtin_ia32_storedquqi128_mask((void *)(size_t)to, *(char16 *)&all, mask);
+#else
     if (!RAGGED || count >= LANES) STORE(all, to);
     else store_some_lanes(all, to, count);
+#endif
 }
 
 // Stores the first `count` lanes. Unless RAGGED, that is all of them.

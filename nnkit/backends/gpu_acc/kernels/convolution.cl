@@ -55,13 +55,13 @@ typedef int loose_int __attribute__((aligned(1)));
 #define FIRST_BLOCK get_global_id(2) * SWEEP
 #define FOR_EACH_BLOCK UNROLL_BY(1) for (int block = first_block; block < end; block++)
 #endif
-#if CPU && QUANTIZED && ADDS  // four requantizations for each sum would be most of the code, and of the time to build it
+#if CPU && ((QUANTIZED && ADDS) || defined(CURVE))  // a long epilogue would take most of the time to build
 #define EPILOGUES 1
 #else
 #define EPILOGUES VECTORS
 #endif
-#define FOR_EACH_TAP \
-    UNROLL_BY(1) for (int ky = 0; ky < TAPS_H; ky++) UNROLL_BY(1) for (int kx = 0; kx < TAPS_W; kx++)
+#define FOR_EACH_TAP(step) \
+    UNROLL_BY(1) for (int ky = 0; ky < TAPS_H; ky++) UNROLL_BY(1) for (int kx = 0; kx < TAPS_W; kx += step)
 
 #if SUMS_INPUTS
 // The sum of a row's bytes. `ones` has a 1 for each of them, and then zeros.
@@ -84,8 +84,9 @@ INLINE int sum_of(SIZES, row_pointer row, IN(int) ones, int part) {
 
 kernel void convolution(IN(size_table) table, IN(element) x, IN(element) blank, IN(factors) weights, IN(int) ones,
                         IN(channels) constants, IN(other_input) residual, IN(scale) sum_scales,
-                        global RESULT *restrict y) {
+                        IN(float) p0, IN(float) p1, IN(float) p2, IN(float) p3, global RESULT *restrict y) {
     SIZES = *table;
+    x += IN_START;
     const uint member = GROUP_W > 1 ? get_global_id(0) : 0, part = PART;
     const uint first_pixel = get_global_id(1) * ROWS;
 #if PARTS > 1
@@ -106,10 +107,15 @@ kernel void convolution(IN(size_table) table, IN(element) x, IN(element) blank, 
     position at[ROWS] = {position_of(sizes, first_pixel)};
     UNROLL for (int r = 1; r < ROWS; r++) at[r] = first_pixel + r < PIXELS ? following(sizes, at[r - 1]) : at[r - 1];
 #endif
+#if CPU && !STAGED && !POINTWISE  // away from the edges, each row of a window is as one long tap
+    const int joined = IN_CHANNELS % PACK == 0 && are_runs(sizes, at[0], ROWS) ? KERNEL_W : 1;
+#else
+    const int joined = 1;
+#endif
 
     number offsets[ROWS] = {0};  // what the weights' zero point adds to each pixel's sums
 #if SUMS_INPUTS
-    FOR_EACH_TAP FOR_EACH_ROW offsets[r] += WEIGHT_ZERO_POINT * sum_of(sizes, ROW(r, ky, kx), ones, part);
+    FOR_EACH_TAP(1) FOR_EACH_ROW offsets[r] += WEIGHT_ZERO_POINT * sum_of(sizes, ROW(r, ky, kx), ones, part);
 #endif
 
     const int first_block = FIRST_BLOCK, end = AT_MOST(first_block + SWEEP, BLOCKS);
@@ -122,10 +128,16 @@ kernel void convolution(IN(size_table) table, IN(element) x, IN(element) blank, 
             FOR_EACH_ROW sums[r][v] = bias - offsets[r];
         }
 
-        FOR_EACH_TAP {
-            row_pointer rows[ROWS];
-            FOR_EACH_ROW rows[r] = ROW(r, ky, kx);
-            ASSUME(DEPTH > 0);
+        FOR_EACH_TAP(joined) {
+            row_pointer rows[ROWS] = {ROW(0, ky, kx)};
+            if (joined > 1) {
+                const size_t step = (size_t)rows[0] == (size_t)blank ? 0 : STRIDE_W * IN_PITCH;
+                FOR_EACH_ROW rows[r] = rows[0] + r * step;
+            } else {
+                FOR_EACH_ROW rows[r] = ROW(r, ky, kx);
+            }
+            const int depth = joined * DEPTH;
+            ASSUME(depth > 0);
             global const factors *next = weights + part * VECTORS * GROUP_W;
 #if HALF_PRODUCTS
             for (int k = part; k < DEPTH;) {
@@ -137,14 +149,14 @@ kernel void convolution(IN(size_table) table, IN(element) x, IN(element) blank, 
                 FOR_EACH_ROW FOR_EACH_COLUMN sums[r][v] += CONVERT(float, few[r][v]);
             }
 #else
-            UNROLL_BY(STEPS) for (size_t k = part; k < DEPTH; k += PARTS, next += PARTS * VECTORS * GROUP_W) {
+            UNROLL_BY(STEPS) for (size_t k = part; k < depth; k += PARTS, next += PARTS * VECTORS * GROUP_W) {
                 FOR_EACH_ROW {
                     const number inputs = READ_LANE(rows[r] + k * PACK);
                     FOR_EACH_COLUMN sums[r][v] = multiply_add(sums[r][v], inputs, next[v * GROUP_W]);
                 }
             }
 #endif
-            weights += DEPTH * VECTORS * GROUP_W;
+            weights += depth * VECTORS * GROUP_W;
         }
 
 #if PARTS > 1  // the group then has one tile of pixels

@@ -3,7 +3,7 @@
 
 #define SPAN ((ROWS - 1) * STRIDE_W + (KERNEL_W - 1) * DILATION_W + 1)
 #define FOR_EACH_OFFSET UNROLL for (int offset = 0; offset < SPAN; offset++)
-#define INPUT corner + ((long)ky * DILATION_H * IN_W + offset) * OUT_CHANNELS
+#define INPUT corner + ((long)ky * DILATION_H * IN_W + offset) * IN_PITCH
 #define INPUT_OR_BLANK (((uint)(top + ky * DILATION_H) < IN_H) & ((uint)(left + offset) < IN_W) ? INPUT : blank)
 
 #if QUANTIZED && AVX512_VNNI
@@ -22,7 +22,8 @@ INLINE terms add_product(terms sums, terms inputs, terms weights) { return sums 
 #endif
 
 kernel void depthwise(IN(size_table) table, IN(element) x, IN(element) blank, IN(terms) weights,
-                      IN(channels) constants, IN(element) residual, IN(scale) sum_scales, global RESULT *restrict y) {
+                      IN(channels) constants, IN(element) residual, IN(scale) sum_scales,
+                      IN(float) p0, IN(float) p1, IN(float) p2, IN(float) p3, global RESULT *restrict y) {
     SIZES = *table;
     // The last tile of a line moves left rather than stick out. It then repeats pixels of the one before.
     const uint wanted_column = get_global_id(1) * ROWS, line = get_global_id(2), image = line / (uint)OUT_H;
@@ -30,7 +31,7 @@ kernel void depthwise(IN(size_table) table, IN(element) x, IN(element) blank, IN
     const uint first_column = AT_MOST(wanted_column, (uint)OUT_W - ROWS), repeated = wanted_column - first_column;
 
     const int left = first_column * STRIDE_W - PAD_LEFT, top = (line - image * OUT_H) * STRIDE_H - PAD_TOP;
-    global const element *corner = x + (((long)image * IN_H + top) * IN_W + left) * OUT_CHANNELS;
+    global const element *corner = x + IN_START + (((long)image * IN_H + top) * IN_W + left) * IN_PITCH;
 #if CPU  // an item sweeps many channels, so it finds its pixels once. On a GPU they would take most of its registers.
 #define PIXEL pixels[ky][offset]
     global const element *pixels[KERNEL_H][SPAN];

@@ -1,4 +1,5 @@
-// From a weighted sum to memory: requantization, the activation, and the addition of a residual.
+// From a weighted sum to memory: requantization, the activation, a curve, and the addition of a residual.
+// CURVE is statements that change `value`, and may read the operands p0 to p3.
 
 // The constants of one vector of output channels.
 typedef struct {
@@ -9,38 +10,42 @@ typedef struct {
     float64_scale to_steps;
 #elif QUANTIZED
     scale to_steps;
-#elif LEAKY
-    floats slope;
 #endif
 } channels;
 
-#if WHOLE_SUMS  // the sums become floats, and in place of a residual come the input's zero points
+#if WHOLE_SUMS  // the sums become floats, and p3 has the input's zero points
 typedef float other_input;
+#define READ_RESIDUAL(pointer) WIDE(vload)(0, pointer)
 #else
 typedef element other_input;
+#define READ_RESIDUAL READ
 #endif
-#define FINISH(sums, vector, pixel) finish(sizes, sums, vector, pixel, constants + (vector), residual, sum_scales, y)
+#define FINISH(sums, vector, pixel) \
+    finish(sizes, sums, vector, pixel, constants + (vector), residual, sum_scales, p0, p1, p2, p3, y)
 
-INLINE void finish(SIZES, numbers values, int vector, size_t pixel, IN(channels) constants, IN(other_input) residual,
-                   IN(scale) sum_scales, global RESULT *restrict y) {
-    const size_t index = pixel * OUT_CHANNELS + vector * LANES;
+INLINE void finish(SIZES, numbers total, size_t vector, size_t pixel, IN(channels) constants, IN(other_input) residual,
+                   IN(scale) sum_scales, IN(float) p0, IN(float) p1, IN(float) p2, IN(float) p3,
+                   global RESULT *restrict y) {
 #if WHOLE_SUMS
-    values -= (int)residual[pixel * ZERO_POINT_STRIDE] * constants->weight_sums;
-#else
-#if FLOAT64_ROUNDING
-    values = round_as_float64(values, &constants->to_steps) + ZERO_POINT;
+    floats value = CONVERT(float, total - (int)p3[ZERO_POINT_INDEX] * constants->weight_sums);
+#elif FLOAT64_ROUNDING
+    ints value = round_as_float64(total, &constants->to_steps) + ZERO_POINT;
 #elif QUANTIZED
-    values = round_twice(values, &constants->to_steps, RECTIFIED) + ZERO_POINT;
+    ints value = round_twice(total, &constants->to_steps, RECTIFIED) + ZERO_POINT;
+#else
+    floats value = total;
 #endif
-    values = bound(values, LOW, HIGH);
-#if LEAKY
-    values = values >= 0 ? values : values * constants->slope;
-#elif HARD_SWISH
-    values *= bound(values + 3, 0, 6) * (1.0f / 6);
-#elif HALF && ADDS
-    values = rounded_to_half(values);
+    value = AT_LEAST(value, LOW);
+    value = AT_MOST(value, HIGH);
+#ifdef CURVE
+    CURVE
 #endif
-    if (ADDS) values = add(sizes, values, READ(residual + index), sum_scales);
+#if ADDS
+#if HALF
+    value = rounded_to_half(value);
 #endif
-    WRITE(values, y + index, OUT_CHANNELS - vector * LANES);
+    residual += RESIDUAL_START + pixel * RESIDUAL_PITCH;
+    value = add(sizes, value, READ_RESIDUAL(residual + vector * LANES), sum_scales);
+#endif
+    WRITE(value, y + OUT_START + pixel * OUT_PITCH + vector * LANES, OUT_CHANNELS - (int)vector * LANES);
 }

@@ -7,7 +7,8 @@ typedef struct {
 } block_scales;
 
 kernel void narrow(IN(size_table) table, IN(float) x, IN(ints) weights, IN(block_scales) scales,
-                   IN(channels) constants, IN(float) residual, IN(scale) sum_scales, global float *restrict y) {
+                   IN(channels) constants, IN(float) residual, IN(scale) sum_scales,
+                   IN(float) p0, IN(float) p1, IN(float) p2, IN(float) p3, global RESULT *restrict y) {
     SIZES = *table;
     const int first_vector = get_global_id(0) * VECTORS, first_row = get_global_id(1) * ROWS;
     if (first_vector * LANES >= OUT_CHANNELS || first_row >= ROW_COUNT) return;

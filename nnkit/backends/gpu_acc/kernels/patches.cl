@@ -17,10 +17,17 @@ INLINE position following(SIZES, position at) {
 // The input pixel under one tap of the window, or `blank` if that is padding.
 INLINE global const element *tap(SIZES, global const element *x, global const element *blank, position at,
                                  int ky, int kx) {
-    if (POINTWISE) return x + (size_t)at.column * IN_CHANNELS;
+    if (POINTWISE) return x + (size_t)at.column * IN_PITCH;
     const uint row = at.row * STRIDE_H + ky * DILATION_H - PAD_TOP;
     const uint column = at.column * STRIDE_W + kx * DILATION_W - PAD_LEFT;
-    return (row < IN_H) & (column < IN_W) ? x + ((at.image * IN_H + row) * IN_W + column) * IN_CHANNELS : blank;
+    return (row < IN_H) & (column < IN_W) ? x + ((at.image * IN_H + row) * IN_W + column) * IN_PITCH : blank;
+}
+
+// Whether the windows of `count` pixels from this one lie on one line, and their rows are unbroken runs of the input.
+INLINE bool are_runs(SIZES, position at, int count) {
+    const int left = at.column * STRIDE_W - PAD_LEFT;
+    const bool inside = left >= 0 && left + (count - 1) * STRIDE_W + KERNEL_W <= IN_W;
+    return at.column + count <= OUT_W && (POINTWISE || (inside && DILATION_W == 1 && IN_PITCH == IN_CHANNELS));
 }
 
 #if STAGED
@@ -49,20 +56,13 @@ typedef JOIN(STAGED_ELEMENT, 16) staged_run __attribute__((aligned(1)));
 #endif
 typedef STAGE STAGED_ELEMENT patch[STAGE_ROW];
 
-// Whether the windows of `count` pixels from this one lie on one line, and their rows are unbroken runs of the input.
-INLINE bool are_runs(SIZES, position at, int count) {
-    const int left = at.column * STRIDE_W - PAD_LEFT;
-    const bool inside = left >= 0 && left + (count - 1) * STRIDE_W + KERNEL_W <= IN_W;
-    return at.column + count <= OUT_W && (POINTWISE || (inside && DILATION_W == 1));
-}
-
 INLINE void stage(SIZES, IN(element) x, IN(element) blank, patch *patches, uint first_pixel, int first_index) {
     const int run = KERNEL_W * IN_CHANNELS;
     position at = position_of(sizes, first_pixel);
     if (are_runs(sizes, at, ROWS)) {
         UNROLL_BY(1) for (int ky = 0; ky < KERNEL_H; ky++) {
             global const element *from = tap(sizes, x, blank, at, ky, 0);
-            const size_t step = !POINTWISE && from == blank ? 0 : STRIDE_W * IN_CHANNELS;
+            const size_t step = !POINTWISE && from == blank ? 0 : STRIDE_W * IN_PITCH;
             UNROLL_BY(1) for (size_t i = first_index; i < run; i += COPY_STEP) {
                 FOR_EACH_ROW COPY(patches[r] + ky * run + i, from + r * step + i);
             }

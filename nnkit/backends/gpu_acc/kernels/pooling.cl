@@ -19,10 +19,12 @@ kernel void pooling(IN(size_table) table, IN(element) x, global element *restric
         global const element *corner = x + ((image * IN_H + first_row) * IN_W + first) * OUT_CHANNELS;
         FOR_EACH_VECTOR(channel, OUT_CHANNELS) {
             numbers pooled = MAXIMUM ? VALUES(corner + channel) : 0;
+            ints has_nan = 0;  // noted apart, so that each maximum need not wait for the test
             UNROLL_BY(1) for (int ky = 0; ky < height; ky++) {
                 UNROLL_BY(1) for (int kx = 0; kx < width; kx++) {
                     const numbers value = VALUES(corner + (ky * IN_W + kx) * OUT_CHANNELS + channel);
-                    pooled = MAXIMUM ? ((value > pooled) | (value != value) ? value : pooled) : pooled + value;
+                    pooled = MAXIMUM ? AT_LEAST(pooled, value) : pooled + value;
+                    has_nan |= value != value;
                 }
             }
 #if !MAXIMUM && QUANTIZED
@@ -30,6 +32,8 @@ kernel void pooling(IN(size_table) table, IN(element) x, global element *restric
             pooled = (pooled + (pooled < 0 ? (ints)(-(count / 2)) : (ints)(count / 2))) / count + STORAGE_OFFSET;
 #elif !MAXIMUM
             pooled /= (float)count;
+#elif !QUANTIZED
+            pooled = has_nan ? (floats)NAN : pooled;
 #endif
             const size_t pixel = line * OUT_W + column;
             WRITE(bound(pooled, LOW, HIGH), y + pixel * OUT_CHANNELS + channel, OUT_CHANNELS - channel);

@@ -1,7 +1,10 @@
 // Float functions that formulas.py needs. `real` is a float, or a vector of them.
 
 // Unlike clamp, max and min, these keep a NaN.
-static real limit(real x, real low, real high) { return x < low ? low : x > high ? high : x; }
+static real limit(real x, real low, real high) {
+    x = x < low ? low : x;
+    return x > high ? high : x;
+}
 static real larger(real a, real b) { return a > b || a != a ? a : b; }
 static real smaller(real a, real b) { return a < b || a != a ? a : b; }
 
@@ -17,13 +20,22 @@ static real divide(real a, real b) {
 }
 
 #if CPU && defined(LANES)  // a CPU's driver makes a call for these, and for erf one for each lane
+// These two round values of less than 2^22. Adding 1.5 * 2^23 leaves a whole number in the low bits.
+INLINE real nearest_even(real x) { return CONVERT(float, WIDE(as_int)(x + 0x1.8p23f) - 0x4b400000); }
+INLINE real nearest_away(real x) {
+    const real almost_half = 0x1.fffffep-2f;  // since a half would lift the last number below it to 1
+    return CONVERT(float, CONVERT(int, x + (x < 0 ? -almost_half : almost_half)));
+}
+
 // Within two units in the last place, except that results below 3e-38 are zero.
 INLINE real exponential(real x) {
-    const real bounded = AT_MOST(x, (real)89), twos = rint(bounded * M_LOG2E_F);
+    const real bounded = AT_MOST(x, (real)89);
+    const ints shifted = WIDE(as_int)(bounded * M_LOG2E_F + (0x1.8p23f + 126));
+    const real twos = CONVERT(float, shifted - (0x4b400000 + 126));
     const real r = bounded - twos * 0.693359375f + twos * 2.12194440e-4f;  // ln 2, in an exact part and the rest
-    const real high_terms = 1.0f / 24 + r * (1.0f / 120 + r * (1.0f / 720 + r * (1.0f / 5040)));
-    const real doubled = 2 + r * (2 + r * (1 + r * (1.0f / 3 + 2 * r * high_terms)));
-    const real half_power = WIDE(as_float)((CONVERT(int, twos) + 126) << 23);
+    const real high_terms = 8.33367761e-02f + r * (1.67374340e-02f + r * 2.76291971e-03f);
+    const real doubled = 2 + r * (2 + r * (0.999999869f + r * (0.333330413f + r * high_terms)));
+    const real half_power = WIDE(as_float)(shifted << 23);
     return x < -86.5f ? (real)0 : doubled * half_power;
 }
 
@@ -37,6 +49,8 @@ INLINE real error_function(real x) {
     return limit(t > 3.92f * 3.92f ? x : x * above / below, -1, 1);
 }
 #else
+static real nearest_even(real x) { return rint(x); }
+static real nearest_away(real x) { return round(x); }
 static real exponential(real x) { return exp(x); }
 static real error_function(real x) { return erf(x); }
 #endif
@@ -57,5 +71,5 @@ static quantization quantization_of(real low, real high, bool asymmetric) {
 
 static real steps_of(real x, quantization by) {
     const real scaled = x * by.inverse;  // a statement of its own, so that it is not fused with the sum
-    return limit(round(by.zero_point + scaled), -128, 127) - by.zero_point;
+    return nearest_away(limit(by.zero_point + scaled, -128, 127)) - by.zero_point;
 }

@@ -62,14 +62,19 @@ INLINE ints round_as_float64(ints values, IN(float64_scale) by) {
 #endif
 
 // The sum of two tensors' stored values. `scales` are those of `a`, of `b` and of their sum.
-INLINE numbers add(SIZES, numbers a, numbers b, IN(scale) scales) {
-#if ADDS && QUANTIZED
+#if LINEAR_SUM
+INLINE ints add(SIZES, ints a, ints b, IN(scale) scales) {
+    return bound(((a * A_FACTOR + b * B_FACTOR + SUM_OFFSET) >> SUM_SHIFT) + SUM_ZERO_POINT, SUM_LOW, SUM_HIGH);
+}
+#elif ADDS && QUANTIZED && !WHOLE_SUMS
+INLINE ints add(SIZES, ints a, ints b, IN(scale) scales) {
     a = round_twice((a - A_ZERO_POINT) << HEADROOM, scales, false);
     b = round_twice((b - B_ZERO_POINT) << HEADROOM, scales + 1, false);
     return bound(round_twice(a + b, scales + 2, false) + SUM_ZERO_POINT, SUM_LOW, SUM_HIGH);
-#elif ADDS
-    return bound(a + b, SUM_LOW, SUM_HIGH);
-#else
-    return a;
-#endif
 }
+#elif ADDS
+INLINE floats add(SIZES, floats a, floats b, IN(scale) scales) {
+    const floats sum = AT_LEAST(a + b, SUM_LOW);
+    return AT_MOST(sum, SUM_HIGH);
+}
+#endif

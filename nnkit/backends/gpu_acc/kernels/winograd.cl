@@ -33,7 +33,7 @@ INLINE void stage(SIZES, IN(element) x, IN(element) blank, corner at, staged_row
     global const element *pixels[16];
     UNROLL_BY(1) for (int i = 0; i < 16; i++) {
         const uint row = at.row + i / 4 - PAD_TOP, column = at.column + i % 4 - PAD_LEFT;
-        pixels[i] = (row < IN_H) & (column < IN_W) ? x + ((at.image * IN_H + row) * IN_W + column) * IN_CHANNELS : blank;
+        pixels[i] = (row < IN_H) & (column < IN_W) ? x + ((at.image * IN_H + row) * IN_W + column) * IN_PITCH : blank;
     }
     UNROLL_BY(1) for (size_t index = 0; index * RUN < IN_CHANNELS; index++) {
         run d[4][4];
@@ -52,7 +52,8 @@ INLINE void stage(SIZES, IN(element) x, IN(element) blank, corner at, staged_row
 }
 
 kernel void winograd(IN(size_table) table, IN(element) x, IN(element) blank, IN(numbers) weights,
-                     IN(channels) constants, IN(element) residual, IN(scale) sum_scales, global RESULT *restrict y) {
+                     IN(channels) constants, IN(element) residual, IN(scale) sum_scales,
+                     IN(float) p0, IN(float) p1, IN(float) p2, IN(float) p3, global RESULT *restrict y) {
     SIZES = *table;
     const int first_tile = get_global_id(1) * ROWS, tiles = AT_MOST(TILES - first_tile, ROWS);
     if (tiles <= 0) return;
@@ -60,7 +61,7 @@ kernel void winograd(IN(size_table) table, IN(element) x, IN(element) blank, IN(
     corner corners[ROWS];
     UNROLL_BY(1) for (int r = 0; r < ROWS; r++) {
         corners[r] = corner_of(sizes, first_tile + AT_MOST(r, tiles - 1));
-        stage(sizes, x, blank, corners[r], staged[r]);
+        stage(sizes, x + IN_START, blank, corners[r], staged[r]);
     }
 
     const int first_block = get_global_id(2) * SWEEP, end = AT_MOST(first_block + SWEEP, BLOCKS);

@@ -53,3 +53,26 @@ def test_every_way_to_broadcast(traits):
     outputs = [build.apply(ops.Subtraction(), part, whole) for part in parts]
     outputs += [build.apply(ops.Subtraction(), a, b) for a, b in zip(parts, reversed(parts), strict=True)]
     assert check_schedules(posing_as(**traits), [build.build(*outputs)], level=0) == 32
+
+
+@pytest.mark.parametrize("fast_math", [False, True])
+def test_exponentials_and_sigmoids_keep_their_digits(runtime, fast_math):
+    values, build = np.linspace(-86, 86, 200_001, dtype=np.float32), nk.Builder()
+    x = build.input("x", values.shape)
+    curves = ops.ElementwiseUnary(function="exp"), ops.Activation(function="sigmoid")
+    net = build.build(*(build.apply(curve, x) for curve in curves))
+    config = nk.Config(["GpuAcc"], options=[nk.BackendOptions("GpuAcc", FastMathEnabled=fast_math)])
+    exact = np.exp(values.astype(np.float64))
+    for actual, expected in zip(
+        runtime.load(net, config).run(values).values(), (exact, exact / (1 + exact)), strict=True
+    ):
+        np.testing.assert_allclose(actual, expected, rtol=1e-5 if fast_math else 6e-7)
+
+
+def test_a_nan_anywhere_reaches_a_maximum(runtime):
+    values, build = np.zeros((37, 1, 37, 1), np.float32), nk.Builder()
+    values[np.arange(1, 37), 0, np.arange(1, 37)] = np.nan
+    x = build.input("x", values.shape)
+    extremes = (build.apply(ops.Reduce(function=function, axes=(1, 2, 3)), x) for function in ("max", "min"))
+    for result in runtime.load(build.build(build.pool2d(x, "max", (1, 37)), *extremes), "GpuAcc").run(values).values():
+        assert list(np.isnan(result).ravel()) == [False] + [True] * 36

@@ -5,7 +5,7 @@ import functools
 import numpy as np
 import pytest
 from devices import posing_as
-from kernel_cases import Sketch, check, elementwise_runs, reference_values
+from kernel_cases import Sketch, check, curves, curves_with_operands, dynamic_range, elementwise_runs, reference_values
 
 from nnkit import ops
 from nnkit.backends.gpu_acc.compiler import Compiler
@@ -77,6 +77,12 @@ def residual_after_a_curve(s):
     return [s.add(activation(s, x, "tanh"), s.conv(x, 8))]
 
 
+def gate_needed_elsewhere(s):
+    y = s.conv(s.data(1, 4, 4, 8), 8)
+    gate = activation(s, y, "sigmoid")
+    return [gate, s.apply(ops.Multiplication(), y, gate)]
+
+
 @pytest.fixture(scope="module")
 def builder():
     return Compiler(posing_as())
@@ -97,6 +103,11 @@ def builder():
         (spelled_out_hard_swish, "float32", [4]),
         (sum_of_six, "float32", [3, 2]),
         (residual_after_a_curve, "float32", [1, 2]),
+        (curves, "float32", [3, 4]),
+        (curves, "int8", [3, 4]),
+        (curves_with_operands, "float32", [4]),
+        (gate_needed_elsewhere, "float32", [1, 1, 1]),
+        (dynamic_range, "float32", [1, 1, 1, 1, 1, 4, 2, 2, 4, 1, 1, 1]),
         (elementwise_runs, "float32", [2, 2]),
         (elementwise_runs, "int8", [1, 2, 1]),
     ],

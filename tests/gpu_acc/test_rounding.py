@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from nnkit import ops
 from nnkit.graph.builder import Builder
 from nnkit.tensor import Quantization
 
@@ -41,3 +42,30 @@ def test_sums_around_ties_round_as_on_cpu_ref(runtime, op, activation, output_sc
     model = runtime.load(net, "GpuAcc")
     assert "kernel void convolution(IN(size_table)" in model.kernel_sources[y.name]
     np.testing.assert_array_equal(model.run(values)[y.name], runtime.load(net, "CpuRef").run(values)[y.name])
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8])
+def test_every_pair_of_bytes_adds_as_on_cpu_ref(runtime, dtype):
+    random, build, least = np.random.default_rng(0), Builder(), np.iinfo(dtype).min
+    grids = dict(zip("ab", (np.indices((256, 256)) + least).astype(dtype), strict=True))
+    inputs, outputs = {}, []
+    for number, scales in enumerate([(1, 1, 2), (1, 0.5, 1), (1, 1, 1e-3), *random.uniform(0.01, 0.1, (9, 3))]):
+        *steps, summed = (Quantization(scale, least + random.integers(256)) for scale in scales)
+        sides = [build.input(f"{name}{number}", (256, 256), dtype, q) for name, q in zip("ab", steps, strict=True)]
+        inputs |= {side.name: grids[side.name[0]] for side in sides}
+        outputs.append(build.add(*sides, activation="relu" if number % 2 else None, quantization=summed))
+    net = build.build(*outputs)
+    model = runtime.load(net, "GpuAcc")
+    assert {"#define LINEAR_SUM" in source for source in model.kernel_sources.values()} == {True, False}
+    np.testing.assert_equal(model.run(inputs), runtime.load(net, "CpuRef").run(inputs))
+
+
+@pytest.mark.parametrize("ties", ["even", "away"])
+def test_floats_at_and_beside_ties_quantize_as_on_cpu_ref(runtime, ties):
+    halves = np.arange(-300, 300, dtype=np.float32) + 0.5
+    values = np.concatenate([halves, np.nextafter(halves, 0), np.nextafter(halves, 2 * halves), [1e30, -np.inf]])
+    build = Builder()
+    x = build.input("x", values.shape)
+    net = build.build(build.apply(ops.Quantize(ties=ties), x, dtype=np.int8, quantization=Quantization(1, -21)))
+    inputs = values.astype(np.float32)
+    np.testing.assert_equal(runtime.load(net, "GpuAcc").run(inputs), runtime.load(net, "CpuRef").run(inputs))

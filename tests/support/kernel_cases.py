@@ -53,13 +53,23 @@ class Sketch(Builder):
             steps = Quantization(spread / 100, 121)
         weights = self.constant(self.random.integers(0, 256, shape).astype(self.dtype), steps)
         bias = self.random.integers(-3000, 3000, shape[axis], np.int32)
-        return method(x, weights, bias, quantization=self.steps(zero_point), **attributes)
+        return method(x, weights, bias, **{"quantization": self.steps(zero_point), **attributes})
 
     def conv(self, x, channels, kernel=(1, 1), groups=1, **attributes):
         return self.weighted(self.conv2d, x, (channels, *kernel, x.shape[-1] // groups), groups=groups, **attributes)
 
     def depthwise(self, x, kernel=(3, 3), multiplier=1, **attributes):
         return self.weighted(self.depthwise_conv2d, x, (1, *kernel, x.shape[-1] * multiplier), axis=3, **attributes)
+
+    def silu(self, x):
+        gate = self.apply(ops.Activation(function="sigmoid"), x, quantization=self.steps(0, 1 / 256))
+        return self.apply(ops.Multiplication(), x, gate, quantization=self.steps())
+
+    def join(self, *parts, axis=-1):
+        return self.apply(ops.Concat(axis=axis), *parts)
+
+    def move(self, x, *order):
+        return self.apply(ops.Transpose(permutation=order), x)
 
     def transposed(self, x, channels, kernel, groups=1, **attributes):
         def apply(x, weights, bias, **options):
@@ -202,10 +212,9 @@ def halves(s):
 
 def elementwise_runs(s):
     x = s.data(2, 3, 6, 11)
-    gate = s.apply(ops.Activation(function="sigmoid"), x, quantization=s.steps(0, 1 / 256))
     excited = s.apply(ops.Multiplication(), s.data(2, 1, 1, 11), x, quantization=s.steps())
     return [
-        s.apply(ops.Multiplication(), x, gate, quantization=s.steps()),
+        s.silu(x),
         s.apply(ops.Subtraction(activation="relu"), excited, s.data(3, 6, 1), quantization=s.steps()),
     ]
 
@@ -216,7 +225,38 @@ def dynamic_range(s):
         return s.constant(s.random.integers(-127, 128, shape, np.int8), steps)
 
     image, rows = s.input("image", (2, 5, 9, 7), np.float32), s.input("rows", (3, 5), np.float32)
-    return [s.conv2d(image, weights(3, 1, 1, 7), np.ones(3), activation="relu"), s.dense(rows, weights(2, 5))]
+    padded = s.apply(ops.Pad(padding=((0, 0), (1, 0), (1, 1), (0, 0))), image)
+    return [
+        s.conv2d(image, weights(3, 1, 1, 7), np.ones(3), activation="relu"),
+        s.add(image, s.silu(s.conv2d(image, weights(7, 1, 1, 7)))),
+        s.silu(s.conv2d(padded, weights(2, 2, 3, 7), padding="valid")),
+        s.dense(rows, weights(2, 5)),
+    ]
+
+
+def curves(s):
+    x = s.data(1, 2, 3, 19)
+    return [s.add(x, s.silu(s.conv(s.silu(s.depthwise(x)), 19)), quantization=s.steps())]
+
+
+def curves_with_operands(s):
+    bent = s.apply(ops.Prelu(), s.conv(s.data(2, 2, 3, 5), 19), s.random.normal(size=19))
+    return [s.apply(ops.Multiplication(), s.apply(ops.Subtraction(), bent, s.data(2, 1, 1, 1)), s.data(19))]
+
+
+def split_and_joined(s):
+    """As in YOLOv8, and in rows of whole cache lines: one half is read where it lies, in the join."""
+    width, steps = 64 // s.dtype.itemsize, s.steps()
+    whole = s.conv(s.data(1, 1, 3, 2), 2 * width, quantization=steps)
+    first, second = s.apply(ops.Splitter(axis=3, sizes=(width, width)), whole)
+    return [s.join(first, second, s.add(second, s.depthwise(second), quantization=steps))]
+
+
+def moves(s):
+    x, steps = s.data(2, 3, 4, 6), s.steps()
+    head = s.join(s.conv(x, 1, quantization=steps), s.conv(x, 21, quantization=steps))
+    shuffled = s.reshape(s.move(s.reshape(x, (2, 3, 4, 2, 3)), 0, 1, 2, 4, 3), x.shape)
+    return [head, s.apply(ops.Pad(padding=((0, 0), (1, 0), (0, 1), (0, 0))), shuffled), s.join(x, head)]
 
 
 def rewritten(s):
@@ -245,11 +285,12 @@ FAMILIES = {
         winograd,
     )
 }
-COMPOSITES = (elementwise_runs, rewritten, with_a_bias)
+COMPOSITES = (elementwise_runs, rewritten, with_a_bias, curves, split_and_joined, moves)
 # Those that have types of their own, whatever the sketch's.
 OF_ONE_TYPE = (
     halves,
     dynamic_range,
+    curves_with_operands,
     attention,
     narrow_weights,
     layer_normalization,

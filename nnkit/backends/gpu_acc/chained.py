@@ -67,9 +67,12 @@ class ChainedLauncher:
         self._counters.fill(0)
         try:
             for chain in self._chains:
-                self._launch(chain)
-        finally:
+                launch = self._launch(chain)
+            if self._chains:
+                launch.wait()  # which PoCL answers some 9 microseconds sooner than `finish`
+        except BaseException:
             self._queue.finish()
+            raise
         for tensor, place in zip(self._work.outputs, places, strict=True):
             copy_flipping_sign(place, arrays[tensor.name])
 

@@ -52,7 +52,8 @@ def alone(layer: Layer, device: Device) -> list[Task]:
     """Copies that fill the layer's outputs, even where it requantizes."""
     if not (type(layer.attributes) in OPERATORS or takes(layer)):
         return []
-    need(layer.inputs[0].dtype == layer.outputs[0].dtype, "no moving from one type to another")
+    before, after = layer.inputs[0].dtype, layer.outputs[0].dtype
+    need(before == after and before.name in STORAGE_TYPES, f"no moving from {before} to {after}")
     return [*Mover([], layer.outputs, device, shares=False).tasks_of(layer)]
 
 

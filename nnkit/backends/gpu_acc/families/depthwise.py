@@ -25,6 +25,7 @@ from nnkit.tensor import ceil_div, round_up
 
 MOST_TAPS = 2**24 // 255**2  # beyond which a sum of bytes is not exact in float32
 USUAL_ROWS = 7  # which is chosen unless another is clearly faster, so that layers share builds
+CPU_TILES = 16  # along a line, that one item makes
 WIDEST_SPAN = 64  # input columns under one item's pixels, for each of which it has unrolled code
 
 
@@ -51,13 +52,19 @@ def _kernel(fused: Fused, device: Device, schedule: Schedule, views: Views | Non
     weights[:channels] = fused.weights
     packed = weights.reshape(-1, schedule.lanes, weights.shape[1]).transpose(0, 2, 1)
     epilogue, x = fused.epilogue(schedule.lanes, padded_channels, views), view_of(fused.x, views, channels)
+    tiles = CPU_TILES if device.is_cpu else 1
     return make_kernel(
         [*EPILOGUE_FILES, "depthwise"],
         device,
         schedule,
-        defines={**vector_defines(fused.output, channels, device, schedule), **tap_sizes(window), **epilogue.defines},
+        defines={
+            **vector_defines(fused.output, channels, device, schedule),
+            **tap_sizes(window),
+            "TILES": tiles,
+            **epilogue.defines,
+        },
         sizes={**image_sizes(window, fused.x.shape, fused.output.shape), **x.sizes("IN"), **epilogue.sizes},
-        items=(schedule.items_across(channels), ceil_div(width, schedule.rows), batch * height),
+        items=(schedule.items_across(channels), ceil_div(width, tiles * schedule.rows), batch * height),
         arguments=(x.host, fused.blank(channels), packed, *epilogue.arguments),
     )
 

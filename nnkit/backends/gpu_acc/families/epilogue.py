@@ -157,7 +157,8 @@ class Fused:
             fields.append(round_twice_fields(multiplier, shift, lanes))
 
         sizes = {"ZERO_POINT": zero_point, "LOW": low, "HIGH": high}
-        if is_quantized and (zero_point, low, high) == (0, 0, 255):  # the usual case, and then mere saturation
+        is_saturation = is_quantized and (zero_point, low, high) == (0, 0, 255)
+        if is_saturation or (self.curve and (low, high) == (-math.inf, math.inf)):  # the usual cases, which cost less
             defines, sizes = {**defines, **sizes}, {}
         operands: Sequence[Tensor | np.ndarray] = []
         if self.curve and is_quantized:

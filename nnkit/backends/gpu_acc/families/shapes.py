@@ -31,8 +31,7 @@ def is_a_row_of(part: Shape, whole: Shape) -> bool:
 
 def vector_defines(output: TensorInfo, channels: int, device: Device, schedule: Schedule) -> Defines:
     """For a kernel that loads and stores vectors from rows of this many channels."""
-    is_masked = schedule.lanes == device.lanes == 16  # then a part of a vector costs no more, and layers share builds
-    ragged = is_masked or channels % schedule.lanes != 0
+    ragged = channels % schedule.lanes != 0
     types = {"QUANTIZED": not output.is_float, "HALF": output.dtype == np.float16}
     return {**types, "RAGGED": ragged, "ALIGNED": not (ragged or device.is_cpu)}
 

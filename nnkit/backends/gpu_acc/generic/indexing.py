@@ -1,17 +1,21 @@
 """Operators whose indices are known only at run time. Each is checked before it is used."""
 
+import math
+
 import numpy as np
 
 from nnkit import ops
-from nnkit.backends.gpu_acc.generic.source import Source, coordinates, flat_index
+from nnkit.backends.gpu_acc.generic.source import Source, coordinates, flat_index, loop
 from nnkit.backends.gpu_acc.kernel import FAULT, Kernel
 from nnkit.graph import Layer
 from nnkit.tensor import Tensor
 
+RUN = 32
+
 
 def gather(operator: ops.Operator, layer: Layer) -> Kernel:
     (x, indices), y = layer.inputs, layer.outputs[0]
-    source, at = Source("gather"), coordinates(y.shape)
+    source, at = Source("gather"), coordinates(y.shape, "at")
     batch, from_end = getattr(operator, "batch_dims", 0), getattr(operator, "from_end", False)
     if isinstance(operator, ops.GatherNd):
         axis, taken = batch, indices.rank - 1
@@ -29,6 +33,13 @@ def gather(operator: ops.Operator, layer: Layer) -> Kernel:
             f"if ({name} < 0) {name} += {size if from_end else 0};",
             f"if ({name} < 0 || {name} >= {size}) {{ atomic_or({fault}, 1); return; }}",
         ]
-    origin = flat_index(x.shape, [*at[:axis], *(f"index{number}" for number in range(len(places))), *at[taken:]])
+    origin = (
+        flat_index(x.shape, [*at[:axis], *(f"index{number}" for number in range(len(places))), *at[taken:]]) + " + k"
+    )
     value = source.real(x, origin) if isinstance(operator, ops.EmbeddingLookup) else source.stored(x, origin)
-    return source.kernel(y.size, *statements, source.store(Tensor(y.shape, y.dtype, name=y.name), "i", value))
+    # An item checks its indices once, for a run of the values that share them.
+    run, store = (
+        math.gcd(math.prod(y.shape[taken:]), RUN),
+        source.store(Tensor(y.shape, y.dtype, name=y.name), "at + k", value),
+    )
+    return source.kernel(y.size // run, f"const int at = i * {run};", *statements, f"{loop('k', run)} {store}")

@@ -39,6 +39,20 @@ INLINE real exponential(real x) {
     return x < -86.5f ? (real)0 : doubled * half_power;
 }
 
+// Within 4e-7 of its own size, from 3e-38 up. Its steps are fewer than `exponential` has, and fewer wait for each other.
+INLINE real sigmoid(real x) {
+    const real bounded = limit(x, -89, 86), shifted = (0x1.8p23f + 126) - bounded * M_LOG2E_F;
+#ifdef __FAST_RELAXED_MATH__  // which would cancel the sum against the difference
+    const real twos = CONVERT(float, WIDE(as_int)(shifted) - (0x4b400000 + 126));
+#else
+    const real twos = shifted - (0x1.8p23f + 126);
+#endif
+    const real r = bounded + twos * M_LN2_F, square = r * r;
+    const real high_terms = (0.999982984f - r * 0.333352732f) + square * (8.37959522e-02f - r * 1.65806124e-02f);
+    const real doubled = (2 - r * 1.99999941f) + square * high_terms;
+    return 1 / (1 + doubled * WIDE(as_float)(WIDE(as_int)(shifted) << 23));
+}
+
 // A rational function, fitted up to where erf rounds to 1. It is within 4e-7.
 INLINE real error_function(real x) {
     const real t = x * x;
@@ -52,6 +66,7 @@ INLINE real error_function(real x) {
 static real nearest_even(real x) { return rint(x); }
 static real nearest_away(real x) { return round(x); }
 static real exponential(real x) { return exp(x); }
+static real sigmoid(real x) { return 1 / (1 + exp(-x)); }
 static real error_function(real x) { return erf(x); }
 #endif
 

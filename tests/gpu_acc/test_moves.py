@@ -50,18 +50,12 @@ def shuffled(s):
     return [s.join(even, s.conv(odd, 6, quantization=even.quantization))]
 
 
-def upsampled(s):
-    larger = s.apply(ops.Resize(size=(4, 4), method="nearest"), s.data(1, 2, 2, 8))
-    return [s.join(larger, s.conv(s.data(1, 4, 4, 8), 8, quantization=larger.quantization))]
-
-
 EXPECTED = {
     converted: ["transposition", "convolution", "depthwise", "transposition"],
     heads: ["convolution"] * 6,
     split_and_joined: ["convolution", "depthwise"],
     focus: ["copy"],
     shuffled: ["copy", "convolution", "copy"],
-    upsampled: ["convolution", "copy"],
 }
 
 

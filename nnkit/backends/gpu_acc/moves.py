@@ -17,9 +17,7 @@ from nnkit.backends.gpu_acc.generic.source import STORAGE_TYPES, need
 from nnkit.backends.gpu_acc.generic.tables import every_value
 from nnkit.backends.gpu_acc.kernel import SLACK, View, flip_sign
 from nnkit.backends.gpu_acc.task import Task
-from nnkit.errors import InputError
 from nnkit.graph import Layer
-from nnkit.ops.indexing import check_indices
 from nnkit.tensor import Tensor
 
 JOINS = (ops.Concat, ops.Stack)
@@ -33,24 +31,21 @@ FILL = 0  # the number of a value that comes from no input
 def takes(layer: Layer) -> bool:
     """Whether it moves values as they are, to places that are known at load."""
     operator, y = layer.attributes, layer.outputs[0]
-    if type(operator) is ops.Gather and (indices := layer.inputs[1]).value is not None:
-        try:
-            check_indices(indices, indices.value, layer.inputs[0].shape[operator.axis], from_end=operator.from_end)
-        except InputError:
-            return False
-    elif type(operator) not in OPERATORS and not (type(operator) is ops.Resize and operator.method == "nearest"):
-        return False
-    return all(x.dtype == y.dtype and not _is_requantized(layer, x) for x in _data(layer))
-
-
-def refusal(layer: Layer) -> str | None:
-    dtype = layer.outputs[0].dtype
-    return None if dtype.name in STORAGE_TYPES or isinstance(layer.attributes, ops.Reshape) else f"no {dtype} data"
+    if type(operator) is ops.Gather and (indices := layer.inputs[1].value) is not None:
+        size = layer.inputs[0].shape[operator.axis]
+        is_known = -size * operator.from_end <= indices.min() <= indices.max() < size
+    else:
+        is_known = type(operator) in OPERATORS
+    is_stored = y.dtype.name in STORAGE_TYPES or type(operator) is ops.Reshape
+    return is_known and is_stored and all(x.dtype == y.dtype and not _is_requantized(layer, x) for x in _data(layer))
 
 
 def alone(layer: Layer, device: Device) -> list[Task]:
-    """Copies that fill the layer's outputs, even where it requantizes."""
-    if not (type(layer.attributes) in OPERATORS or takes(layer)):
+    """Copies that fill the layer's outputs, also for a join that requantizes, and for resizing to the nearest."""
+    operator = layer.attributes
+    if not (
+        takes(layer) or type(operator) in OPERATORS or (type(operator) is ops.Resize and operator.method == "nearest")
+    ):
         return []
     before, after = layer.inputs[0].dtype, layer.outputs[0].dtype
     need(before == after and before.name in STORAGE_TYPES, f"no moving from {before} to {after}")
@@ -79,7 +74,10 @@ class _Moved(NamedTuple):
 
 
 class Mover:
-    """Given a plan's other tasks and its outputs, takes the moving layers in their order."""
+    """Given a plan's other tasks and its outputs, takes the moving layers in their order.
+
+    Unless it `shares`, every tensor gets bytes of its own.
+    """
 
     def __init__(self, others: Sequence[Task], outputs: Iterable[Tensor], device: Device, shares: bool = True) -> None:
         self.aliases: dict[str, Tensor] = {}
@@ -88,6 +86,7 @@ class Mover:
         parts = [(task, layer) for task in others for layer in task.parts]
         self._read = kept | {x.name for _, layer in parts for x in layer.inputs}
         uses = ((task, tensor.name) for task, layer in parts for tensor in (*layer.inputs, *layer.outputs))
+        # A name leaves this set once some kernel counts on finding that tensor dense.
         self._viewable = {name for task in others for name in task.viewable} - kept
         self._viewable -= {name for task, name in uses if name not in task.viewable}
         self._written = {y.name for _, layer in parts for y in layer.outputs}
@@ -155,12 +154,13 @@ class Mover:
                 x, origins = view.host, view.place_of(origins, x.shape[-1])
             self._viewable.discard(x.name)
             self._credited.update(layers)
-            yield Task.fixed(copies.kernel(x, y, origins, places, self._device, _translation(layers[-1], x)), *layers)
+            translation = None if self._shares else _translation(layers[-1], x)
+            yield Task.fixed(copies.kernel(x, y, origins, places, self._device, translation), *layers)
         if y.name not in self._views:  # a slice stays what it was a slice of, which may yet be joined whole
             del self._moved[y.name]
 
     def _share(self, x: Tensor, y: Tensor, origins: np.ndarray, places: np.ndarray) -> bool:
-        """Lets one lie in the other, if it can."""
+        """Lets y be x itself, or x a part of y, or y a slice of x, if the kernels that use them can follow."""
         is_free, has_all = x.name not in self._views, places.size == y.size
         if is_free and origins.size == x.size and (np.diff(origins) == 1).all():
             if has_all:
@@ -195,7 +195,7 @@ def _is_requantized(layer: Layer, x: Tensor) -> bool:
 
 def _translation(layer: Layer, x: Tensor) -> np.ndarray | None:
     """What each stored value of an input becomes, by its bits."""
-    if takes(layer) or not _is_requantized(layer, x):
+    if not _is_requantized(layer, x):
         return None
     need(x.bits <= 16, f"no requantizing of {x.dtype}")
     values = flip_sign(every_value(np.dtype(f"uint{x.bits}")).view(x.dtype))

@@ -49,9 +49,7 @@ def refusal(layer: Layer, device: Device) -> str | None:
         return reason_of_type
     if (largest := max(tensor.nbytes for tensor in tensors)) + SLACK > device.handle.max_mem_alloc_size:
         return f"a tensor of {largest} bytes is larger than the device's largest buffer"
-    if moves.takes(layer):
-        return moves.refusal(layer)
-    if not (_weighted_family(layer) or _run_family(layer)):
+    if not (moves.takes(layer) or _weighted_family(layer) or _run_family(layer)):
         try:
             _tasks_of(layer, device)
         except Refusal as reason:

@@ -19,12 +19,10 @@ def resize(layer: Layer, device: Device) -> Kernel | None:
     operator, x, y = layer.attributes, layer.inputs[0], layer.outputs[0]
     if not (isinstance(operator, ops.Resize) and x.rank == 4 and operator.axes == (1, 2) and are_plain(x, y)):
         return None
-    if (
-        operator.method != "bilinear"
-        or x.dtype != y.dtype
-        or (x.quantization and not operator.is_litert_integer(layer.operands))
-    ):
+    is_bilinear = operator.method == "bilinear"
+    if x.dtype != y.dtype or (is_bilinear and x.quantization and not operator.is_litert_integer(layer.operands)):
         return None
+    methods = {"BILINEAR": is_bilinear, "FIXED_POINT": x.dtype == np.int8}
     batch, height, width, channels = y.shape
     sizes = {"IN_H": x.shape[1], "IN_W": x.shape[2], "OUT_H": height, "OUT_W": width, "CHANNELS": channels}
     schedule = sweeping_schedule(device, channels, batch * height, rows=64)
@@ -32,7 +30,7 @@ def resize(layer: Layer, device: Device) -> Kernel | None:
         ["resize"],
         device,
         schedule,
-        defines={**vector_defines(y, channels, device, schedule), "FIXED_POINT": x.dtype == np.int8},
+        defines={**vector_defines(y, channels, device, schedule), **methods},
         sizes={**sizes, "LINES": batch * height},
         items=(schedule.items_across(channels), ceil_div(width, schedule.rows), batch * height),
         arguments=(x, _neighbours(operator, x, 0), _neighbours(operator, x, 1), y),
@@ -41,8 +39,11 @@ def resize(layer: Layer, device: Device) -> Kernel | None:
 
 def _neighbours(operator: ops.Resize, x: TensorInfo, axis: int) -> np.ndarray:
     """For each output along the axis: both neighbours' positions, and the second's weight."""
-    (low, _), (high, weight) = resize_taps(operator, x, axis)
-    columns = low, high, weight if x.dtype == np.int8 else weight.astype(np.float32).view(np.int32)
+    if operator.method == "nearest":
+        columns = (operator.nearest_indices(x.shape, axis),) * 3
+    else:
+        (low, _), (high, weight) = resize_taps(operator, x, axis)
+        columns = low, high, weight if x.dtype == np.int8 else weight.astype(np.float32).view(np.int32)
     return np.stack(columns, axis=1).astype(np.int32)
 
 

@@ -63,7 +63,6 @@ def pooling(pool: Pooling, layer: Layer) -> Kernel:
 
 def resize(operator: ops.Resize, layer: Layer) -> Kernel:
     x, y, source = layer.inputs[0], layer.outputs[0], Source("resize")
-    need(operator.method == "bilinear", "no moving from one type to another")
     need(is_float(x, y) or operator.is_litert_integer(layer.operands), "no bilinear resizing that rescales")
     axes, at, sides = [axis % x.rank for axis in operator.axes], coordinates(y.shape), []
     is_fixed_point = dtypes.is_signed_integer(x.dtype)

@@ -1,4 +1,4 @@
-// Bilinear resizing. `rows` and `columns` give, for each of the output's, the two input ones around it and the second
+// Resizing images. `rows` and `columns` give, for each of the output's, the two input ones around it and the second
 // one's weight: a float or, for int8, a number of 1024ths. A work item makes ROWS adjacent pixels.
 
 #if FIXED_POINT
@@ -45,9 +45,11 @@ kernel void resize(IN(size_table) table, IN(element) x, IN(neighbours) rows, IN(
         const neighbours sides = columns[column];
         const size_t left = sides.low * CHANNELS, right = sides.high * CHANNELS;
         FOR_EACH_VECTOR(channel, CHANNELS) {
-            const numbers value = blend(READ(above + left + channel), READ(below + left + channel),
-                                        READ(above + right + channel), READ(below + right + channel),
-                                        row.weight, sides.weight);
+            numbers value = READ(above + left + channel);
+            if (BILINEAR) {
+                value = blend(value, READ(below + left + channel), READ(above + right + channel),
+                              READ(below + right + channel), row.weight, sides.weight);
+            }
             WRITE(value, y + (line * OUT_W + column) * CHANNELS + channel, CHANNELS - channel);
         }
     }

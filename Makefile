@@ -5,7 +5,7 @@ BENCH := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python
 TEST := OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadscope
 CONDA ?= $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool))))
 
-.PHONY: setup demo lab test test-full test-exhaustive test-devices lint bench bench-all
+.PHONY: setup demo lab test test-full test-exhaustive test-lowest test-devices lint bench bench-all
 
 setup: $(READY)
 
@@ -23,6 +23,15 @@ test-full: $(READY)
 
 test-exhaustive: $(READY)
 	$(TEST) -m exhaustive tests
+
+# The lowest versions that pyproject.toml allows, without the tests whose oracle must be the pinned LiteRT or ONNX Runtime.
+test-lowest: $(READY)
+	scripts/make_lowest.sh .venv/lowest $(BIN)/python
+	OCL_ICD_VENDORS=$(CURDIR)/.venv/etc/OpenCL/vendors $(subst $(BIN),.venv/lowest/bin,$(TEST)) -m "not slow" \
+		tests/release tests/repairs tests/targets tests/views tests/widgets/test_workbench.py \
+		tests/backends/test_onnx_runtime.py tests/backends/test_openvino.py tests/backends/test_tflite_micro.py \
+		tests/formats/test_parts.py tests/onnx_files/test_loading.py tests/onnx_files/test_writing.py \
+		tests/tflite/test_fields.py tests/tflite/test_reading.py
 
 # GpuAcc on a GPU's driver and on an Arm CPU, both in software. A child process would lack Rusticl's libraries.
 test-devices: $(READY)

@@ -1,5 +1,7 @@
 """What nnkit raises and warns."""
 
+from __future__ import annotations
+
 import difflib
 import errno
 import re

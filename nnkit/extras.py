@@ -123,6 +123,8 @@ class Extras:
         tuning: What `Tuner.report` returned.
         tosa: The TOSA graph that this runs.
         to_tosa: Lowers any part of the network as this was lowered, for `Model.export_tosa`.
+        notes: What a user should know of how this runs, as clauses, for a comparison's summary and `Model.notes`.
+        left_to_cpu: The layers, by name, that a delegate or a provider leaves to its runtime's CPU kernels, and why.
     """
 
     tolerance: float = 0
@@ -135,6 +137,8 @@ class Extras:
     tuning: TuningReport | None = None
     tosa: TosaGraph | None = None
     to_tosa: Callable[[Subgraph], TosaGraph] | None = None
+    notes: Callable[[], Sequence[str]] | None = None
+    left_to_cpu: Callable[[], Mapping[str, str]] | None = None
 
     def __post_init__(self) -> None:
         if not (isinstance(self.tolerance, Real) and self.tolerance >= 0):

@@ -51,7 +51,7 @@ def options(runtime: nk.Runtime) -> str:
     infos = runtime.device_spec.backends
     rows = (
         [backend_id, f"`{option.name}`", option.allowed, f"`{option.default!r}`", option.help]
-        for backend_id in (*BACKENDS, "LiteRT", "OnnxRuntime")
+        for backend_id in (*BACKENDS, "LiteRT", "OnnxRuntime", "TFLiteMicro", "OpenVINO")
         for option in infos[backend_id].options
     )
     return table(["Backend", "Option", "Values", "Default", "Meaning"], rows)

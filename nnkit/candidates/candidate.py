@@ -18,7 +18,7 @@ from nnkit.graph import Network
 from nnkit.runtime import Config, ConfigLike, Runtime, as_config
 
 # Their fastest kernels are known to deviate, which would drown what a user is looking for.
-ONLY_BY_NAME = ("LiteRT", "OnnxRuntime")
+ONLY_BY_NAME = ("LiteRT", "OnnxRuntime", "TFLiteMicro", "OpenVINO")
 MODEL_SUFFIXES = (".tflite", ".onnx")
 
 
@@ -131,7 +131,7 @@ def _loaded(model: Any, reference: Network) -> Network:
         with suppress(NnkitError):
             network = load(model, shapes=shapes)
     network = network or load(model)  # which says why it cannot
-    is_same = network.source_file and network.source_file == reference.source_file
+    is_same = network.source_file and reference.source_file and network.origin == reference.origin
     return reference if is_same and network.inputs == reference.inputs else network
 
 

@@ -113,7 +113,7 @@ def add_runtime(parser: argparse.ArgumentParser) -> None:
 
 
 def add_candidates(parser: argparse.ArgumentParser) -> None:
-    add_backends(parser, "the candidates, or where --quantized runs (default: all but LiteRT and OnnxRuntime)")
+    add_backends(parser, "the candidates, or where --quantized runs (default: all but LiteRT and its like)")
     parser.add_argument("--quantized", metavar="MODEL", help="another form of the model, to run in its place")
     parser.add_argument("--reference", default="CpuRef", metavar="ID", help="what to compare with (default: CpuRef)")
 

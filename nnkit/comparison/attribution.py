@@ -20,9 +20,12 @@ def judge_real_run(
     chained: Arrays,
     standard: Standard,
     progress: Progress,
-) -> None:
-    """`chained` has the tensors between the steps, as the layers gave them when each ran alone on the last one's."""
-    by_layer = {finding.layer: finding for finding in findings.layers}
+) -> str:
+    """`chained` has the tensors between the steps, as the layers gave them when each ran alone on the last one's.
+
+    Returns any fault that is no layer's.
+    """
+    by_layer, unblamed = {finding.layer: finding for finding in findings.layers}, ""
     for step in loaded.steps:
         if not all(tensor.name in traces[0].values for tensor in step.inputs):
             break
@@ -39,8 +42,12 @@ def judge_real_run(
         except FAILURES as error:  # a layer that cannot run alone leaves nothing to hold the step to
             if not has_fault:
                 findings.failure = findings.failure or str(error)
-        for culprit in search.culprits:
-            by_layer[culprit.group[-1]].observed.append(culprit)
+        for layer, evidence in search.culprits:
+            if layer:
+                by_layer[layer].observed.append(evidence)
+            elif evidence.judgement.verdict == FAULT:
+                unblamed = "the whole file fails or differs where no part of it does, so no layer is to blame"
+    return unblamed
 
 
 def _search(search: Search, step: Step, traces: Sequence[Trace], chained: Arrays) -> None:

@@ -76,7 +76,11 @@ def _alone(loaded: LoadedNetwork, layer: Layer) -> Step | None:
 
 def _mark_spent(batches: list[LayerBatch], loaded: LoadedNetwork) -> None:
     between_steps = {tensor.name for step in loaded.steps for tensor in (*step.inputs, *step.outputs)}
-    uses = ((batch, layer) for batch in batches for layer in batch.layers)
-    last_use = {t.name: batch for batch, layer in uses for t in (*layer.variable_inputs, *layer.outputs)}
+    last_use: dict[str, LayerBatch] = {}
+    for batch in batches:
+        for layer in batch.layers:
+            unit = loaded.compound_of(layer)  # it runs after the last of its layers
+            for one in unit.layers if unit and layer is unit.layers[-1] else [layer]:
+                last_use |= {tensor.name: batch for tensor in (*one.variable_inputs, *one.outputs)}
     for name in last_use.keys() - between_steps:
         last_use[name].spent.append(name)

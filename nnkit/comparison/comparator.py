@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -19,13 +19,13 @@ from nnkit.comparison.findings import CandidateFindings, LayerFinding
 from nnkit.comparison.guards import WeightGuard
 from nnkit.comparison.judge import Judge
 from nnkit.comparison.layerwise import LayerwiseRun
-from nnkit.comparison.load_failures import LoadFailures, find_load_failures
+from nnkit.comparison.load_failures import LoadFailures, find_load_failures, to_rescue
 from nnkit.errors import BackendError, LinkLost, warn
 from nnkit.graph import Layer, Network
 from nnkit.judging.standard import FAULT, Standard
 from nnkit.judging.tolerance import Tolerance
 from nnkit.progress import Progress
-from nnkit.runtime import InputOverwritten, LoadedNetwork, Runtime
+from nnkit.runtime import MEND, InputOverwritten, LoadedNetwork, Runtime
 from nnkit.runtime.hooks import apply_passes
 from nnkit.tasks.reading import Reading
 from nnkit.tensor import Arrays
@@ -38,6 +38,7 @@ class _Ready:
     batches: Sequence[LayerBatch]
     device: str
     overwritten: dict[Layer, str]  # the constants that it spoilt while it loaded
+    failure: str  # why it did not load as it was given
 
 
 def deploy_reference(reference: Candidate, runtime: Runtime, stack: ExitStack, progress: Progress) -> Deployment:
@@ -131,44 +132,58 @@ class Comparator:
         if not isinstance(candidate, Candidate):
             return compare_dump(name, candidate, runs[0], self._tolerance, progress)
         if isinstance(ready := self._ready[name], str):
-            return CandidateFindings(name, candidate.network, candidate.config, failure=ready)
-        deployment, steps = ready.deployment, []
-        state = deployment.network.zero_state()
+            return _with_mend(CandidateFindings(name, candidate.network, candidate.config, failure=ready))
+        deployment, steps, layerwise = ready.deployment, [], None
         for run in runs:
             judge = Judge(deployment, self.baseline(name, run), ready.load_failures)
-            layerwise = LayerwiseRun(name, judge, state)
+            layerwise = LayerwiseRun(name, judge, layerwise)
             steps.append(layerwise.run(ready.batches, progress))
             _blame_overwritten(steps[-1], ready.overwritten | self._weights.repair(), judge)
             if in_depth:
                 explain(steps[-1], judge.baseline, deployment.standard, layerwise.rerun, progress)
                 self._weights.repair()
-            state = layerwise.next_state
         findings = functools.reduce(_with_second_step, steps)
         findings.config, findings.unavailable, findings.device = candidate.config, deployment.unavailable, ready.device
         findings.unjudged = findings.unjudged or _why_all_given_up(deployment.loaded)
-        return findings
+        findings.failure = ready.failure or findings.failure
+        if in_depth and not ready.failure:
+            with suppress(BackendError):  # that is the real run's to tell
+                findings.notes = [*findings.notes, *deployment.loaded.notes]
+        return _with_mend(findings)
 
     def _enter(self, candidate: Candidate) -> _Ready | str:
         """If a backend raises while loading, the layers that make it do so go to CpuRef, and count as faults."""
         load_failures: LoadFailures = {}
+        failure = ""
         try:
             deployment = self._deploy(candidate)
         except BackendError as error:
-            load_failures = self._load_failures(candidate)
-            rescue = candidate.config.replace(pin=candidate.config.pin | dict.fromkeys(load_failures, "CpuRef"))
+            failure, load_failures = str(error), self._load_failures(candidate)
+            rescue = candidate.config.replace(
+                pin=candidate.config.pin | dict.fromkeys(to_rescue(load_failures), "CpuRef")
+            )
             try:
                 deployment = self._deploy(Candidate(candidate.network, rescue))
             except BackendError:
-                return str(error)
+                return failure
         device = "" if deployment.unavailable else deployment.loaded.backends[deployment.backend].probe()
         batches = find_batches(deployment.loaded, deployment.pairing, load_failures, self._progress)
-        return _Ready(deployment, load_failures, batches, device, self._weights.repair())
+        return _Ready(deployment, load_failures, batches, device, self._weights.repair(), failure)
 
     def _load_failures(self, candidate: Candidate) -> LoadFailures:
         config = candidate.config
-        usable = set(self._runtime.device_spec.supported_backends) & {*config.backends, *config.pin.values()}
-        backends = {backend_id: self._runtime.start(backend_id, config.options) for backend_id in usable}
+        backends = {}
+        for backend_id in dict.fromkeys((*config.backends, *config.pin.values())):
+            with suppress(BackendError):
+                backends[backend_id] = self._runtime.start(backend_id, config.options)
         return find_load_failures(apply_passes(candidate.network, config), config, backends, self._progress)
+
+
+def _with_mend(findings: CandidateFindings) -> CandidateFindings:
+    """A summary shortens a failure, or leaves it to the layers, so the way out gets a line of its own."""
+    if MEND in findings.failure:
+        findings.failure, findings.notes = findings.failure.replace(f" {MEND}.", ""), [*findings.notes, MEND]
+    return findings
 
 
 def _why_all_given_up(loaded: LoadedNetwork) -> str:
@@ -199,5 +214,6 @@ def _with_second_step(first: CandidateFindings, second: CandidateFindings) -> Ca
     if second.has_fault and not first.has_fault:
         first.output_findings = second.output_findings
     first.layers = list(map(worse, first.layers, second.layers))
+    first.notes = list(dict.fromkeys([*first.notes, *second.notes]))
     first.failure, first.unjudged = first.failure or second.failure, first.unjudged or second.unjudged
     return first

@@ -40,7 +40,7 @@ def compare(
     """Runs each candidate beside the reference, finds the layers that differ, and says why they do.
 
     Give one `Candidate`, a list, or a dict that names them; the default is every available backend but LiteRT and
-    OnnxRuntime. A candidate may be spelt as a backend id or a `Config`; as another form of the model, alone or as
+    its like. A candidate may be spelt as a backend id or a `Config`; as another form of the model, alone or as
     `(model, backends)`; or as tensors from a device, in a dict, a file or a folder.
 
     Without inputs, a dump's own are used, or else seeded random data. `tolerance` is the largest error that counts as

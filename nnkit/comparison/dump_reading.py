@@ -20,6 +20,7 @@ from nnkit.graph import Layer, Network, run_reference
 from nnkit.judging.measures import centre_of, identical, measure
 from nnkit.tensor import Arrays, Tensor
 
+BYTES = {np.dtype(np.int8), np.dtype(np.uint8)}
 ALIKE = 20  # decibels of SQNR. A tensor that is read in the wrong layout has about none.
 
 
@@ -42,7 +43,7 @@ def added_transposes(network: Network) -> list[Layer]:
 
 
 def read_dump(network: Network, dump: Dump, inputs: Arrays | None) -> DeviceTensors:
-    given = _by_tensor(network, dump)
+    given = _by_tensor(network, dump, inputs or {})
     channels_first = has_channels_first(network)
     own = {t.name: a for t, array in given.items() if (a := in_file_layout(t, array)) is not None}
     other = {t.name: a for t, array in given.items() if (a := in_other_layout(t, array, channels_first)) is not None}
@@ -69,7 +70,7 @@ def read_dump(network: Network, dump: Dump, inputs: Arrays | None) -> DeviceTens
     return DeviceTensors(readings[1], (f"the dump is read as {other_layout}, which alone fits it",))
 
 
-def _by_tensor(network: Network, dump: Dump) -> dict[Tensor, np.ndarray]:
+def _by_tensor(network: Network, dump: Dump, inputs: Arrays) -> dict[Tensor, np.ndarray]:
     stored = _renamed(dump.source if isinstance(dump.source, Mapping) else read_stored(dump.source), dump.names)
     tensors = {tensor.name: tensor for tensor in network.activations}
     constants = {tensor.name for layer in network.layers for tensor in layer.inputs if tensor.is_constant}
@@ -81,6 +82,9 @@ def _by_tensor(network: Network, dump: Dump) -> dict[Tensor, np.ndarray]:
         raise InputError(f"The dump has no tensor that a layer of {network.name} writes.{hint}")
     if unknown:
         warn(f"{len(unknown)} of the dump's tensors are ignored, since they are not the network's.{hint}")
+    for given, name in matches.items():  # bytes of the other sign reach a runtime as they are
+        if name in inputs and {getattr(stored[given], "dtype", None), tensors[name].dtype} == BYTES:
+            stored[given] = stored[given].view(tensors[name].dtype)
     return {tensors[name]: typed(tensors[name], stored[given]) for given, name in matches.items()}
 
 

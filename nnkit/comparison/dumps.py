@@ -5,6 +5,7 @@ The device cannot be fed the reference's inputs, so isolation works the other wa
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -15,30 +16,54 @@ from nnkit.comparison.baseline import Baseline, ReferenceRun
 from nnkit.comparison.causes.arithmetic import MODES
 from nnkit.comparison.causes.cause import CONFIRMED, Cause
 from nnkit.comparison.causes.diagnosis import FLOAT_ROUNDING, is_float_noise
+from nnkit.comparison.causes.inputs import how_it_differs, mistaken_inputs
 from nnkit.comparison.dump_reading import ALIKE, DeviceTensors, added_transposes
 from nnkit.comparison.explanation import explain
 from nnkit.comparison.findings import JUDGED, MISSING, CandidateFindings, Evidence, LayerFinding
-from nnkit.display.text import count
-from nnkit.errors import BackendError, InputError
-from nnkit.graph import Layer, Subgraph, run_reference
-from nnkit.judging.measures import Difference, identical, saturation, unit_of
-from nnkit.judging.standard import FAULT, Judgement, Limit, Observation, Standard, worst_of
+from nnkit.comparison.judge import unjudged
+from nnkit.display.text import count, short
+from nnkit.errors import BackendError, InputError, NnkitError
+from nnkit.graph import Layer, Network, Subgraph, run_reference
+from nnkit.judging.measures import centre_of, identical, measure, saturation
+from nnkit.judging.standard import FAULT, Observation, Standard, worst_of
 from nnkit.judging.tolerance import Tolerance
 from nnkit.progress import Progress
 from nnkit.runtime import run_step
 from nnkit.tensor import Arrays
 
 REUSED = "overwritten before it was dumped"
+RESET = "Reset it before each new sequence, as LiteRT's reset_all_variables() does"
+STATE_LEFT = f"it went on from the state that an earlier call left, where the reference starts afresh. {RESET}"
+STATE_HINT = f"this model keeps a state from call to call, and one that was left over would look like this. {RESET}"
+EARLIER_CALLS = 4  # on the same input, that are tried as the source of a state
+TELLING_VALUES = 4  # distinct ones. Fewer may be reproduced by luck.
+CLEARLY_NEARER = 30  # decibels
 
 
 def compare_dump(
     name: str, dump: DeviceTensors, run: ReferenceRun, tolerance: Tolerance, progress: Progress
 ) -> CandidateFindings:
     baseline, standard = Baseline(run, pair_by_name(run.network, run.network)), Standard(run.network, tolerance)
-    findings = _DumpComparison(name, dump.arrays, baseline, standard).run(progress)
-    if stale := _overwritten(findings):
-        fresh = {tensor: array for tensor, array in dump.arrays.items() if tensor not in stale}
-        findings = _DumpComparison(name, fresh, baseline, standard).run(progress)
+    ours = {tensor.name: run.values[tensor.name] for tensor in run.network.sources}
+
+    def compared(arrays: Arrays, sources: Arrays) -> CandidateFindings:
+        return _DumpComparison(name, arrays, sources, baseline, standard).run(progress)
+
+    theirs = {source: dump.arrays.get(source, array) for source, array in ours.items()}
+    if misshapen := [source for source in ours if theirs[source].shape != ours[source].shape]:
+        raise InputError(
+            f"{name} has {misshapen[0]!r} in the shape {theirs[misshapen[0]].shape}, which does not fit it"
+        )
+    findings = compared(dump.arrays, theirs)
+    if not (why := _why_not_ours(run.network, ours, theirs, findings)) and findings.has_fault:
+        for theirs in _likely_starts(run, ours, dump.arrays, findings, progress):
+            findings = compared(dump.arrays, theirs)
+            why = f"{_why_not_ours(run.network, ours, theirs, findings)}. That alone reproduces its tensors"
+    if why:  # the layers may then be right, and if they are not, that can wait
+        findings.layers = () if findings.has_fault else findings.layers
+        findings.failure = why
+    elif stale := _overwritten(findings):
+        findings = compared({tensor: array for tensor, array in dump.arrays.items() if tensor not in stale}, ours)
         for finding in findings.having(MISSING):
             if finding.counterpart in stale:
                 finding.diagnosis = Cause(explanation=REUSED)
@@ -47,9 +72,53 @@ def compare_dump(
             "memory was reused before it was dumped. Dump each tensor before a later layer overwrites it, as LiteRT "
             "allows with experimental_preserve_all_tensors=True"
         )
-    findings.notes = dump.notes
+    may_be_state = run.network.states and findings.having(FAULT)
+    findings.notes = [*dump.notes, *filter(None, [why]), *[STATE_HINT] * bool(may_be_state)]
     explain(findings, baseline, standard, None, progress)
     return findings
+
+
+def _why_not_ours(network: Network, ours: Arrays, theirs: Arrays, findings: CandidateFindings) -> str:
+    """How what the device started from differs from what the reference did. `findings` are on the device's."""
+    reasons = []
+    for tensor in (t for t in network.input_tensors if not identical(ours[t.name], theirs[t.name])):
+        how = how_it_differs(tensor, ours[tensor.name], theirs[tensor.name])
+        if not how and findings.has_fault:
+            raise InputError(
+                f"{findings.name} was dumped with other values in {tensor.name!r} than this comparison's input. "
+                "If the device reused the input's memory, leave it out of the dump."
+            )
+        reasons.append(f"the app's input {short(tensor.name)} is not yours: {how or 'it has other values'}")
+    if not all(identical(ours[before.name], theirs[before.name]) for before, _ in network.states):
+        reasons.append(STATE_LEFT)
+    return ". Also, ".join(reasons)
+
+
+def _likely_starts(
+    run: ReferenceRun, ours: Arrays, dump: Arrays, findings: CandidateFindings, progress: Progress
+) -> list[Arrays]:
+    """The one mistake in the inputs or the state, if any, that gives the first of the tensors that are wrong."""
+    network, first = run.network, findings.having(FAULT)[0]
+    tensor, actual = first.judgement.tensor, first.evidence.actual[first.evidence.tensor]
+    layers, starts = network.layers[: network.layers.index(first.layer) + 1], []
+    if first.isolated.error == math.inf or len(np.unique(actual)) < TELLING_VALUES:
+        return []
+    if {t.name for t in Subgraph.of(network, first.evidence.group).inputs}.isdisjoint(ours.keys() - dump.keys()):
+        return []
+    for source in (t for t in network.input_tensors if t.name not in dump):
+        starts += [ours | {source.name: array} for array in mistaken_inputs(source, ours[source.name])]
+    for _ in range(EARLIER_CALLS if network.states else 0):
+        run = run.next_step(progress)
+        starts.append({name: run.values[name] for name in ours})
+
+    def nearness(start: Arrays) -> float:
+        with suppress(NnkitError):
+            return measure(actual, run_reference(layers, start)[tensor.name], centre_of(tensor)).sqnr
+        return -math.inf
+
+    found = [(nearness(start), start) for start in progress.track("Trying other inputs", starts)]
+    best, start = max(found, key=lambda pair: pair[0], default=(-math.inf, ours))
+    return [start] if best > max(first.isolated.sqnr, 0) + CLEARLY_NEARER else []
 
 
 def _overwritten(findings: CandidateFindings) -> set[str]:
@@ -73,20 +142,14 @@ def _overwritten(findings: CandidateFindings) -> set[str]:
 class _DumpComparison:
     """`_fed` holds the device's tensors, named in `_real`, and for the others what the reference makes of those."""
 
-    def __init__(self, name: str, dump: Arrays, baseline: Baseline, standard: Standard) -> None:
+    def __init__(self, name: str, dump: Arrays, sources: Arrays, baseline: Baseline, standard: Standard) -> None:
         reference = baseline.run.loaded
         self._name, self._dump, self._reference, self._baseline = name, dump, reference, baseline
         self._network = reference.network
         self._position = {layer: index for index, layer in enumerate(self._network.layers)}
-        self._fed = {tensor.name: baseline.run.values[tensor.name] for tensor in self._network.sources}
+        self._fed = dict(sources)
         self._real, self._added = set(self._fed), set(added_transposes(self._network))
         self._standard = standard
-        for source, array in self._fed.items():
-            if source in dump and not np.array_equal(dump[source], array, equal_nan=True):
-                raise InputError(
-                    f"{name} was dumped with other values in {source!r} than this comparison's input. "
-                    "If the device reused the input's memory, leave it out of the dump."
-                )
 
     def run(self, progress: Progress) -> CandidateFindings:
         network = self._network
@@ -141,10 +204,7 @@ class _DumpComparison:
         return dumped
 
     def _unjudged(self, layer: Layer, why: str) -> LayerFinding:
-        unknown = Difference(math.nan, unit_of(layer.outputs[0].dtype))
-        judgement = Judgement(layer.outputs[0], unknown, MISSING, Limit(math.nan))
-        evidence = Evidence(judgement, (layer,), cause=Cause(explanation=why))
-        return LayerFinding(layer, self._name, [evidence], unknown, is_added=layer in self._added)
+        return unjudged(layer, self._name, why, is_added=layer in self._added)
 
     def _since_last_dump(self, layer: Layer) -> list[Layer]:
         group, waiting = {layer}, [layer]

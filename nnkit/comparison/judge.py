@@ -1,5 +1,7 @@
 """The evidence about one layer, from what it made of its inputs."""
 
+import math
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -8,16 +10,25 @@ from nnkit.candidates.deployment import Deployment
 from nnkit.candidates.weights import weights_error
 from nnkit.comparison.baseline import Baseline
 from nnkit.comparison.causes.cause import CHANGED, CONFIRMED, ERROR, OVERWRITTEN, WRONG_WEIGHTS, Cause
-from nnkit.comparison.findings import Evidence, LayerFinding
-from nnkit.comparison.fusion import declared_by, failure_of
-from nnkit.comparison.load_failures import LoadFailures
-from nnkit.graph import Layer, Subgraph, run_reference
-from nnkit.judging.measures import OF_RANGE, saturation, unit_of
-from nnkit.judging.standard import FAULT, Observation, worst_of
+from nnkit.comparison.findings import MISSING, Evidence, LayerFinding
+from nnkit.comparison.fusion import Piece, declared_by, failure_of, layers_in
+from nnkit.comparison.load_failures import LoadFailures, to_rescue
+from nnkit.display.text import listed
+from nnkit.errors import BackendError
+from nnkit.graph import Layer, Subgraph, Unit, run_reference
+from nnkit.judging.measures import OF_RANGE, Difference, saturation, unit_of
+from nnkit.judging.standard import FAULT, Judgement, Limit, Observation, worst_of
 from nnkit.runtime import InputOverwritten, run_step
 from nnkit.tensor import Arrays, Tensor
 
 GROSS_WEIGHTS, GROSS_SQNR = 0.25, 20  # weights this far off are a fault if the output shows it, whatever its range
+
+
+def unjudged(layer: Layer, backend: str, why: str, *, is_added: bool) -> LayerFinding:
+    unknown = Difference(math.nan, unit_of(layer.outputs[0].dtype))
+    judgement = Judgement(layer.outputs[0], unknown, MISSING, Limit(math.nan))
+    evidence = Evidence(judgement, (layer,), cause=Cause(explanation=why))
+    return LayerFinding(layer, backend, [evidence], unknown, is_added=is_added)
 
 
 @dataclass(frozen=True)
@@ -35,13 +46,41 @@ class Judge:
             evidence = self._against(layer, inputs, own, defined)
             if evidence.judgement.verdict != FAULT and any(tensor in self.baseline for tensor in layer.outputs):
                 evidence = self._against_other_form(layer, inputs, own)
-        if (why_elsewhere := self._why_elsewhere(layer)) and evidence.judgement.verdict != FAULT:
-            evidence = replace(evidence, cause=Cause(explanation=why_elsewhere))
-        backend = self.deployment.loaded.placements[layer.name].backend
-        return LayerFinding(layer, backend, [evidence], evidence.judgement.difference, fell_back=bool(why_elsewhere))
+        if layer.name in to_rescue(self.load_failures):
+            return unjudged(layer, "CpuRef", "lies within an operator that does not load", is_added=True)
+        unit = self.deployment.loaded.unit_of.get(layer)
+        if unit and not (unit.is_one_layer or evidence.is_other_form):
+            return self._within(unit, layer)
+        finding = self._finding(layer, evidence)
+        finding.is_added = bool(unit and not unit.operators)
+        return finding
+
+    def ran_as_one(self, finding: LayerFinding, unit: Unit, own: Arrays | Exception, right: Arrays) -> None:
+        """Gives the finding of a compound's chief what the compound did on the reference's inputs."""
+        inputs, standard = {tensor.name: right[tensor.name] for tensor in unit.inputs}, self.deployment.standard
+        if isinstance(own, Exception):
+            evidence = failure_of(unit, right, standard, str(own))
+        else:
+            right = (
+                right if all(map(self.baseline.run.has, unit.layers)) else inputs | run_reference(unit.layers, inputs)
+            )
+            declared, read = (
+                declared_by(self.deployment.loaded.step_of(unit.layers)),
+                None if unit.layers[1:] else inputs,
+            )
+            seen = [
+                Observation(t, own[t.name], right[t.name], read, right, declared, group=unit.layers)
+                for t in unit.outputs
+            ]
+            evidence = replace(self._evidence(unit.chief, seen, inputs, own), group=unit.layers)
+        found = self._finding(unit.chief, evidence)
+        finding.observed = [*found.observed, *(one for one in finding.observed if one.is_other_form)]
+        finding.backend, finding.fell_back, finding.is_added = found.backend, found.fell_back, False
 
     def ran_in_chain(self, layer: Layer, inputs: Arrays, own: Arrays) -> Evidence | None:
         """On the inputs that the candidate's earlier layers left, which may bring out a fault that no others do."""
+        if self.deployment.loaded.compound_of(layer):
+            return None
         if self.baseline.run.has(layer):
             step = self.baseline.run.loaded.step_for(layer)
             if step.workload.run == self.deployment.loaded.step_for(layer).workload.run:
@@ -56,9 +95,10 @@ class Judge:
 
     def raised(self, layer: Layer, error: Exception, right: Arrays) -> LayerFinding:
         loaded, at_load = self.deployment.loaded, self.load_failures.get(layer.name)
-        part = Subgraph.of(loaded.network, map(loaded.network.layer, (at_load and at_load.group) or [layer.name]))
+        group = at_load.group if at_load else [Piece((layer,), layer)]
+        part = Subgraph.of(loaded.network, (loaded.network.layer(one.name) for one in layers_in(group)))
         kind = OVERWRITTEN if isinstance(error, InputOverwritten) else ERROR
-        evidence = failure_of(part, right, self.deployment.standard, str(error), kind)
+        evidence = failure_of(part, right, self.deployment.standard, str(error), kind, [piece.chief for piece in group])
         backend = (at_load or loaded.placements[layer.name]).backend
         return LayerFinding(layer, backend, [evidence], evidence.judgement.difference)
 
@@ -67,6 +107,32 @@ class Judge:
         name, tensor = evidence.tensor, evidence.judgement.tensor
         seen = Observation(tensor, evidence.actual.get(name), evidence.expected[name], breach=cause.name)
         return replace(evidence, judgement=self.deployment.standard.judge(seen), cause=cause)
+
+    def _finding(self, layer: Layer, evidence: Evidence) -> LayerFinding:
+        backend, why_elsewhere = self.deployment.loaded.placements[layer.name].backend, self._why_elsewhere(layer)
+        if not why_elsewhere and (why_elsewhere := self._why_on_cpu(layer)) and evidence.judgement.verdict != FAULT:
+            backend = f"{backend}'s CPU kernels"
+        if why_elsewhere and evidence.judgement.verdict != FAULT:
+            evidence = replace(evidence, cause=Cause(explanation=why_elsewhere))
+        return LayerFinding(layer, backend, [evidence], evidence.judgement.difference, fell_back=bool(why_elsewhere))
+
+    def _within(self, unit: Unit, layer: Layer) -> LayerFinding:
+        """The runtime has no tensor here. Only the layer's definition has run."""
+        why = f"lies within the file's {listed(dict.fromkeys(unit.operators))}, which is judged as {unit.chief.name}"
+        backend = self.deployment.loaded.placements[layer.name].backend
+        return unjudged(layer, backend, why, is_added=True)
+
+    def _why_on_cpu(self, layer: Layer) -> str:
+        """A runtime may have renamed what it left of the whole file. Then the layer alone tells."""
+        loaded = self.deployment.loaded
+        if not loaded.left_to_cpu or layer.name in loaded.left_to_cpu:
+            return loaded.left_to_cpu.get(layer.name, "")
+        with suppress(BackendError):
+            unit = loaded.unit_of.get(layer)
+            return (loaded.step_of(unit.layers if unit else (layer,)).workload.left_to_cpu or dict)().get(
+                layer.name, ""
+            )
+        return ""
 
     def _is_definition(self, layer: Layer) -> bool:
         step = self.deployment.loaded.step_for(layer)

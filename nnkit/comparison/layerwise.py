@@ -11,12 +11,12 @@ from nnkit.candidates.deployment import outputs_among, state_after
 from nnkit.comparison.attribution import judge_real_run
 from nnkit.comparison.batches import LayerBatch
 from nnkit.comparison.causes.cause import CONFIRMED, NOT_FINITE, Cause
-from nnkit.comparison.findings import CandidateFindings, Evidence, LayerFinding
+from nnkit.comparison.findings import MISSING, CandidateFindings, Evidence, LayerFinding
 from nnkit.comparison.guards import run_guarded
 from nnkit.comparison.judge import Judge
 from nnkit.comparison.real_run import FAILURES, Trace, run_traced
 from nnkit.errors import BackendError, warn
-from nnkit.graph import Layer, run_reference
+from nnkit.graph import Layer, Unit, run_reference
 from nnkit.judging.measures import Difference, identical
 from nnkit.judging.standard import FAULT
 from nnkit.progress import Progress
@@ -31,46 +31,59 @@ class LayerwiseRun:
     the reference's outputs stand in, so that the comparison can go on.
     """
 
-    def __init__(self, name: str, judge: Judge, state: Arrays) -> None:
+    def __init__(self, name: str, judge: Judge, before: "LayerwiseRun | None" = None) -> None:
+        """It goes on from the state that the step `before` left."""
         loaded, baseline = judge.deployment.loaded, judge.baseline
         self._judge, self._loaded, self._baseline = judge, loaded, baseline
-        self._sources = judge.deployment.sources(baseline.run.values, state)
+        self._sources = judge.deployment.sources(baseline.run.values, before._right_state if before else None)
+        self._own_state: Arrays = before._own_state if before else {}
         paired = (tensor for layer in loaded.network.layers for tensor in layer.outputs if tensor in baseline)
         self._fed = self._sources | {tensor.name: baseline.stored(tensor) for tensor in paired}
         self._chained = dict(self._sources)
         self._has_fault = False
         self._joint_failure = ""  # of the present batch, until a layer accounts for it
         self._findings = CandidateFindings(name, loaded.network, loaded.config)
+        self._found: dict[Layer, LayerFinding] = {}
 
     @property
-    def next_state(self) -> Arrays:
-        """The right one, whatever the candidate made of it."""
+    def _right_state(self) -> Arrays:
+        """Whatever the candidate made of it."""
         return state_after(self._loaded.network, self._fed)
 
     def run(self, batches: Sequence[LayerBatch], progress: Progress) -> CandidateFindings:
         findings, loaded = self._findings, self._loaded
         traces = self._real_runs()  # first, so that a workload's very first call is the deployed one
-        tracked = progress.track(f"Comparing {findings.name}", batches)
-        findings.layers = [finding for batch in tracked for finding in self._compare(batch)]
+        for batch in progress.track(f"Comparing {findings.name}", batches):
+            self._compare(batch)
+        findings.layers = list(self._found.values())
         counterpart = ""
         for finding in findings.layers:  # a layer that the reference lacks is drawn beside the one before it
             counterpart = finding.counterpart = self._baseline.counterpart(finding.layer.outputs[0]) or counterpart
-        if traces:
-            judge_real_run(findings, loaded, traces, self._chained, self._judge.deployment.standard, progress)
+        standard = self._judge.deployment.standard
+        unblamed = judge_real_run(findings, loaded, traces, self._chained, standard, progress) if traces else ""
         if not findings.failure:
             self._judge_outputs(traces)
+        if unblamed:
+            findings.failure, findings.notes = findings.failure or unblamed, [unblamed]
+        self._own_state = {} if findings.has_fault else state_after(loaded.network, self._sources | traces[-1].values)
         return findings
 
     def rerun(self, layer: Layer, *arrays: np.ndarray) -> list[np.ndarray]:
+        """One of the network's layers, or one that stands for a compound under its chief's name."""
         given = {tensor.name: array for tensor, array in zip(layer.variable_inputs, arrays, strict=True)}
-        results = run_guarded(self._loaded.step_for(layer), given)
+        named = self._loaded.network.layer(layer.name)
+        step = (
+            self._loaded.step_for(layer) if layer is named else self._loaded.step_of(self._loaded.unit_of[named].layers)
+        )
+        results = run_guarded(step, given)
         return [results[tensor.name] for tensor in layer.outputs]
 
     def _real_runs(self) -> list[Trace]:
         if load_failures := self._judge.load_failures:
             self._findings.failure = next(iter(load_failures.values())).message
             return []
-        traces = run_traced(self._loaded.steps, self._loaded.network.sinks, self._sources)
+        # A runtime that keeps the state to itself can go on only from its own.
+        traces = run_traced(self._loaded.steps, self._loaded.network.sinks, self._sources | self._own_state)
         self._findings.failure = traces[-1].failure
         return traces
 
@@ -90,11 +103,10 @@ class LayerwiseRun:
         cause = Cause(NOT_FINITE, CONFIRMED, "gives NaN or infinity once the layers before it have rounded")
         finding.observed.append(self._judge.breached(finding.evidence, cause))
 
-    def _compare(self, batch: LayerBatch) -> list[LayerFinding]:
+    def _compare(self, batch: LayerBatch) -> None:
         ready = self._together(batch.run_isolated, self._fed)
         isolated = [self._isolate(layer, ready) for layer in batch.layers]
         chained: Arrays | None = None if ready else {}  # layers that went alone do so again
-        findings = []
         for finding, own in isolated:
             layer = finding.layer
             has_drifted = any(self._chained[t.name] is not self._fed[t.name] for t in layer.variable_inputs)
@@ -102,13 +114,32 @@ class LayerwiseRun:
                 chained = self._together(partial(batch.run_chained, layer), self._chained)
             self._chained |= own or {tensor.name: self._fed[tensor.name] for tensor in layer.outputs}
             self._has_fault |= finding.verdict == FAULT
-            findings.append(self._in_chain(finding, has_drifted, chained or {}) if own else finding)
+            self._found[layer] = self._in_chain(finding, has_drifted, chained or {}) if own else finding
+            if (unit := self._loaded.compound_of(layer)) and layer is unit.layers[-1]:
+                self._compare_compound(unit)
         for name in batch.spent:
             del self._chained[name]
         if unexplained := self._joint_failure:
             self._joint_failure = ""
             warn(f"{unexplained}. No layer fails by itself, so they were compared one at a time.")
-        return findings
+
+    def _compare_compound(self, unit: Unit) -> None:
+        """Its layers have run by their definitions. Now the runtime's own operators run, alone and in the chain."""
+        finding = self._found[unit.chief]
+        try:
+            step = self._loaded.step_of(unit.layers)
+            own = self._merged({name: array.copy() for name, array in run_guarded(step, self._fed).items()})
+        except FAILURES as error:
+            self._judge.ran_as_one(finding, unit, error, self._fed)
+        else:
+            self._judge.ran_as_one(finding, unit, own, self._fed)
+            if any(self._chained[tensor.name] is not self._fed[tensor.name] for tensor in unit.inputs):
+                with suppress(*FAILURES):
+                    own = self._merged({name: array.copy() for name, array in run_guarded(step, self._chained).items()})
+            self._chained |= own
+            differences = [self._baseline.measure(t, own[t.name]) for t in unit.outputs if t in self._baseline]
+            finding.cumulative = max(differences, key=lambda one: one.error, default=finding.cumulative)
+        self._has_fault |= finding.verdict == FAULT
 
     def _together(self, run: Callable[[Arrays], Arrays], values: Arrays) -> Arrays:
         """After a failure there are no results. The layers then run one by one, which finds the one at fault."""
@@ -148,6 +179,8 @@ class LayerwiseRun:
             self._chained |= own
             finding.observed += self._fault_in_chain(layer, inputs, own)
         elif paired and baseline.run.has(layer):
+            return finding
+        if finding.verdict == MISSING:
             return finding
         differences = [baseline.measure(tensor, self._chained[tensor.name]) for tensor in paired]
         finding.cumulative = max(differences, key=lambda one: one.error) if paired else Difference(math.nan, unit)

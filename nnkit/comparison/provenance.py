@@ -11,7 +11,17 @@ from nnkit.graph import Network
 from nnkit.graph.card import size_of
 from nnkit.runtime import BackendOptions, Config
 
-PACKAGES = ("nnkit", "numpy", "pyopencl", "tosa-tools", "ai-edge-litert", "onnxruntime", "pycocotools")
+PACKAGES = (
+    "nnkit",
+    "numpy",
+    "pyopencl",
+    "tosa-tools",
+    "ai-edge-litert",
+    "onnxruntime",
+    "openvino",
+    "tflite-micro",
+    "pycocotools",
+)
 
 
 class Ran(NamedTuple):

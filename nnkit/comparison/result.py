@@ -147,7 +147,7 @@ class LayerDetail(Result):
         return plot_layer(self._candidate.name, self._finding, ax)
 
     def save_reproducer(self, folder: str | os.PathLike[str]) -> Path:
-        """Writes the layer as `layer.tflite`, its inputs, both outputs and `reproduce.py`. Returns the folder."""
+        """Writes the layer as a model file, its inputs, both outputs and `reproduce.py`. Returns the folder."""
         return save_reproducer(
             folder, self._comparison._findings, self._candidate, self._finding, self._comparison._recipe
         )

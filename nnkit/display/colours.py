@@ -9,6 +9,8 @@ BACKEND_COLOURS = {
     "TosaRef": "#009E73",
     "LiteRT": "#56B4E9",
     "OnnxRuntime": "#332288",
+    "TFLiteMicro": "#117733",
+    "OpenVINO": "#88CCEE",
 }
 PLUGIN_COLOURS = ("#CC79A7", "#882255", "#999933", "#6A51A3", "#8C510A", "#AA4499")
 VERDICT_COLOURS = {"exact": "#44AA99", "close": "#DDCC77", "fault": "#D55E00", "fallback": "#BBBBBB"}

@@ -13,11 +13,12 @@ import numpy as np
 
 from nnkit import ops
 from nnkit.formats.bounded_axes import neutral, output_axis, refuse_to_follow, reshaped_axis
-from nnkit.graph import Emitter, Layer, Names
+from nnkit.graph import Emitter, Layer, Names, Network
 from nnkit.graph.emitter import Declare
 from nnkit.graph.network import Extent
 from nnkit.limits import limits
 from nnkit.ops import Trait
+from nnkit.passes.rewriting import names_in, rewire
 from nnkit.tensor import Shape, Tensor, TensorInfo
 
 Extents = list[Extent | None]  # one for each input
@@ -330,3 +331,19 @@ class BoundedEmitter(Emitter):
                     "a fixed size beside an unknown one",
                 )
         return result
+
+
+def with_blank_spares(network: Network) -> Network:
+    """With zeros in its outputs' spare entries, so that a runtime which gives only the real ones can equal it."""
+    if not network.extents:
+        return network
+    emitter, extents = BoundedEmitter(names_in(network)), dict(network.extents)
+    outputs = [tensor for tensor in network.output_tensors if tensor.name in extents.keys() & network.producers]
+    unmasked = {t.name: replace(t, name=emitter.names.claim(f"{t.name}/unmasked")) for t in outputs}
+    for layer in network.layers:
+        emitter.keep(replace(rewire(layer, unmasked), outputs=tuple(unmasked.get(t.name, t) for t in layer.outputs)))
+    for output in outputs:
+        emitter.extents[unmasked[output.name].name] = extents[output.name]
+        emitter.masked(output.name, unmasked[output.name], 0)
+        emitter.keep(replace(emitter.layers.pop(), outputs=(output,)))
+    return replace(network, layers=tuple(emitter.layers))

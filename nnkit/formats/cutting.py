@@ -1,13 +1,54 @@
-"""Leaving out the tail of a graph, in either format. A step is what it reads and what it writes."""
+"""Cutting a graph, in either format. A step is what it reads and what it writes."""
 
+from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterable, Sequence
-from typing import TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from nnkit.errors import printable
+from nnkit.graph import ExternalData
+
+if TYPE_CHECKING:
+    from nnkit.formats.parts import End
 
 Key = TypeVar("Key", bound=Hashable)
 Step = tuple[Collection[Key], Collection[Key]]
+
+
+class FileOperator(NamedTuple):
+    """`name` is the one that a reader gives its layer. Of the tensors that it `measures` it takes no values."""
+
+    name: str
+    kind: str
+    reads: Sequence[Any]
+    measures: Sequence[Any]
+    writes: Sequence[Any]
+
+
+class Cut(NamedTuple):
+    """A model file. `borrowed` are runs of its bytes that come from the file which it was cut out of."""
+
+    content: bytes
+    data: ExternalData
+    borrowed: Sequence[Any] = ()
+
+
+class Listing(ABC):
+    """A file's operators and ends. State that its runtime keeps is `hidden`, and an alias stands for another key."""
+
+    operators: Sequence[FileOperator]
+    inputs: Sequence[Any]
+    outputs: Sequence[Any]
+    hidden: set[Any]
+    aliases: dict[Any, Any]
+
+    @abstractmethod
+    def is_framed(self, key: Any) -> bool:
+        """Whether a part that ends at this tensor must keep the conversion on its other side."""
+
+    @abstractmethod
+    def cut(self, positions: Sequence[int], inputs: Sequence["End"], outputs: Sequence["End"]) -> Cut:
+        """A file with just these operators, as they are."""
 
 
 def needed_steps(steps: Sequence[Step[Key]], outputs: Iterable[Key]) -> set[int]:

@@ -4,12 +4,14 @@ import operator
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Literal, Protocol
+from typing import Protocol
 
 from nnkit.errors import InputError, ModelError
 from nnkit.files import PathLike, expanded, protect
-from nnkit.graph import Network, SourceFile
+from nnkit.formats.bounded import with_blank_spares
+from nnkit.graph import Network, Origin
 from nnkit.graph.footprint import check_footprint
 from nnkit.limits import limits
 from nnkit.ops import Operator
@@ -71,12 +73,13 @@ def load(
     path = expanded(source) if isinstance(source, str | os.PathLike) else None
     content = _read(path) if path else bytes(source)  # type: ignore[arg-type]
     limits.check("file_bytes", len(content), "The model's size in bytes")
-    network, is_as_stored = _parse(content, path, _checked(shapes or {}), operators or {}, signature, _names(outputs))
-    network = simplify(network)
+    network, origin = _parse(content, path, _checked(shapes or {}), operators or {}, signature, _names(outputs))
+    network = with_blank_spares(simplify(network))
     check_footprint(network)  # now, since inputs may be made for it before any runtime sees it
-    if is_as_stored and not (outputs or operators or network.extents):  # else the file computes something else
-        kind: Literal["tflite", "onnx"] = "tflite" if content[4:8] == TFLITE_MARK else "onnx"
-        vars(network).update(source_file=SourceFile(kind, content, path.parent.absolute() if path else None))
+    if origin:
+        file = origin.file._replace(folder=path.parent.absolute() if path else None)
+        is_as_stored = origin.is_whole and not operators  # else the file may compute something else
+        vars(network).update(_origin=replace(origin, file=file), source_file=file if is_as_stored else None)
     return network
 
 
@@ -87,7 +90,7 @@ def _parse(
     operators: Mapping[str, Callable[..., Operator]],
     signature: str | None,
     outputs: Sequence[str],
-) -> tuple[Network, bool]:
+) -> tuple[Network, Origin | None]:
     arguments = (content, path.stem if path else "network", shapes, operators)
     if content[4:8] == TFLITE_MARK:
         from nnkit.formats.tflite import read_tflite

@@ -1,5 +1,6 @@
 """An immutable graph of layers."""
 
+import copy
 import os
 from collections import Counter
 from collections.abc import Mapping
@@ -70,6 +71,28 @@ class SourceFile(NamedTuple):
     folder: Path | None
 
 
+Key = int | str  # how a file knows a tensor: TFLite by its index, ONNX by its name
+ExternalData = Mapping[tuple[str, int], bytes]  # by the file that holds it, and the offset there
+
+
+@dataclass(frozen=True, repr=False)
+class Origin:
+    """A file that computes a network, and where the network's tensors are in it.
+
+    Args:
+        places: For each tensor that the file has too, its key there, and any transposition into the file's layout.
+        data: The external data, as it was at loading.
+        graph: Which of a TFLite file's graphs was read.
+        is_whole: False if the file's first graph has other outputs than the network.
+    """
+
+    file: SourceFile
+    places: Mapping[str, tuple[Key, tuple[int, ...] | None]]
+    data: ExternalData = field(default_factory=dict)
+    graph: int = 0
+    is_whole: bool = True
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Network:
     """Layers in execution order, with static shapes. A name identifies a layer, or a tensor, within it."""
@@ -82,8 +105,9 @@ class Network:
     metadata: Metadata = Metadata()
     extents: tuple[tuple[str, Extent], ...] = ()  # for each output whose size depends on the data, by its name
     initial_values: tuple[Tensor, ...] = ()  # for each state that does not start at zero, a constant of its name
-    # Set only on what `nk.load` returns. It is no argument, so that no changed copy can keep it.
+    # Set only on what `nk.load` returns. They are no arguments, so that no changed copy can keep them.
     source_file: SourceFile | None = field(default=None, init=False)
+    _origin: Origin | None = field(default=None, init=False)
 
     def __post_init__(self) -> None:
         for name in ("layers", "input_tensors", "output_tensors", "states"):
@@ -156,6 +180,17 @@ class Network:
         """What each recurrent tensor holds before the first run, by name."""
         zeros = {before.name: np.full(before.shape, before.zero_point, before.dtype) for before, _ in self.states}
         return zeros | {tensor.name: np.array(tensor.value) for tensor in self.initial_values if tensor.name in zeros}
+
+    @property
+    def origin(self) -> Origin | None:
+        """Internal: the file that it was read from, unless it has been changed since."""
+        return self._origin
+
+    def named(self, name: str) -> "Network":
+        """Internal: the same network, of the same file, under another name."""
+        twin = copy.copy(self)
+        vars(twin).update(name=name)
+        return twin
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes an ONNX file if the name ends in `.onnx`, and otherwise a TFLite file."""

@@ -44,3 +44,18 @@ class Subgraph:
     def as_network(self) -> Network:
         """These layers as a network of their own, which can be saved."""
         return Network(self.layers, self.inputs, self.outputs, name=self.network.name)
+
+
+@dataclass(frozen=True, eq=False)
+class Unit(Subgraph):
+    """The fewest neighbouring layers that stand for whole operators of a file, and so can be cut out of it.
+
+    Its outputs are those that the file has too. `chief` is the layer that answers for them all.
+    """
+
+    operators: tuple[str, ...]  # their kinds, in the file's words. A transpose that nnkit added has none.
+    chief: Layer
+
+    @property
+    def is_one_layer(self) -> bool:
+        return len(self.layers) == 1 and len(self.outputs) == len(self.chief.outputs)

@@ -14,6 +14,7 @@ from nnkit.judging import rounding
 from nnkit.judging.measures import OF_RANGE, Difference, centre_of, measure, span_of, unit_of
 from nnkit.judging.mismatch import Mismatch
 from nnkit.judging.tolerance import Tolerance
+from nnkit.judging.truth import is_as_near_the_truth
 from nnkit.tensor import Arrays, Tensor
 
 EXACT, CLOSE, FAULT = "exact", "close", "fault"
@@ -39,6 +40,7 @@ class Observation:
         other_precision: Whether the reference is held in another one, and if either side is then in steps.
         breach: What it did that no value excuses, such as raising or writing into an input.
         excuse: An experiment that gave just these values by sound rounding.
+        group: The few layers that made it as one, if `near_inputs` has just what entered them.
     """
 
     tensor: Tensor
@@ -50,6 +52,7 @@ class Observation:
     other_precision: Literal["", "floats", "steps"] = ""
     breach: str = ""
     excuse: str = ""
+    group: tuple[Layer, ...] = ()
 
     @cached_property
     def difference(self) -> Difference:
@@ -76,6 +79,7 @@ class Standard:
 
     def __init__(self, network: Network, tolerance: Tolerance) -> None:
         self.tolerance, self._producers = tolerance, network.producers
+        self._states = {after.name for _, after in network.states}
         self._indices = rounding.indices_and_flags(network)
 
     def judge(self, seen: Observation) -> Judgement:
@@ -99,8 +103,14 @@ class Standard:
         declared, reason = seen.declared
         return Limit(declared, reason or "declared by the backend") if declared > usual else Limit(usual)
 
+    def stated_for(self, seen: Observation) -> float | None:
+        return self.tolerance.share if seen.difference.unit == OF_RANGE else self.tolerance.steps
+
     def is_index(self, tensor: Tensor) -> bool:
         return tensor.name in self._indices
+
+    def is_state(self, tensor: Tensor) -> bool:
+        return tensor.name in self._states and self.is_computed(tensor)
 
     def layer_of(self, tensor: Tensor) -> Layer:
         return self._producers[tensor.name]
@@ -141,13 +151,25 @@ def _right_to_its_whole_range(standard: Standard, seen: Observation) -> Ruling:
     return (CLOSE, Limit(limit, reason)) if seen.difference.error <= limit else None
 
 
+def _state_within_a_step_of_the_output(standard: Standard, seen: Observation) -> Ruling:
+    """An integer LSTM's cell has finer steps than what is fed back into it, so one step there is many here."""
+    if seen.other_precision or standard.stated_for(seen) is not None or not standard.is_state(seen.tensor):
+        return None
+    output = standard.layer_of(seen.tensor).outputs[0]
+    if not (seen.tensor.quantization and output.quantization and output.bits < seen.tensor.bits):
+        return None
+    limit = Limit(
+        float(np.max(output.scale) // np.max(seen.tensor.scale)), "a state may be off by a step of its output"
+    )
+    return (CLOSE, limit) if standard.limit(seen).amount < seen.difference.error <= limit.amount else None
+
+
 def _past_the_limit(standard: Standard, seen: Observation) -> Ruling:
     return (FAULT, limit) if seen.difference.error > (limit := standard.limit(seen)).amount else None
 
 
 def _within_a_stated_limit(standard: Standard, seen: Observation) -> Ruling:
-    stated = standard.tolerance.share if seen.difference.unit == OF_RANGE else standard.tolerance.steps
-    return (CLOSE, standard.limit(seen)) if stated is not None or seen.declared.amount else None
+    return (CLOSE, standard.limit(seen)) if standard.stated_for(seen) is not None or seen.declared.amount else None
 
 
 def _small_values_wrong(standard: Standard, seen: Observation) -> Ruling:
@@ -158,7 +180,9 @@ def _small_values_wrong(standard: Standard, seen: Observation) -> Ruling:
         sizes: np.ndarray | float = rounding.bulk_size(seen.expected)
     else:
         sizes = rounding.term_sizes(standard.layer_of(seen.tensor), seen.inputs, seen.tensor, seen.expected)
-    limit = rounding.limit_beside_outliers(standard.limit(seen).amount, seen.actual, seen.expected, sizes)
+    # A constant that the file computes may round either way, and so may the result.
+    share = max(standard.limit(seen).amount, 2 * dtypes.resolution(seen.expected.dtype))
+    limit = rounding.limit_beside_outliers(share, seen.actual, seen.expected, sizes)
     reason = "the tensor's largest values excuse no error in its small ones"
     return None if limit is None else (FAULT, Limit(limit, reason))
 
@@ -170,10 +194,29 @@ def _no_rounding_gives_it(standard: Standard, seen: Observation) -> Ruling:
     if seen.difference.differing < rounding.LEAST_SHARE:
         return None
     layer = standard.layer_of(tensor)
+    if not all(t.name in inputs for t in layer.variable_inputs):  # it was made before the layers that are judged
+        return None
     arrays = tuple(inputs[t.name] for t in layer.variable_inputs)
     mismatch = Mismatch(layer, arrays, seen.expected, seen.actual, layer.outputs.index(tensor))
     is_wrong = rounding.is_no_rounding(mismatch, fused=seen.inputs is None)
     return (FAULT, Limit(0, "no rounding of the exact result gives these values")) if is_wrong else None
+
+
+def _unless_as_near_the_truth(rule: Callable[[Standard, Observation], Ruling]) -> Callable[..., Ruling]:
+    """The reference has TFLite's tables, and rounds between all layers. A runtime may do without either."""
+
+    def lenient(standard: Standard, seen: Observation) -> Ruling:
+        ruling, inputs = rule(standard, seen), seen.near_inputs if seen.inputs is None else seen.inputs
+        layers = seen.group or (() if seen.inputs is None else (standard.layer_of(seen.tensor),))
+        if not (ruling and layers) or inputs is None or seen.actual is None:
+            return ruling
+        if seen.other_precision or standard.stated_for(seen) is not None:
+            return ruling
+        if not is_as_near_the_truth(layers, inputs, seen.tensor, seen.actual, seen.expected):
+            return ruling
+        return CLOSE, Limit(seen.difference.error, "it is as near the true function as the reference is, or nearer")
+
+    return lenient
 
 
 def _rounding(standard: Standard, seen: Observation) -> Ruling:
@@ -187,9 +230,10 @@ RULES: tuple[Callable[[Standard, Observation], Ruling], ...] = (
     _beyond_measure,
     _reproduced_by_rounding,
     _right_to_its_whole_range,
-    _past_the_limit,
+    _state_within_a_step_of_the_output,
+    _unless_as_near_the_truth(_past_the_limit),
     _within_a_stated_limit,
-    _small_values_wrong,
+    _unless_as_near_the_truth(_small_values_wrong),
     _no_rounding_gives_it,
     _rounding,
 )

@@ -128,7 +128,7 @@ class WeightedSum(Operator):
         """By Cauchy and Schwarz, no sum of products exceeds the norm of its data times that of its weights."""
         rows = np.moveaxis(w, self.channel_axis, 0).reshape(w.shape[self.channel_axis], self._depth(w))
         data_squares = min(np.vdot(x, x), np.abs(x).max(initial=0) ** 2 * rows.shape[1])
-        return math.sqrt(data_squares * np.vecdot(rows, rows).max(initial=0))
+        return math.sqrt(data_squares * np.einsum("ij,ij->i", rows, rows).max(initial=0))
 
     def _depth(self, weights: TensorInfo | np.ndarray) -> int:
         """Products in each sum."""

@@ -178,12 +178,19 @@ def _time_alone(
         if step in wanted:
             try:
                 layers = progress.track(f"Timing {step.backend}'s layers alone", step.layers)
-                times[step] = [_best_time(loaded.step_for(layer), values) for layer in layers]
+                times[step] = [_time_of(loaded, layer, values) for layer in layers]
                 continue
             except BackendError:
                 pass  # the layers' method will say that they were shared by operations
         values.update(run_step(step, values))
     return times
+
+
+def _time_of(loaded: LoadedNetwork, layer: Layer, values: Arrays) -> float:
+    """Where a backend can only run several layers as one, their chief gets the time."""
+    if not (unit := loaded.compound_of(layer)):
+        return _best_time(loaded.step_for(layer), values)
+    return _best_time(loaded.step_of(unit.layers), values) if layer is unit.chief else 0
 
 
 def _best_time(step: Step, values: Arrays) -> float:

@@ -71,7 +71,7 @@ def _needed_range(group: list[Tensor], twins: Twins, calibration: Calibration) -
     spans: Mapping[str, Range] = calibration.ranges if group[0].bits == 8 else calibration.extremes
     needed: Range = (0, 0)
     for counterpart in (twins.pairing[tensor.name] for tensor in group if tensor.name in twins.pairing):
-        low, high = np.clip(spans[counterpart.tensor.name], *(counterpart.bounds or (None, None))).tolist()
+        low, high = np.clip(spans[counterpart.tensor.name], *(counterpart.bounds or (-np.inf, np.inf))).tolist()
         needed = union(needed, (low, high))
     return needed if 0 < needed[1] - needed[0] < np.inf else None
 

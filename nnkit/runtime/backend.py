@@ -9,7 +9,7 @@ import numpy as np
 
 from nnkit.errors import BackendError
 from nnkit.extras import LARGE, Extras, Run
-from nnkit.graph import Layer, Network, Subgraph
+from nnkit.graph import Layer, Network, Subgraph, Unit
 from nnkit.progress import Progress
 from nnkit.runtime.options import Option
 
@@ -134,6 +134,10 @@ class Backend:
     def probe(self) -> str:
         """Says in a line what does the computing. If the backend cannot work here, raises an error that says why."""
         return ""
+
+    def units(self, network: Network) -> Sequence[Unit]:
+        """Internal: the layers that it can only run together. It is asked this before anything else of a network."""
+        return ()
 
     def is_layer_supported(self, layer: Layer) -> Support:
         """Whether this backend takes the layer and, if not, why."""

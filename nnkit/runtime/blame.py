@@ -1,5 +1,7 @@
 """Turning whatever a backend raises into an error that names it."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NoReturn

@@ -9,7 +9,9 @@ BUILT_IN = {
     "GpuAcc": "nnkit.backends.gpu_acc.backend:GpuAcc",
     "EthosnRef": "nnkit.backends.ethosn_ref.backend:EthosnRef",
     "TosaRef": "nnkit.backends.tosa_ref.backend:TosaRef",
-    "OnnxRuntime": "nnkit.backends.onnx_runtime.backend:OnnxRuntime",
+    "OnnxRuntime": "nnkit.backends.onnx_runtime:OnnxRuntime",
+    "TFLiteMicro": "nnkit.backends.tflite_micro:TFLiteMicro",
+    "OpenVINO": "nnkit.backends.openvino:OpenVINO",
 }
 
 registry = Registry(

@@ -30,7 +30,7 @@ def compile_network(
         placements = placer.place()
         backend_of = {name: placement.backend for name, placement in placements.items()}
         if after_layer is None:
-            subgraphs = partition(network, backend_of)
+            subgraphs = partition(network, backend_of, placer.units(placements))
         else:  # the callback must see every layer, so none may be fused with another
             subgraphs = [(backend_of[layer.name], Subgraph.of(network, [layer])) for layer in network.layers]
         steps: list[Step] = []

@@ -8,21 +8,13 @@ import numpy as np
 
 from nnkit.errors import InputError
 from nnkit.limits import limits
+from nnkit.runtime.alignment import aligned, allocate_aligned
 from nnkit.runtime.joining import DistantSteps, in_stages
-from nnkit.runtime.memory import ALIGNMENT, find_lifetimes, plan_memory
+from nnkit.runtime.memory import find_lifetimes, plan_memory
 from nnkit.runtime.step import Step
-from nnkit.tensor import Arrays, Tensor, round_up
+from nnkit.tensor import Arrays, Tensor
 
 Allocator = Callable[[int], Any]  # from a number of bytes to a writable buffer
-HUGE_PAGE = 2 << 20
-
-
-def allocate_aligned(nbytes: int) -> np.ndarray:
-    """A large block lies on whole huge pages, which numpy asks for. Small ones cost a fault for every 4 kB."""
-    alignment = HUGE_PAGE if nbytes >= HUGE_PAGE else ALIGNMENT
-    block = np.empty(round_up(nbytes, alignment) + alignment, np.uint8)
-    start = -block.ctypes.data % alignment
-    return block[start : start + nbytes]
 
 
 class ExecutionPlan:
@@ -79,7 +71,7 @@ def run_step(step: Step, values: Mapping[str, np.ndarray]) -> Arrays:
 
 
 def _side_by_side(tensors: Sequence[Tensor]) -> Arrays:
-    *starts, size = accumulate((round_up(tensor.nbytes, ALIGNMENT) for tensor in tensors), initial=0)
+    *starts, size = accumulate((aligned(tensor.nbytes) for tensor in tensors), initial=0)
     block = allocate_aligned(size)
     return {t.name: np.ndarray(t.shape, t.dtype, block, start) for t, start in zip(tensors, starts, strict=True)}
 

@@ -10,11 +10,12 @@ from nnkit.errors import BackendError, InputError, NnkitError, raise_if_exhauste
 from nnkit.graph import Network
 from nnkit.graph.footprint import check_footprint
 from nnkit.progress import Progress
+from nnkit.runtime.alignment import allocate_aligned
 from nnkit.runtime.backend import KERNEL_PROFILING, Backend, BackendContext
 from nnkit.runtime.blame import NOT_THE_BACKENDS, blaming, describe
 from nnkit.runtime.compilation import compile_network
 from nnkit.runtime.config import Config
-from nnkit.runtime.execution import Allocator, allocate_aligned
+from nnkit.runtime.execution import Allocator
 from nnkit.runtime.hooks import apply_passes
 from nnkit.runtime.loaded import LoadedNetwork
 from nnkit.runtime.options import BackendOptions, resolve
@@ -95,7 +96,8 @@ class Host:
                 placements, steps = compile_network(network, placer, backends, progress, config.after_layer)
             for step in steps:
                 unless_loaded.callback(step.close)
-            loaded = LoadedNetwork(network, config, backends, unavailable, placements, steps, self._allocator)
+            units = [unit for unit in placer.units(placements) if not (config.after_layer and unit.layers[1:])]
+            loaded = LoadedNetwork(network, config, backends, unavailable, placements, steps, units, self._allocator)
             loaded.load_seconds = time.perf_counter() - started
             for backend_id in backends:
                 self.notify(backend_id, "after_load", network)

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
+from nnkit.runtime.alignment import ALIGNMENT
 from nnkit.tensor import round_up
 
-ALIGNMENT = 64
 LONG_LIFE = 256  # steps. Longer-lived tensors share no space, since fitting many of them takes quadratic time.
 
 

@@ -83,19 +83,31 @@ class Model:
             self._state = self.network.zero_state()
 
     def tensors(self, inputs: Any, *, progress: Progress | None = None) -> Arrays:
-        """Every tensor of an unfused run from zero state, under the file's names and in its layout."""
+        """Every tensor of an unfused run from zero state, under the file's names and in its layout.
+
+        A runtime that takes the file has none within one of the file's operators, so those are left out.
+        """
         sources = bind_inputs(self.network, inputs) | self.network.zero_state()
         with reporting(progress) as reporter:
             values = self.loaded.run_unfused(sources, reporter)
+        units = set(self.loaded.unit_of.values())
+        unseen = {t.name for unit in units for layer in unit.layers for t in layer.outputs if t not in unit.outputs}
         return {
             tensor.name: values[tensor.name].transpose(tensor.file_axes) if tensor.file_axes else values[tensor.name]
             for tensor in self.network.activations
+            if tensor.name not in unseen
         }
 
     @property
     def placement(self) -> "pd.DataFrame":
         """A row for each layer: where it runs and, if not on the first choice, why."""
-        return tables.placement_frame(self.network, self._loaded_network.placements)
+        loaded = self._loaded_network
+        return tables.placement_frame(self.network, loaded.placements, loaded.left_to_cpu)
+
+    @property
+    def notes(self) -> list[str]:
+        """What its backends have to say of it, such as the arena that TFLite Micro needs."""
+        return self.loaded.notes
 
     @property
     def devices(self) -> dict[str, str]:

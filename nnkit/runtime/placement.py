@@ -2,13 +2,14 @@
 
 import heapq
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
 from nnkit.errors import BackendError, UnsupportedError, printable, warn
-from nnkit.graph import Layer, Network, Subgraph
+from nnkit.graph import Layer, Network, Subgraph, Unit
 from nnkit.runtime.backend import Backend, Support
 from nnkit.runtime.blame import blaming
 from nnkit.runtime.config import Config
@@ -39,6 +40,16 @@ class Placer:
         self._backends = backends
         self._unavailable = unavailable
         self._failures: dict[tuple[Layer, str], str] = {}
+        self._units = {backend_id: backend.units(network) for backend_id, backend in backends.items()}
+
+    def units(self, placements: Mapping[str, Placement]) -> list[Unit]:
+        """Those that are wholly on the backend that has them."""
+        return [
+            unit
+            for backend_id, units in self._units.items()
+            for unit in units
+            if all(placements[layer.name].backend == backend_id for layer in unit.layers)
+        ]
 
     def exclude(self, layer: Layer, backend_id: str, reason: str) -> None:
         """Records that a backend accepted the layer but could not compile it."""
@@ -86,13 +97,24 @@ def _listed(refusals: Mapping[str, str]) -> str:
     return "; ".join(f"{backend}: {reason}" for backend, reason in refusals.items())
 
 
-def partition(network: Network, backend_of: Mapping[str, str]) -> list[tuple[str, Subgraph]]:
-    """Subgraphs in execution order. Each takes every layer of its backend that can run next, so none forms a cycle."""
+def partition(
+    network: Network, backend_of: Mapping[str, str], units: Iterable[Unit] = ()
+) -> list[tuple[str, Subgraph]]:
+    """Subgraphs in execution order. Each takes every layer of its backend that can run next, so none forms a cycle.
+
+    A unit's layers wait for all of its inputs, and so stay together.
+    """
     position = {layer: index for index, layer in enumerate(network.layers)}
-    waiting = {
-        layer: {tensor.name for tensor in layer.variable_inputs if tensor.name in network.producers}
-        for layer in network.layers
-    }
+    waiting = {layer: {tensor.name for tensor in layer.variable_inputs} for layer in network.layers}
+    for unit in (unit for unit in units if len(unit.layers) > 1):
+        waiting[unit.layers[0]] |= {tensor.name for tensor in unit.inputs}
+        for before, layer in pairwise(unit.layers):
+            waiting[layer].add(before.outputs[0].name)
+    waiters = defaultdict(list)
+    for layer, names in waiting.items():
+        names.intersection_update([name for name in names if name in network.producers])
+        for name in names:
+            waiters[name].append(layer)
     ready: dict[str, list[int]] = defaultdict(list)
     for layer in network.layers:
         if not waiting[layer]:
@@ -105,7 +127,7 @@ def partition(network: Network, backend_of: Mapping[str, str]) -> list[tuple[str
         while ready[backend_id]:
             members.append(network.layers[heapq.heappop(ready[backend_id])])
             for tensor in members[-1].outputs:
-                for consumer in network.consumers[tensor.name]:
+                for consumer in waiters[tensor.name]:
                     waiting[consumer].remove(tensor.name)
                     if not waiting[consumer]:
                         heapq.heappush(ready[backend_of[consumer.name]], position[consumer])

@@ -7,7 +7,9 @@ from pathlib import Path
 
 from nnkit.errors import BackendError, InputError
 from nnkit.runtime.backend import Backend
+from nnkit.runtime.file_backend import FileBackend
 from nnkit.runtime.options import Option
+from nnkit.runtime.proxy.files import FileProxy
 
 Factory = Callable[[], Backend]
 
@@ -30,7 +32,7 @@ class Registration:
             raise BackendError(f"its factory returned {backend!r}, which is no nk.Backend")
         if not (isinstance(backend.options, tuple | list) and all(isinstance(o, Option) for o in backend.options)):
             raise BackendError(f"its options must be a tuple of nk.Option, not {backend.options!r}")
-        return backend
+        return FileProxy.in_worker(backend, self.factory) if isinstance(backend, FileBackend) else backend
 
     def create_checked(self) -> Backend:
         """For a plug-in, which is skipped if it could never take a layer."""

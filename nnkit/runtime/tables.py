@@ -31,11 +31,14 @@ def memory_plan(loaded: LoadedNetwork) -> "pd.DataFrame":
     return table
 
 
-def placement_frame(network: Network, placements: Mapping[str, Placement]) -> "pd.DataFrame":
+def placement_frame(
+    network: Network, placements: Mapping[str, Placement], left_to_cpu: Mapping[str, str] | None = None
+) -> "pd.DataFrame":
     import pandas as pd
 
+    on_cpu = {name: f"on its CPU kernels: {why}" for name, why in (left_to_cpu or {}).items()}
     placed = ((layer, placements[layer.name]) for layer in network.layers if layer.name in placements)
-    rows = [(layer.name, layer.op, placement.backend, placement.reason) for layer, placement in placed]
+    rows = [(layer.name, layer.op, place.backend, on_cpu.get(layer.name, place.reason)) for layer, place in placed]
     return pd.DataFrame(rows, columns=["layer", "op", "backend", "reason"])
 
 

@@ -1,7 +1,6 @@
 """What the data controls describe, once it is read: each part with the line of Python that makes it."""
 
 import ast
-import dataclasses
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import PurePath
@@ -80,7 +79,7 @@ def read_model(chosen: Choice, shapes_text: str, variable: str = "net") -> tuple
         return network, code.of_object(variable, network, "the network")
     network = load(chosen.path if chosen.upload is None else chosen.upload, shapes=shapes)
     call = code.call("nk.load", repr(chosen.path), *([f"shapes={shapes!r}"] if shapes else []))
-    return dataclasses.replace(network, name=PurePath(chosen.path).stem), f"{variable} = {call}{chosen.remark}"
+    return network.named(PurePath(chosen.path).stem), f"{variable} = {call}{chosen.remark}"
 
 
 def read_inputs(

@@ -54,9 +54,18 @@ def test_a_whole_unchanged_network_runs_as_the_users_own_file(runtime):
     assert flatbuffer(net, pin={net.layers[-1].name: "CpuRef"}) != path.read_bytes()
 
 
-def test_a_file_that_litert_refuses_is_rewritten_with_a_warning(runtime):
-    with pytest.warns(nk.NnkitWarning, match="the file itself fails.*quantized_dimension"):
-        assert set(runtime.load(nk.load(model_path("person_detect_int8")), "LiteRT").placement.backend) == {"LiteRT"}
+@pytest.mark.slow
+def test_a_file_that_litert_refuses_does_not_agree_and_the_offered_copy_does(runtime, tmp_path):
+    network = nk.load(model_path("person_detect_int8"))
+    with pytest.raises(
+        nk.NnkitError, match=r"DEPTHWISE_CONV_2D in 14 layers.*quantized_dimension.*copy that nnkit saves"
+    ):
+        runtime.load(network, ["LiteRT", "CpuRef"])
+    result = nk.compare(network, None, "LiteRT", runtime=runtime)
+    assert not result.agrees
+    assert set(result.layers.query("verdict == 'fault'").op) == {"DepthwiseConvolution2d"}
+    network.save(tmp_path / "copy.tflite")
+    assert nk.compare(nk.load(tmp_path / "copy.tflite"), None, "LiteRT", runtime=runtime).agrees
 
 
 def test_the_reference_kernels_equal_cpu_ref_on_generated_layers(runtime):

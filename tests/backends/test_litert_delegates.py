@@ -8,7 +8,6 @@ import pytest
 from plugin_files import build_library
 
 import nnkit as nk
-from nnkit.backends.litert.delegate import parse_options
 
 
 @pytest.fixture(scope="module")
@@ -31,23 +30,25 @@ def delegated(library, options="", backend="LiteRT"):
 
 def test_only_what_it_takes_is_judged_as_its_work(library, runtime):
     right, wrong = (nk.compare(network(), None, delegated(library, o), runtime=runtime) for o in ("", "offset: 0.5"))
-    assert (right.agrees, list(right.layers.backend)) == (True, ["LiteRT", "CpuRef", "LiteRT"])
+    assert (right.agrees, list(right.layers.backend)) == (True, ["LiteRT", "LiteRT's CPU kernels", "LiteRT"])
+    assert "on the 2 of 3 layers that it ran" in " ".join(str(right).split())
     assert "its delegate does not take MUL" in right.layers.explanation[1]
     assert list(wrong.layers.query("verdict == 'fault'").layer) == ["first", "second"]
 
 
-def test_it_gets_the_users_file_if_it_takes_every_layer(library, runtime, tmp_path):
-    network(with_product=False).save(path := tmp_path / "sums.tflite")
+@pytest.mark.parametrize("with_product", [False, True])
+def test_it_gets_the_users_file_whatever_it_takes_of_that(library, runtime, tmp_path, with_product):
+    network(with_product).save(path := tmp_path / "sums.tflite")
     path.write_bytes(path.read_bytes() + bytes(4))  # so that no rewriting equals it
     model = runtime.load(nk.load(path), delegated(library, "offset=1"))
-    assert model.loaded.steps[0].workload.artifacts["tflite"] == path.read_bytes()
-    assert np.all(model.run({"x": np.ones((2, 5)), "y": np.zeros((2, 5))})["second"] == 4)
+    assert [step.workload.artifacts["tflite"] for step in model.loaded.steps] == [path.read_bytes()]
+    assert np.all(model.run({"x": np.ones((2, 5)), "y": np.ones((2, 5))})["second"] == 5)
 
 
 def test_one_that_takes_nothing_does_not_agree_even_beside_one_that_does(library, runtime):
     result = nk.compare(network(), None, {"idle": delegated(library, "mood:idle"), "plain": "LiteRT"}, runtime=runtime)
     assert not result.agrees
-    assert "does not take ADD" in " ".join(str(result).split())
+    assert "its delegate takes none of its operators: ADD" in " ".join(str(result).split())
 
 
 @pytest.mark.parametrize(
@@ -71,9 +72,3 @@ def test_on_another_machine(library):
     with nk.remote(command=[sys.executable], name="pi"):
         result = nk.compare(network(), None, delegated(library, "offset:0.5", "LiteRT@pi"))
     assert list(result.layers.query("verdict == 'fault'").layer) == ["first", "second"]
-
-
-def test_options_are_read_as_users_write_them():
-    assert parse_options(" backends: GpuAcc,CpuAcc ; cache=C:/a=b;") == {"backends": "GpuAcc,CpuAcc", "cache": "C:/a=b"}
-    with pytest.raises(nk.NnkitError, match="DelegateOptions is like"):
-        parse_options("fast")

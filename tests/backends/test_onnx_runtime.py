@@ -10,19 +10,17 @@ import onnx
 import onnxruntime
 import pytest
 from far_side import bare_python
-from onnx_models import load, make_model
+from onnx_models import growing, load, make_model, masking, ort_tensors
 from oracles import assert_agrees, noise
 from shared_files import load_shared, model_path
 from small_layers import apply_to
 
 import nnkit as nk
-from nnkit.backends.onnx_runtime.backend import Sessions
-from nnkit.backends.onnx_runtime.session import Session
+from nnkit.backends.onnx_runtime import OnnxRuntime
 from nnkit.testing import check_backend
 
 NET, IMAGE = nk.examples.network(), nk.examples.sample()
 EXACT_SUMS = "session.x64quantprecision=1"
-FAR_PACKAGES = ("onnxruntime", "onnx", "google", "ml_dtypes", "typing_extensions.py")
 
 # CpuRef has TFLite's tables for these, and ONNX Runtime the real function.
 TABLES = r"(Activation|ElementwiseUnary|Softmax), int16"
@@ -32,36 +30,16 @@ def on(*fallback, backend="OnnxRuntime", **options):
     return nk.Config([backend, *fallback], nk.BackendOptions(backend, **options))
 
 
-@pytest.fixture
-def runtime(register):
-    """With the backend in this process too, as `Here`, where it can be watched."""
-    register("Here", Sessions)
-    with nk.Runtime() as runtime:
-        yield runtime
+def files_of(model):
+    return [step.workload.artifacts["onnx"] for step in model.loaded.steps]
 
 
-@pytest.fixture
-def opened(monkeypatch):
-    """The content and the options of each session in this process."""
-    sessions = []
-
-    class Watched(onnxruntime.InferenceSession):
-        def __init__(self, content, options, *arguments, **keywords):
-            sessions.append((content, options))
-            super().__init__(content, options, *arguments, **keywords)
-
-    monkeypatch.setattr(onnxruntime, "InferenceSession", Watched)
-    return sessions
-
-
-def test_a_whole_network_runs_as_the_users_own_file(runtime, opened):
+def test_a_whole_network_runs_as_the_users_own_file(runtime):
     path = model_path("mnist_qdq.onnx")
-    network = nk.load(path)
-    results = runtime.load(network, "OnnxRuntime").run(inputs := noise(network))
-    runtime.load(network, "Here")
-    assert [content for content, _ in opened] == [path.read_bytes()]
-    direct = onnxruntime.InferenceSession(path.read_bytes(), onnxruntime.SessionOptions()).run(None, inputs)
-    np.testing.assert_equal(list(results.values()), direct)
+    model = runtime.load(network := nk.load(path), "OnnxRuntime")
+    results = model.run(inputs := noise(network))
+    assert files_of(model) == [path.read_bytes()]
+    np.testing.assert_equal(list(results.values()), onnxruntime.InferenceSession(path).run(None, inputs))
 
 
 def test_the_own_file_shows_what_only_it_does():
@@ -72,26 +50,64 @@ def test_the_own_file_shows_what_only_it_does():
     assert not result.agrees
 
 
-def test_external_data_is_found_beside_the_own_file(runtime, opened, tmp_path):
-    model = make_model("(float[1, 64] x) => (float[1, 64] y) { y = MatMul (x, w) }", w=3 * np.eye(64))
-    onnx.save(model, tmp_path / "m.onnx", save_as_external_data=True, location="m.data")
-    for backend in ("OnnxRuntime", "Here"):
-        assert (runtime.load(nk.load(tmp_path / "m.onnx"), backend).run(np.ones((1, 64), np.float32))["y"] == 3).all()
-    assert [content for content, _ in opened] == [(tmp_path / "m.onnx").read_bytes()]
+def test_external_data_is_the_own_files_as_it_was_at_loading(runtime, tmp_path):
+    text = "(float[1, 64] x) => (float[1, 64] y) { h = MatMul (x, w) y = MatMul (h, v) }"
+    model = make_model(text, w=3 * np.eye(64), v=2 * np.eye(64))
+    (tmp_path / "weights").mkdir()
+    onnx.save(model, tmp_path / "m.onnx", save_as_external_data=True, location="weights/m.data")
+    network, data = nk.load(tmp_path / "m.onnx"), tmp_path / "weights/m.data"
+    data.write_bytes(bytes(data.stat().st_size))
+    loaded = runtime.load(network, "OnnxRuntime")
+    assert (loaded.run(np.ones((1, 64), np.float32))["y"] == 6).all()
+    assert files_of(loaded) == [(tmp_path / "m.onnx").read_bytes()]
+    assert nk.compare(network, None, "OnnxRuntime", runtime=runtime).agrees
 
 
-def test_a_changed_network_is_written_anew(runtime, opened):
+def test_a_size_that_the_file_leaves_open_is_given_to_the_own_file(runtime):
+    model = make_model("(float[N, 4] x) => (float[N, 4] y) { y = Relu (x) }")
+    loaded, x = runtime.load(load(model, shapes={"x": (2, 4)}), "OnnxRuntime"), np.float32([[1, -2, 3, -4]] * 2)
+    assert_agrees(loaded.run(x)["y"], x.clip(0))
+    assert files_of(loaded) == [model.SerializeToString()]
+
+
+def test_a_changed_network_is_saved_anew_and_the_summary_says_so(runtime):
     model = make_model("(float[1, 4] x) => (float[1, 4] y) { y = Relu (x) }")
-    x = np.float32([[1, -2, 3, -4]] * 2)
-    assert_agrees(runtime.load(load(model, shapes={"x": (2, 4)}), "Here").run(x)["y"], x.clip(0))
-    assert opened[-1][0] != model.SerializeToString()
+    result = nk.compare(load(model, shapes={"x": (2, 4)}), None, "OnnxRuntime", runtime=runtime)
+    assert result.agrees
+    assert "no ONNX file of its own, so nnkit saved one" in " ".join(str(result).split())
 
 
-def test_a_file_that_onnx_runtime_cannot_open_is_rewritten_with_a_warning(runtime):
+def test_a_file_that_onnx_runtime_cannot_open_does_not_agree(runtime):
     model = make_model("(float[2] x) => (float[2] y) { y = Relu (x) }")
     model.ir_version = 99
-    with pytest.warns(nk.NnkitWarning, match="cannot open the file.*rewriting"):
-        assert runtime.load(load(model), "OnnxRuntime").run(np.float32([1, -1]))["y"].tolist() == [1, 0]
+    result = nk.compare(load(model), None, "OnnxRuntime", runtime=runtime)
+    assert not result.agrees
+    assert re.search("IR version: 99.*A copy that nnkit saves does run there", " ".join(str(result).split()))
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: make_model("(float[2, 3] x, float[6] z) => (float[2, 3] y) { s = Shape (x) y = Reshape (z, s) }"),
+        lambda: growing("few"),
+        lambda: masking("y = Relu (kept)"),
+    ],
+    ids=["an input that gives its shape", "a loop that reads an outer value", "a size from the data"],
+)
+def test_files_whose_tensors_are_not_all_plain_values(runtime, make):
+    model = make()
+    assert nk.compare(load(model), None, "OnnxRuntime", runtime=runtime).agrees
+
+
+def test_a_resize_that_picks_a_neighbour_is_blamed_and_not_a_transpose(runtime):
+    text = (
+        '(float[1, 2, 26, 26] x) => (float[1, 2, 64, 64] y) { r = Relu (x) y = Resize <mode="nearest"> (r, , , size) }'
+    )
+    model = make_model(text, size=np.int64([1, 2, 64, 64]))
+    x = noise(network := load(model))
+    is_right = np.array_equal(ort_tensors(model, x)["y"], runtime.load(network).run(x)["y"])
+    faults = nk.compare(network, x, "OnnxRuntime", runtime=runtime).layers.query("verdict == 'fault'")
+    assert faults[["op", "cause"]].values.tolist() == ([] if is_right else [["Resize", "sampling positions"]])
 
 
 @pytest.mark.slow
@@ -111,21 +127,30 @@ def test_float32_between_float16_layers_is_no_fault():
     assert nk.compare(load_shared("squeezenet_f16.onnx"), None, ["OnnxRuntime"]).agrees
 
 
-def test_options_reach_the_session(runtime, opened):
-    runtime.load(
-        NET, on(backend="Here", OptimizationLevel="basic", Threads=2, SessionSettings=f" {EXACT_SUMS}; a.b = c=d;")
-    )
-    ((_, options),) = opened
+def test_options_reach_the_session():
+    backend = OnnxRuntime()
+    backend.settings = {option.name: option.default for option in backend.options} | {
+        "OptimizationLevel": "Basic",
+        "Threads": 2,
+        "SessionSettings": f" {EXACT_SUMS}; a.b = c=d;",
+        "Provider": "azure, CPU",
+        "ProviderOptions": "first=1;cpu.second=2",
+    }
+    session = backend.open(str(model_path("mnist_qdq.onnx"))).session
+    options = session.get_session_options()
     assert options.graph_optimization_level == onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
     assert options.intra_op_num_threads == 2
     assert [options.get_session_config_entry(key) for key in ("session.x64quantprecision", "a.b")] == ["1", "c=d"]
+    assert session.get_providers() == ["AzureExecutionProvider", "CPUExecutionProvider"]
+    assert backend._chosen("") == {"azure": {"first": "1"}, "cpu": {"second": "2"}}
 
 
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"Provider": "Abacus"}, "no provider 'Abacus', only .*CPUExecutionProvider"),
+        ({"Provider": "Abacus"}, "no provider 'abacus', only .*CPUExecutionProvider"),
         ({"SessionSettings": "session.x64quantprecision"}, "SessionSettings takes key=value"),
+        ({"ProviderLibrary": "libabsent.so"}, "libabsent.so|takes no plug-in providers"),
         ({"ProviderOptions": "=1"}, "ProviderOptions takes key=value"),
     ],
 )
@@ -141,13 +166,6 @@ def test_a_provider_that_takes_nothing_does_not_agree(runtime):
     assert set(placement.backend) == {"CpuRef"}
     assert "AzureExecutionProvider takes none" in placement.reason[0]
     assert not nk.compare(NET, IMAGE, [on("CpuRef", Provider="azure")]).agrees
-
-
-def test_what_a_provider_leaves_to_the_cpu_is_told_once(runtime, monkeypatch):
-    answers = iter([(["Conv"], ["Softmax", "Gemm"])])
-    monkeypatch.setattr(Session, "assignment", lambda _: next(answers, ([], ["Gemm"])))
-    with pytest.warns(nk.NnkitWarning, match="leaves 2 of 3 nodes to ONNX Runtime's CPU kernels: Gemm, Softmax"):
-        assert nk.compare(NET, IMAGE, [on(backend="Here", Provider="azure", OptimizationLevel="Disabled")]).agrees
 
 
 def test_without_the_extra_it_says_what_to_install(monkeypatch):
@@ -177,10 +195,9 @@ def test_a_crash_is_an_error_and_other_models_go_on(runtime):
 
 
 @pytest.mark.slow
-def test_another_machine_needs_only_onnx_runtime_and_onnx(tmp_path):
+def test_another_machine_needs_only_onnx_runtime(tmp_path):
     python, (packages,) = bare_python(tmp_path), tmp_path.glob("lib/*/site-packages")
-    for name in FAR_PACKAGES:
-        (packages / name).symlink_to(Path(onnx.__file__).parents[1] / name)
+    (packages / "onnxruntime").symlink_to(Path(onnxruntime.__file__).parent)
     with nk.remote(command=[str(python)], name="board"):
         assert nk.compare(load_shared("mnist_qdq.onnx"), None, ["OnnxRuntime@board"]).agrees
 

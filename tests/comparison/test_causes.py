@@ -2,6 +2,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import pytest
 from planting import backend_with, editing
@@ -112,7 +113,7 @@ def test_a_pattern_alone_is_only_likely():
     ("edit", "cause"),
     [
         (lambda y: np.nextafter(y, np.float32(9)), ("float rounding", "likely")),
-        (lambda y: y.astype(np.float16).astype(np.float32), ("float16 precision", "likely")),
+        (lambda y: y.astype(np.float16).astype(np.float32), ("float16 precision", "confirmed")),
         (lambda y: y * np.float32(1.5), ("wrong scale", "likely")),
         (lambda y: np.roll(y, 1, 2), ("shifted output", "confirmed")),
     ],
@@ -148,3 +149,34 @@ def test_xnnpacks_dynamic_range_layers_are_explained():
 @pytest.mark.parametrize("name", ["resnet8_int8", "resnet8_f32", "dscnn_int8"])
 def test_no_built_in_backend_has_a_fault(name):
     nk.compare(nk.load(model_path(name)), None, ["CpuRef", "GpuAcc", "EthosnRef", "TosaRef"]).assert_close()
+
+
+def to_tf32(x):
+    return ((x.view(np.uint32) + 0x1000) & 0xFFFFE000).view(np.float32)
+
+
+@pytest.mark.parametrize(
+    ("name", "rounded"),
+    [
+        ("float16", lambda x: x.astype(np.float16).astype(np.float32)),
+        ("bfloat16", lambda x: x.astype(ml_dtypes.bfloat16).astype(np.float32)),
+        ("TF32", to_tf32),
+    ],
+)
+@pytest.mark.parametrize("victim", ["conv_2", NETWORK.layers[-2].name])
+def test_operands_that_are_rounded_to_a_narrower_float(name, rounded, victim):
+    def narrow(layer):
+        x, weights, bias = layer.inputs
+        twin = replace(layer, inputs=(x, replace(weights, value=rounded(weights.value)), bias))
+        return lambda data: twin.reference(rounded(data))
+
+    with nk.dynamic_backends(Gpu=backend_with({victim: narrow})):
+        rows = differing(nk.compare(nk.examples.network("float32"), nk.examples.sample("float32"), "Gpu"))
+    assert rows[["layer", "cause", "confidence"]].values.tolist() == [[victim, f"{name} precision", "confirmed"]]
+
+
+def test_noise_of_that_size_is_not_confirmed_as_a_narrower_float():
+    def noisy(y):
+        return y * np.random.default_rng(0).normal(1, 3e-4, y.shape).astype(np.float32)
+
+    assert cause_of(noisy, "float32")[1] != "confirmed"

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from planting import backend_with, editing
-from shared_files import model_path
+from shared_files import model_path, photo_for
 
 import nnkit as nk
 
@@ -93,3 +93,36 @@ def test_a_dump_that_does_not_fit_says_why(dump):
             nk.compare(NETWORK, inputs, given)
     with pytest.warns(nk.NnkitWarning, match="no 'scratch'"):
         nk.compare(NETWORK, X, dump | {"scratch": X})
+
+
+def as_int8(pixels):
+    return (pixels.astype(int) - 128).astype(np.int8)
+
+
+MISTAKES = {
+    "scaled by 2 and offset by -1": ("resnet8_f32", lambda p: p / np.float32(255), lambda p: p / np.float32(127.5) - 1),
+    "channel order is reversed": ("resnet8_int8", as_int8, lambda p: as_int8(p[..., ::-1])),
+    "has the channels first": ("resnet8_int8", as_int8, lambda p: as_int8(p.transpose(0, 3, 1, 2).reshape(p.shape))),
+    "bytes are unsigned": ("resnet8_int8", as_int8, lambda p: p.view(np.int8)),
+}
+
+
+@pytest.mark.parametrize("has_input", [True, False])
+@pytest.mark.parametrize("how", MISTAKES)
+def test_an_app_whose_input_is_not_the_users_is_told_how_and_no_layer_is_blamed(runtime, how, has_input):
+    name, ours, theirs = MISTAKES[how]
+    network, pixels = nk.load(model_path(name)), photo_for(nk.TensorInfo((1, 32, 32, 3), np.dtype(np.uint8)))
+    dump = runtime.load(network).tensors(theirs(pixels))
+    dump = {name: array for name, array in dump.items() if has_input or name not in network.inputs}
+    result = nk.compare(network, ours(pixels), dump)
+    assert (result.agrees, faults(result)) == (False, {})
+    assert how in " ".join(str(result).split())
+
+
+def test_state_that_the_last_call_left_is_told_and_no_layer_is_blamed(runtime):
+    network = nk.load(model_path("mnist_lstm_f32"))
+    model, x = runtime.load(network), nk.random_inputs(network)
+    model.run(x)
+    result = nk.compare(network, x, model.run(x))
+    assert (result.agrees, faults(result)) == (False, {})
+    assert "state that an earlier call left" in " ".join(str(result).split())

@@ -77,3 +77,22 @@ def test_a_tiny_error_is_not_given_the_impact_of_reshuffled_roundings():
 def test_each_rounding_layer_has_an_impact_of_its_own():
     rows = nk.compare(load_shared("vww_int8"), None, "EthosnRef").layers.query("verdict == 'close'")
     assert rows.impact.nunique() > len(rows) / 2
+
+
+@pytest.mark.parametrize(("share", "verdict"), [(0, "close"), (-2, "fault")])
+def test_a_result_nearer_the_true_function_than_the_references_table_is_no_fault(share, verdict):
+    """`share` is how much of the table's own error the candidate has."""
+    builder, steps = nk.Builder(), nk.Quantization(1 / 32768)
+    x = builder.input("x", (4, 16), np.int16, nk.Quantization(8 / 32768))
+    network = builder.build(builder.softmax(x, quantization=steps, name="l0"))
+
+    def truthful(layer):
+        def run(x):
+            powers = np.exp(layer.inputs[0].dequantize(x).astype(np.float64))
+            true = powers / powers.sum(-1, keepdims=True) * 32768
+            return (np.rint(true + share * (layer.reference(x)[0] - true)).astype(np.int16),)
+
+        return run
+
+    row = compared(network, None, {"l0": truthful}).loc["l0"]
+    assert (row.verdict, row.isolated > 1) == (verdict, True)

@@ -18,7 +18,7 @@ from decoders import (
     step_inputs,
     tiny_weights,
 )
-from onnx_models import assert_matches_ort, load, make_model
+from onnx_models import assert_matches_ort, load, make_model, nnkit_tensors, ort_tensors
 from oracles import assert_agrees, assert_all_agree
 from planting import backend_with
 
@@ -94,6 +94,7 @@ def floats(*shape):
         "do_rotary=1",
         "do_rotary=1, rotary_interleaved=1",
         "local_window_size=3",
+        "local_window_size=0",
         "softcap=1.5",
         "smooth_softmax=1",
     ],
@@ -114,10 +115,22 @@ def test_grouped_attention(past, new, options, is_packed):
     assert_matches_ort(model, inputs | {"last": np.int32([past + new - 1])})
 
 
+def test_padded_rows_under_a_window():
+    inputs = {"q": floats(2, 6, 64), "k": floats(2, 6, 32), "v": floats(2, 6, 32)}
+    declared = ", ".join(f"float{list(x.shape)} {name}" for name, x in inputs.items())
+    node = 'GroupQueryAttention <num_heads=4, kv_num_heads=2, local_window_size=2> (q, k, v, "", "", last, total)'
+    model = make_model(
+        f"({declared}, int32[2] last) => (float[] y) {{ y, nk, nv = com.microsoft.{node} }}", total=np.int32(6)
+    )
+    inputs["last"] = np.int32([5, 1])
+    assert_agrees(nnkit_tensors(load(model), inputs)["y"], ort_tensors(model, inputs)["y"])
+
+
 @pytest.mark.parametrize("shape", [(2, 3, 32), (2, 2, 3, 16)])
 @pytest.mark.parametrize("positions", [[4], [[0, 1, 2], [7, 3, 9]]])
 @pytest.mark.parametrize(
-    ("options", "half"), [("interleaved=0", 8), ("interleaved=1", 8), ("rotary_embedding_dim=8, num_heads=2", 4)]
+    ("options", "half"),
+    [("interleaved=0", 8), ("interleaved=1", 8), *(("rotary_embedding_dim=8, num_heads=2", half) for half in (4, 8))],
 )
 def test_rotary_embedding(shape, positions, options, half):
     node = f"y = com.microsoft.RotaryEmbedding <{options}> (x, at, cos, sin)"

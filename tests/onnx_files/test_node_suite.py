@@ -5,9 +5,11 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from onnx_models import assert_matches_ort, load
 
+import nnkit as nk
 from nnkit import dtypes
 from nnkit.errors import NnkitError, UnsupportedError
 
@@ -72,6 +74,24 @@ def test_node_tests_pass_or_are_refused(runtime):
     passed, wrong = outcomes(folders, runtime)
     assert not wrong
     assert len(passed) >= 1500
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("stride", [10, pytest.param(1, marks=pytest.mark.exhaustive)])
+def test_onnx_runtime_is_at_fault_only_where_it_misses_the_stored_answer(runtime, stride):
+    def is_right(model, folder, inputs):
+        with contextlib.suppress(Exception):  # its errors have no common class
+            made = onnxruntime.InferenceSession(model.SerializeToString()).run(None, inputs)
+            stored = map(onnx.numpy_helper.to_array, read_tensors(folder, "output", len(made)))
+            return all(np.allclose(a, b, 1e-3, 1e-6, equal_nan=True) for a, b in zip(made, stored, strict=True))
+        return False
+
+    with_dead_branch = DATA / "node/test_affine_grid_3d_expanded"
+    for folder in {*sorted((DATA / "node").iterdir())[::stride], with_dead_branch}:
+        with contextlib.suppress(UnsupportedError):
+            network, inputs = load_freezing(model := onnx.load(folder / "model.onnx"), folder)
+            result = nk.compare(network, inputs or None, "OnnxRuntime", runtime=runtime)
+            assert not (result.layers.verdict.eq("fault").any() and is_right(model, folder, inputs)), folder.name
 
 
 @pytest.mark.parametrize("folder", WRAPPING, ids=lambda folder: folder.name)

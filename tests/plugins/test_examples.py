@@ -1,8 +1,10 @@
 """The plug-ins in examples/, built as their README says."""
 
 import os
+import shlex
 import shutil
 import subprocess
+import sys
 import sysconfig
 
 import numpy as np
@@ -52,3 +54,27 @@ def test_narrow_accumulators_cost_accuracy(runtime):
 
     assert accuracy(20) >= 0.9
     assert accuracy(10) <= 0.5
+
+
+PROGRAM = """
+import sys
+import numpy as np
+from ai_edge_litert.interpreter import Interpreter
+
+model, folder, *files = sys.argv[1:]
+lite = Interpreter(model)
+lite.allocate_tensors()
+for detail, file in zip(lite.get_input_details(), files):
+    lite.set_tensor(detail["index"], np.fromfile(file, detail["dtype"]).reshape(detail["shape"]))
+lite.invoke()
+for index, detail in enumerate(lite.get_output_details()):
+    lite.get_tensor(detail["index"]).tofile(f"{folder}/output_{index}.raw")
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("program", "told"), [(PROGRAM, "Program agrees"), ("exit('no device')", "no device")])
+def test_a_program_that_takes_raw_files(runtime, program, told):
+    options = nk.BackendOptions("Program", Command=shlex.join([sys.executable, "-c", program]))
+    network = nk.Network(NET.layers[:2], NET.input_tensors, NET.layers[1].outputs)
+    assert told in str(nk.compare(network, None, {"Program": nk.Config("Program", options)}, runtime=runtime))

@@ -5,6 +5,7 @@ import io
 import pickle
 import zipfile
 
+import flatbuffers
 import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
@@ -102,6 +103,32 @@ def test_labels_as_windows_saves_them():
 def test_a_model_loads_without_its_damaged_metadata():
     with pytest.warns(NnkitWarning, match="metadata is damaged"):
         assert nk.load(labelled(b"tea").replace(b"teaPK", b"teePK")).class_names == ()
+
+
+def described(*fields):
+    """With metadata in which each of these fields is a list of one table. The last table is a score calibration."""
+    builder = flatbuffers.Builder()
+    builder.StartObject(1)
+    builder.PrependUint8Slot(0, 2 * bool(fields), 0)
+    table = builder.EndObject()
+    for field in reversed(fields):
+        builder.StartVector(4, 1, 4)
+        builder.PrependUOffsetTRelative(table)
+        entries = builder.EndVector()
+        builder.StartObject(field + 1)
+        builder.PrependUOffsetTRelativeSlot(field, entries, 0)
+        table = builder.EndObject()
+    builder.Finish(table, file_identifier=b"M001")
+    return write_tflite(dataclasses.replace(nk.examples.network(), metadata=Metadata(table=bytes(builder.Output()))))
+
+
+def test_metadata_need_describe_no_subgraph():
+    assert nk.load(described()).metadata.table
+
+
+def test_a_score_calibration_is_pointed_out():
+    with pytest.warns(NnkitWarning, match="calibrates its scores"):
+        nk.load(described(3, 3, 4))  # subgraphs, outputs, process units
 
 
 def test_the_error_gives_the_outputs_that_load(runtime):

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from nnkit import dtypes
-from nnkit.comparison.causes import arithmetic, patterns
+from nnkit.comparison.causes import arithmetic, patterns, precision
 from nnkit.comparison.causes.cause import CONFIRMED, LIKELY, SHIFT, Cause, Hypothesis
 from nnkit.comparison.causes.mistakes import mistakes
 from nnkit.comparison.causes.pairs import saturating_pairs
@@ -29,6 +29,7 @@ FAMILIES = (
     saturating_pairs,
     arithmetic.dynamic_range,
     mistakes,
+    precision.narrow_operands,
 )
 FLOAT_ROUNDING = Cause("float rounding", LIKELY, "differs as little as float sums do when taken in another order")
 UNKNOWN = Cause("unknown", "", "differs in a way that fits no known pattern")
@@ -56,6 +57,8 @@ def diagnose(
         proven = set() if proven is None else proven
         known = _as_before(mismatch, proven, is_fault)
         causes = known or _by_experiment(mismatch, rerun) or [_by_pattern(mismatch, rerun)]
+        if rerun:
+            causes = _tolerantly(lambda found: precision.told_apart(found, mismatch, rerun), causes) or causes
     if len(set(causes)) == 1 and causes[0].confidence == CONFIRMED:
         proven.add(causes[0])
     return causes
@@ -108,7 +111,7 @@ def _by_experiment(mismatch: Mismatch, rerun: Rerun | None) -> list[Cause]:
     # A shift says nothing of the edge that it lays bare, so whatever else fits explains more.
     fitting = [hypothesis for hypothesis in fitting if hypothesis.cause != SHIFT] or fitting
     probes = _probes(mismatch, rerun)
-    while fitting and (evidence < AMPLE_EVIDENCE or len({hypothesis.cause for hypothesis in fitting}) > 1):
+    while fitting and (evidence < AMPLE_EVIDENCE or _have_rivals(fitting)):
         if (probe := next(probes, None)) is None:
             break
         fitting = [hypothesis for hypothesis in fitting if _survives(hypothesis, probe, 0 if exact else mismatch.slack)]
@@ -116,6 +119,12 @@ def _by_experiment(mismatch: Mismatch, rerun: Rerun | None) -> list[Cause]:
     # Short of an exact match, it takes many errors that were larger than rounding and no longer are.
     is_reproduced = bool(exact) or patterns.wrong_values(mismatch).sum() >= AMPLE_EVIDENCE
     return [Cause(cause, CONFIRMED if is_reproduced else LIKELY, explanation) for cause, explanation, _ in fitting]
+
+
+def _have_rivals(fitting: Sequence[Hypothesis]) -> bool:
+    """That shuffled inputs could tell apart."""
+    causes = {hypothesis.cause for hypothesis in fitting}
+    return len(causes) > 1 and causes != {precision.FLOAT16, precision.TF32}
 
 
 def _miss(hypothesis: Hypothesis, mismatch: Mismatch) -> float:

@@ -9,9 +9,19 @@ from typing import Any
 import numpy as np
 
 from nnkit import dtypes, ops
-from nnkit.comparison.causes.cause import CHANNEL_SCALES, CLAMP, OVERFLOW, PADDING, SHIFT, ZERO_POINT, Hypothesis
+from nnkit.comparison.causes.cause import (
+    CHANNEL_SCALES,
+    CLAMP,
+    OVERFLOW,
+    PADDING,
+    SAMPLING,
+    SHIFT,
+    ZERO_POINT,
+    Hypothesis,
+)
 from nnkit.judging.mismatch import Mismatch
 from nnkit.ops.fused import finish, output_bounds
+from nnkit.ops.resize import COORDINATES, NEAREST
 from nnkit.ops.windows import NO_PADDING
 from nnkit.tensor import Quantization, Tensor
 
@@ -19,7 +29,7 @@ ACCUMULATOR_BITS = range(32, 7, -1)
 
 
 def mistakes(mismatch: Mismatch) -> Iterator[Hypothesis]:
-    for family in (_clamps, _overflows, _paddings, _channel_scales, _zero_points, _shifts):
+    for family in (_clamps, _overflows, _paddings, _channel_scales, _zero_points, _samplings, _shifts):
         yield from family(mismatch)
 
 
@@ -186,6 +196,37 @@ def _input_zero_point(tensor: Tensor, zero_point: int, mismatch: Mismatch) -> np
     return mismatch.recomputed(
         inputs=[_with_zero_point(t, zero_point) if t is tensor else t for t in mismatch.layer.inputs]
     )
+
+
+def _samplings(mismatch: Mismatch) -> Iterator[Hypothesis]:
+    if not isinstance(resize := mismatch.operator, ops.Resize):
+        return
+    for coordinates, nearest in itertools.product(
+        COORDINATES, NEAREST if resize.method == "nearest" else [resize.nearest]
+    ):
+        changes = [new for new, old in ((coordinates, resize.coordinates), (nearest, resize.nearest)) if new != old]
+        other = replace(resize, coordinates=coordinates, nearest=nearest)
+        yield Hypothesis(SAMPLING, f"takes its pixels as {' and '.join(changes)} would", partial(_as_operator, other))
+    if resize.method == "nearest":
+        explanation = "takes the neighbouring pixel where a position lies just on the edge between two"
+        yield Hypothesis(SAMPLING, explanation, _with_either_neighbour)
+
+
+def _as_operator(operator: ops.Operator, mismatch: Mismatch) -> np.ndarray:
+    return mismatch.recomputed(attributes=operator)
+
+
+def _with_either_neighbour(mismatch: Mismatch) -> np.ndarray:
+    """Which of such positions go wrong depends on how the scale was rounded."""
+    resize, (x,), found = mismatch.operator, mismatch.inputs, mismatch.expected
+    positions = [resize.positions(x.shape, index) for index in range(len(resize.axes))]
+    for nudges in itertools.product((0, -1e-6, 1e-6), repeat=len(positions)):
+        taken = x
+        for axis, exact, nudge in zip(resize.axes, positions, nudges, strict=True):
+            indices = NEAREST[resize.nearest](exact + nudge * (1 + abs(exact))).astype(int)
+            taken = taken.take(indices.clip(0, x.shape[axis] - 1), axis)
+        found = np.where(taken == mismatch.actual, taken, found)
+    return found
 
 
 def _shifts(mismatch: Mismatch) -> Iterator[Hypothesis]:

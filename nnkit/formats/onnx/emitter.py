@@ -26,6 +26,8 @@ class OnnxEmitter(BoundedEmitter):
         # The file's names for tensors and for layers, by their provisional ones.
         self.tensor_names: dict[str, str] = {}
         self._layer_names: dict[str, str] = {}
+        self._of_main_graph: set[str] = set()
+        self.shared_names: set[str] = set()  # of the tensors that the file's main graph has too, once it is finished
         self.quantized_constants = QuantizedConstants()
 
     def __len__(self) -> int:
@@ -56,10 +58,12 @@ class OnnxEmitter(BoundedEmitter):
         """The tensor, with any quantization that it has been given since."""
         return self.inputs.get(tensor.name, tensor)
 
-    def name_tensor(self, tensor: Tensor, name: str, since: int) -> None:
+    def name_tensor(self, tensor: Tensor, name: str, since: int, in_main_graph: bool) -> None:
         """Gives the tensor a name from the file, if it was made after the emitter had the length `since`."""
         if self._births.get(tensor.name, -1) >= since:
             self.tensor_names[tensor.name] = name
+            if in_main_graph and tensor.name not in self.extents:
+                self._of_main_graph.add(tensor.name)
 
     def name_layer(self, name: str, since: int) -> None:
         """Gives a node's name to the busiest of the layers that it became."""
@@ -70,6 +74,9 @@ class OnnxEmitter(BoundedEmitter):
         results = [self._output(output_name, self.current(tensor)) for output_name, tensor in outputs.items()]
         boundary = {name: name for name in self.inputs} | dict(zip((t.name for t in results), outputs, strict=True))
         tensor_names = _settle(boundary, self.tensor_names, {name: name for name in self._births})
+        self.shared_names = {*boundary.values()} | {
+            tensor_names[name] for name in self._of_main_graph if tensor_names[name] == self.tensor_names[name]
+        }
         layer_names = _settle(self._layer_names, {layer.name: layer.name for layer in self.layers})
 
         def renamed(tensors: Sequence[Tensor]) -> tuple[Tensor, ...]:

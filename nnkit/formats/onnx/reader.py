@@ -15,11 +15,11 @@ from nnkit.formats.onnx.emitter import OnnxEmitter
 from nnkit.formats.onnx.inputs import Inputs
 from nnkit.formats.onnx.qdq import absorb_conversions
 from nnkit.formats.onnx.state import STATES_KEY, take_states
-from nnkit.formats.onnx.structure import opsets_of
+from nnkit.formats.onnx.structure import opsets_of, stored_tensors
 from nnkit.formats.onnx.translation import Scope, Translation
 from nnkit.formats.onnx.values import Store
 from nnkit.formats.onnx.vocabulary import CustomOperators, Vocabulary
-from nnkit.graph import Network
+from nnkit.graph import Network, Origin, SourceFile
 from nnkit.graph.network import Metadata
 from nnkit.limits import limits
 from nnkit.passes.layout import cancel_transposes
@@ -39,13 +39,17 @@ def read_onnx(
     operators: CustomOperators,
     folder: Path | None,
     outputs: Sequence[str] = (),
-) -> tuple[Network, bool]:
-    """The network, and whether the file takes its shapes. `folder` is where external data may lie, if anywhere."""
+) -> tuple[Network, Origin | None]:
+    """The network and, unless the file does not take its shapes, where its tensors are there.
+
+    `folder` is where external data may lie, if anywhere.
+    """
     model = _parse(content)
     try:
         unused = cut(model.graph, outputs) if outputs else set()
         opsets, store = opsets_of(model.opset_import), Store(folder, len(content))
         Vocabulary(model, operators).check(model.graph.node, opsets, model.graph)  # first: no shapes would help
+        store.read_external(stored_tensors(model))
         states = take_states(model, store)
         model, weights = _weights_apart(model, store)
         vocabulary = Vocabulary(model, operators)
@@ -62,7 +66,11 @@ def read_onnx(
     network = replace(network, metadata=_metadata(model, is_whole=not outputs))
     network = absorb_conversions(rebuild(network, network.layers), emitter.quantized_constants)
     network = keep_weights_narrow(network, emitter.quantized_constants)
-    return cancel_transposes(network, keep=set(emitter.tensor_names.values())), inputs.are_as_declared()
+    shared = emitter.shared_names & network.consumers.keys()  # now: the next pass may use a dead tensor's name again
+    network = cancel_transposes(network, keep=set(emitter.tensor_names.values()))
+    places = {tensor.name: (tensor.name, tensor.file_axes) for tensor in network.activations if tensor.name in shared}
+    origin = Origin(SourceFile("onnx", content, None), places, store.external, is_whole=not outputs)
+    return network, origin if inputs.are_as_declared() else None
 
 
 def _weights_apart(model: ModelProto, store: Store) -> tuple[ModelProto, dict[str, np.ndarray]]:

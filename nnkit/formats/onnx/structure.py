@@ -4,7 +4,7 @@ import heapq
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from onnx import NodeProto, OperatorSetIdProto
+from onnx import ModelProto, NodeProto, OperatorSetIdProto, TensorProto
 
 from nnkit.errors import ModelError
 
@@ -35,6 +35,16 @@ def with_nested(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
         yield node
         for attribute in node.attribute:
             yield from with_nested(attribute.g.node)
+
+
+def stored_tensors(model: ModelProto) -> Iterator[TensorProto]:
+    """The weights and the attributes, of the graph and its functions, at any depth."""
+    nodes = with_nested([*model.graph.node, *(node for function in model.functions for node in function.node)])
+    attributes = [attribute for node in nodes for attribute in node.attribute]
+    for graph in (model.graph, *(attribute.g for attribute in attributes)):
+        yield from graph.initializer
+        yield from (part for sparse in graph.sparse_initializer for part in (sparse.values, sparse.indices))
+    yield from (tensor for attribute in attributes for tensor in (attribute.t, *attribute.tensors))
 
 
 def reads(node: NodeProto) -> list[str]:

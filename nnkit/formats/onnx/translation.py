@@ -98,7 +98,7 @@ class Translation:
             if output_name:
                 scope.values[output_name] = value
             if output_name and isinstance(value, Tensor) and not scope.in_function:
-                self._emitter.name_tensor(value, output_name, since)
+                self._emitter.name_tensor(value, output_name, since, not scope.depth)
 
     def _convert(self, node: Node, proto: NodeProto, inputs: Sequence[Any], scope: Scope) -> Any:
         if function := self._vocabulary.function(proto):

@@ -1,6 +1,8 @@
 """The arrays and attributes that an ONNX file stores."""
 
 import math
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +33,11 @@ def dtype_of(element_type: int, what: str = "a tensor") -> np.dtype:
     return DTYPES[element_type]
 
 
+def external_place(proto: TensorProto) -> tuple[str, int]:
+    entries = {entry.key: entry.value for entry in proto.external_data}
+    return entries.get("location", ""), int(entries.get("offset", 0))
+
+
 class Store:
     """Decodes one model's values. `folder` holds its external data, and is None for a model that came as bytes."""
 
@@ -38,6 +45,14 @@ class Store:
         self._folder = folder
         self._file_bytes = file_bytes
         self._made_bytes = 0
+        self.external: dict[tuple[str, int], bytes] = {}  # kept, since the files may be written again
+
+    def read_external(self, protos: Iterable[TensorProto]) -> None:
+        """A runtime wants even those that nnkit never looks at. What is wrong with one is told when it is needed."""
+        for proto in protos:
+            if proto.data_location == TensorProto.EXTERNAL:
+                with suppress(ModelError, UnsupportedError, ValueError):
+                    self._external(proto, dtype_of(proto.data_type))
 
     def reserve(self, size: int) -> None:
         """Counts a constant that is about to be made."""
@@ -55,7 +70,9 @@ class Store:
         if min(shape, default=0) < 0:
             raise ModelError(f"{what} has the impossible shape {shape}")
         if proto.data_location == TensorProto.EXTERNAL:
-            return self._read_external(proto, dtype).reshape(shape)
+            data = np.frombuffer(self._external(proto, dtype), np.uint8)
+            values = dtypes.unpacked(data, dtype)[: math.prod(shape)] if dtypes.bits(dtype) < 8 else data.view(dtype)
+            return values.reshape(shape)
         if dtypes.bits(dtype) < 8 and math.prod(shape) > 8 * proto.ByteSize():  # onnx would pad what is missing
             raise ModelError(f"{what} is {dtype}{list(shape)}, but its data has another size")
         try:
@@ -77,15 +94,17 @@ class Store:
         (dense.reshape(-1) if indices.ndim == 1 else dense)[tuple(np.atleast_2d(indices.T))] = values
         return dense
 
-    def _read_external(self, proto: TensorProto, dtype: np.dtype) -> np.ndarray:
+    def _external(self, proto: TensorProto, dtype: np.dtype) -> memoryview:
         entries = {entry.key: entry.value for entry in proto.external_data}
-        location, offset = entries.get("location", ""), int(entries.get("offset", 0))
+        location, offset = external_place(proto)
         where = f"Tensor {proto.name!r} has its data in {location!r}"
         if self._folder is None:
             raise ModelError(f"{where}, beside the model. Load the model from its path, not from bytes.")
         size = ceil_div(math.prod(proto.dims) * dtypes.bits(dtype), 8)
         if int(entries.get("length", size)) != size:
             raise ModelError(f"{where} and takes {size} bytes, but its length is given as {entries['length']}")
+        if 0 < size <= len(known := self.external.get((location, offset), b"")):
+            return memoryview(known)[:size]
         self._file_bytes += size
         limits.check("file_bytes", self._file_bytes, "The size in bytes of the model with its external data")
         try:
@@ -97,7 +116,9 @@ class Store:
             if not 0 <= offset <= path.stat().st_size - size:
                 raise ModelError(f"{where}, which is too short for {size} bytes at offset {offset}")
             protect(path, "it holds the model's weights")
-            data = np.fromfile(path, np.uint8, size, offset=offset)
-            return dtypes.unpacked(data, dtype)[: math.prod(proto.dims)] if dtypes.bits(dtype) < 8 else data.view(dtype)
+            with path.open("rb") as file:
+                file.seek(offset)
+                self.external[location, offset] = content = file.read(max(size, 0))
+            return memoryview(content)
         except (OSError, RuntimeError) as error:  # the latter for a loop of links
             raise ModelError(f"{where}, which cannot be read: {error}") from None

@@ -27,7 +27,7 @@ MOST_ENTRIES = 256  # of a list
 GRAPHS = 3  # in ModelMetadata
 INPUTS, OUTPUTS = 2, 3  # in SubGraphMetadata
 UNITS, FILES = 4, 6  # in TensorMetadata
-UNIT_KIND, UNIT_OPTIONS, NORMALIZATION = 0, 1, 1  # in ProcessUnit, and the kind
+UNIT_KIND, UNIT_OPTIONS, NORMALIZATION, CALIBRATION = 0, 1, 1, 2  # in ProcessUnit, and two kinds
 MEAN, DEVIATION = 0, 1  # in NormalizationOptions
 FILE_NAME, FILE_KIND, AXIS_LABELS, VALUE_LABELS = 0, 2, 2, 3  # in AssociatedFile, and two kinds
 
@@ -36,14 +36,21 @@ def with_metadata(known: Metadata, table: bytes, content: bytes, inputs: Sequenc
     """Adds what the table and the files at the end of `content` say. LiteRT runs a model whatever they hold."""
     try:
         files = _files(content)
-        graph, *_ = _children(Table(table, struct.unpack_from("<I", table)[0]), GRAPHS)
-        described = zip(inputs, _children(graph, INPUTS), strict=False)
+        graphs = _children(Table(table, struct.unpack_from("<I", table)[0]), GRAPHS)[:1]  # it need describe none
+        ins, outs = ([entry for graph in graphs for entry in _children(graph, side)] for side in (INPUTS, OUTPUTS))
+        described = zip(inputs, ins, strict=False)
         normalization = tuple((name, *found) for name, entry in described for found in _normalizations(entry))
-        named = (name for entry in _children(graph, OUTPUTS) for name in _label_files(entry))
+        named = (name for entry in outs for name in _label_files(entry))
         labels = files.get(next(named, ""), b"")  # tools that rewrite a model keep the table, and drop the files
+        is_calibrated = any(_byte(unit, UNIT_KIND) == CALIBRATION for entry in outs for unit in _children(entry, UNITS))
     except (*NONSENSE, struct.error, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
         warn(f"The model's metadata is damaged, so its labels and normalization are left out: {error!r}")
         return known
+    if is_calibrated:
+        warn(
+            "The model's metadata calibrates its scores, which the Task Library and MediaPipe do after the model has "
+            "run. nnkit gives the model's own scores, so they and their order may differ from your app's."
+        )
     class_names = tuple(line.strip() for line in labels.decode("utf-8-sig", "replace").rstrip().split("\n"))
     return replace(
         known,

@@ -18,7 +18,7 @@ from nnkit.formats.tflite.metadata import with_metadata
 from nnkit.formats.tflite.node import Read
 from nnkit.formats.tflite.parsing import Graph, Operation, ParsedFile, Signature, integers, parse, text
 from nnkit.formats.tflite.scope import Scope
-from nnkit.graph import Layer, Names, Network, State
+from nnkit.graph import Layer, Names, Network, Origin, SourceFile, State
 from nnkit.graph.network import Metadata
 from nnkit.limits import limits
 from nnkit.ops.base import is_built_in
@@ -42,8 +42,8 @@ def read_tflite(
     operators: Mapping[str, Callable[..., ops.Operator]] | None = None,
     signature: str | None = None,
     outputs: Sequence[str] = (),
-) -> tuple[Network, bool]:
-    """The network, and whether it is the file's first graph at shapes that the file takes.
+) -> tuple[Network, Origin | None]:
+    """The network and, unless the file does not take its shapes, where its tensors are there.
 
     `operators` makes each custom operator, by its name in the file, from its options as keywords.
     """
@@ -61,7 +61,7 @@ def read_tflite(
     if unknown := [given for given in shapes if given not in known]:
         raise InputError(f"The model has no input {unknown[0]!r}. {suggest(unknown[0], known)}")
     wanted = {names[known[given]]: tuple(shape) for given, shape in shapes.items() if known[given] in main.inputs}
-    network, keeps_batch = _at_shapes(functools.partial(Reader, main, file.graphs, custom), name, wanted)
+    network, reader = _at_shapes(functools.partial(Reader, main, file.graphs, custom), name, wanted)
 
     metadata = Metadata(
         signature=key,
@@ -72,7 +72,12 @@ def read_tflite(
         metadata = with_metadata(metadata, file.metadata, content, [names[index] for index in whole.inputs])
     if outputs or len(network.output_tensors) != len(whole.outputs):  # the table describes other outputs
         metadata = replace(metadata, table=b"", files=(), class_names=() if outputs else metadata.class_names)
-    return replace(network, metadata=metadata), keeps_batch and not entry.graph
+    if not reader:
+        return replace(network, metadata=metadata), None
+    shared = network.consumers.keys() - (reader.extents.keys() - network.outputs.keys())
+    places = {name: (index, None) for index, name in names.items() if name in shared}
+    origin = Origin(SourceFile("tflite", content, None), places, {}, entry.graph, not (entry.graph or outputs))
+    return replace(network, metadata=metadata), origin
 
 
 def _entry_point(file: ParsedFile, key: str | None) -> tuple[str, Signature]:
@@ -87,18 +92,21 @@ def _entry_point(file: ParsedFile, key: str | None) -> tuple[str, Signature]:
     return key, file.signatures.get(key, Signature(0, {}, {}))
 
 
-def _at_shapes(new_reader: Callable[..., "Reader"], name: str, wanted: dict[str, Shape]) -> tuple[Network, bool]:
-    """The network, and whether the file's own constants suit its batch."""
-    at_file_batch, is_batch_open = new_reader().shapes_keeping_batch(wanted)
+def _at_shapes(
+    new_reader: Callable[..., "Reader"], name: str, wanted: dict[str, Shape]
+) -> tuple[Network, "Reader | None"]:
+    """The network and, if the file's own constants suit its batch, the reader that made it."""
+    reader = new_reader()
+    at_file_batch, is_batch_open = reader.shapes_keeping_batch(wanted)
     if at_file_batch == wanted:
-        return new_reader().network(name, wanted), True
+        return reader.network(name, wanted), reader
     if is_batch_open:
         try:
-            return new_reader().network(name, wanted), True
+            return reader.network(name, wanted), reader
         except ModelError:
             pass  # converters write a batch of 1 into some layers of a model that they mark as taking any
     original = new_reader().network(name, at_file_batch)
-    return with_new_batch(original, wanted, lambda known: new_reader(known).network(name, wanted)), False
+    return with_new_batch(original, wanted, lambda known: new_reader(known).network(name, wanted)), None
 
 
 def _refuse_unknown(main: Graph, graphs: list[Graph], custom: Mapping[str, Read]) -> None:

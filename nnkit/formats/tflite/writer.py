@@ -15,7 +15,7 @@ from nnkit.formats.tflite.narrow import NATIVE_BLOCKS, has_native_blocks
 from nnkit.formats.tflite.versions import version_of
 from nnkit.formats.tflite.vocabulary import METADATA_NAME, SCHEMA_VERSION, options_table
 from nnkit.formats.tflite.write_operators import Handle, Written, type_code
-from nnkit.graph import Names, Network, State
+from nnkit.graph import Names, Network, Origin, SourceFile, State
 from nnkit.passes.rewriting import names_in
 from nnkit.tensor import Arrays, Quantization, Tensor
 
@@ -24,6 +24,10 @@ INITIALIZER = 1  # the index of the graph that gives variables their first value
 
 
 def write_tflite(network: Network) -> bytes:
+    return saved_as_tflite(network).file.content
+
+
+def saved_as_tflite(network: Network) -> Origin:
     if network.extents:
         raise UnsupportedError(
             f"The size of output {network.extents[0][0]!r} depends on the data, which nnkit cannot save as TFLite. "
@@ -35,7 +39,8 @@ def write_tflite(network: Network) -> bytes:
     in_place = {tensor.name for layer in recurrent for tensor in layer.outputs[1:]}
     variables = [state for state in network.states if state.after.name not in in_place]
     start, end, initializer = _variable_operators(variables, network.zero_state())
-    graphs = [_Graph(file, in_place).table(network.name, [*start, *operators, *end], network)]
+    main = _Graph(file, in_place)
+    graphs = [main.table(network.name, [*start, *operators, *end], network)]
     if variables:
         graphs.append(_Graph(file, in_place).table("initializer", initializer))
     codes = [
@@ -52,12 +57,19 @@ def write_tflite(network: Network) -> bytes:
         signatureDefs=[_signature(network, graphs[0])],
         metadata=[schema.MetadataT(METADATA_NAME, file.buffer(np.frombuffer(table, np.uint8)))] if table else None,
     )
+    places = {name: (index, None) for name, index in main.indices.items() if name in network.consumers}
+    return Origin(SourceFile("tflite", with_files(packed(model), files), None), places)
+
+
+def packed(model: Any) -> bytes:
     builder = flatbuffers.Builder()
     try:
         builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
     except flatbuffers.builder.BuilderSizeError:
         raise UnsupportedError("The network is larger than the 2 GB that a flatbuffer holds") from None
-    return with_files(bytes(builder.Output()), files)
+    except TypeError as error:  # how flatbuffers says it
+        raise UnsupportedError(f"The network has a number that is too large for TFLite: {error}") from None
+    return bytes(builder.Output())
 
 
 def _signature(network: Network, graph: Any) -> Any:
@@ -93,7 +105,7 @@ def _variable_operators(
     return start, end, initializer
 
 
-class _AlignedBuffer(schema.BufferT):
+class AlignedBuffer(schema.BufferT):
     """The schema asks for data aligned to 16 bytes, which its Python binding overlooks."""
 
     def Pack(self, builder: Any) -> int:
@@ -109,7 +121,7 @@ class _File:
         self.operator_codes: dict[tuple[int, str | None, int], int] = {}
 
     def buffer(self, value: np.ndarray) -> int:
-        self.buffers.append(_AlignedBuffer(data=dtypes.packed(value)))
+        self.buffers.append(AlignedBuffer(data=dtypes.packed(value)))
         return len(self.buffers) - 1
 
     def operator_code(self, written: Written) -> int:
@@ -122,7 +134,7 @@ class _Graph:
     def __init__(self, file: _File, in_place: Container[str]) -> None:
         self._file, self._in_place = file, in_place
         self._tensors: list[Any] = []
-        self._indices: dict[object, int] = {}
+        self.indices: dict[Any, int] = {}
         self._names = Names()
 
     def table(self, name: str, operators: Sequence[Written], network: Network | None = None) -> Any:
@@ -153,10 +165,10 @@ class _Graph:
         if isinstance(tensor, Tensor):
             # Constants may share a name without sharing values.
             key = tensor.name if tensor.value is None else (tensor, tensor.value.ctypes.data, tensor.value.strides)
-        if key not in self._indices:
+        if key not in self.indices:
             self._tensors.append(self._entry(tensor))
-            self._indices[key] = len(self._tensors) - 1  # only now, since an entry may add its scales first
-        return self._indices[key]
+            self.indices[key] = len(self._tensors) - 1  # only now, since an entry may add its scales first
+        return self.indices[key]
 
     def _entry(self, tensor: Tensor | Handle) -> Any:
         name = self._names.claim(tensor.name)

@@ -2,17 +2,18 @@
 
 import pkgutil
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from functools import cached_property, partial
 from typing import Any, ClassVar, Protocol
 
-from nnkit.errors import LinkLost, NnkitError
+from nnkit.errors import NnkitError
 from nnkit.extras import RELAYS
 from nnkit.graph import Layer, Network, Subgraph
 from nnkit.runtime.backend import Backend, BackendContext, OptimizationViews, Support, Workload
 from nnkit.runtime.host import Host
 from nnkit.runtime.options import Option
+from nnkit.runtime.plugins.entry_points import check_version
 from nnkit.runtime.proxy import service
+from nnkit.runtime.proxy.files import FileProxy
 from nnkit.runtime.proxy.mirror import far_workload
 from nnkit.runtime.proxy.peer import FarCall, Handle, Peer
 from nnkit.runtime.proxy.plain import typed
@@ -84,9 +85,6 @@ class Proxy(Backend):
         return FarContext(self._peer, self._backend_id, self._factory)
 
     def probe(self) -> str:
-        return self.far_probe()
-
-    def far_probe(self) -> str:
         return self._description
 
     def is_layer_supported(self, layer: Layer) -> Support:
@@ -183,14 +181,7 @@ class Proxy(Backend):
 
     @cached_property
     def _description(self) -> str:
-        """A new load is the moment to try a lost link again. The link may also have gone while it was idle."""
-        peer = self.context.peer
-        ask = partial(peer.ask, (service.probe, self._started), str)
-        if peer.is_running:
-            with suppress(LinkLost):
-                return ask().value
-        peer.reconnect()
-        return ask().value
+        return self.context.peer.ask_afresh((service.probe, self._started), str)
 
     @cached_property
     def _started(self) -> Handle:
@@ -252,6 +243,10 @@ def declared(peer: Peer, factory: FarCall, backend_id: str = "") -> tuple[str, F
     with believing(peer):
         options = [Option(*fields) for fields in declaration.options]
     backend_id = backend_id or declaration.backend_id
+    if declaration.version is not None:
+        check_version(declaration.version)
+    if declaration.format is not None:
+        return backend_id, partial(FileProxy, lambda: (peer, factory), declaration.format, options)
     return backend_id, partial(Proxy, peer, backend_id, factory, options)
 
 

@@ -2,7 +2,10 @@
 
 The server does the work. The supervisor says that the machine is alive, and how the server ended. Once the supervisor
 is gone, by whatever cause, the janitor kills the server and removes the folder. A backend can hold up neither of them.
+This keeps to Python 3.8.
 """
+
+from __future__ import annotations
 
 import contextlib
 import fcntl
@@ -86,12 +89,17 @@ def _serve(folder: Path, log: int) -> None:
     os.dup2(2, 1)
     import numpy
 
-    if numpy.lib.NumpyVersion(numpy.__version__) < "2.0.0":
-        sys.exit(f"It needs numpy 2, not {numpy.__version__}: `{sys.executable} -m pip install --upgrade numpy`.")
+    shortcoming, numpy_version = "", numpy.lib.NumpyVersion(numpy.__version__)
+    if sys.version_info < (3, 11) or numpy_version < "1.24.0":
+        found = f"Python {sys.version.split()[0]} with numpy {numpy.__version__}"
+        shortcoming = f"{found} runs only the backends that take a file, such as LiteRT and OnnxRuntime"
+        runpy.run_path(str(folder / "nnkit/runtime/proxy/stock.py"))["install"](folder, shortcoming)
+    elif numpy_version < "2.0.0":
+        numpy._set_promotion_state("weak")  # numpy 2's rules for mixing types
     from nnkit.runtime.proxy.server import Server
 
     server = Server(replies, turns=log)
-    server.say("ready", None)
+    server.say("ready", shortcoming)
     server.serve()
 
 
@@ -110,7 +118,7 @@ def _supervise(server: int, beat: Callable[[], None]) -> int:
         elif time.monotonic() > last_beat + BEAT_SECONDS:
             last_beat = time.monotonic()
             beat()
-    return os.waitstatus_to_exitcode(ended[1])
+    return -os.WTERMSIG(ended[1]) if os.WIFSIGNALED(ended[1]) else os.WEXITSTATUS(ended[1])
 
 
 def _clean_up(folder: Path, watched: int) -> None:

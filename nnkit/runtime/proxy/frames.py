@@ -4,6 +4,8 @@ A request's header is a pickle. A reply's is JSON, since the far side is not tru
 `boot` runs this file before it may import numpy, so it uses only the standard library.
 """
 
+from __future__ import annotations
+
 import struct
 import zlib
 from collections.abc import Callable

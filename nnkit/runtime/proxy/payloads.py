@@ -1,21 +1,25 @@
 """Arrays side by side in a payload. Within one machine, shared memory is several times as fast as a pipe."""
 
+from __future__ import annotations
+
 import math
 import mmap
 import os
+import pickle
 import sys
 from collections.abc import Iterable, Sequence
 from itertools import accumulate
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from nnkit.runtime.execution import allocate_aligned
-from nnkit.runtime.memory import ALIGNMENT
-from nnkit.tensor import Shape, round_up
+from nnkit.runtime.alignment import aligned, allocate_aligned
+
+if TYPE_CHECKING:
+    Layout = Sequence[tuple[tuple[int, ...], np.dtype]]
 
 SHARED_BYTES = 16 << 20  # in each direction
 NO_MEMORY = np.empty(0, np.uint8)
-Layout = Sequence[tuple[Shape, np.dtype]]
 
 
 def shared_memory(descriptor: int) -> tuple[np.ndarray, np.ndarray]:
@@ -40,13 +44,13 @@ def lay_out(arrays: Sequence[np.ndarray], shared: np.ndarray) -> tuple[np.ndarra
     layout = layout_of(arrays)
     is_shared = 0 < (size := size_of(layout)) <= shared.size
     payload = shared[:size] if is_shared else np.zeros(size, np.uint8)  # the gaps must not leak this process's memory
-    for place, array in zip(arrays_in(payload, layout), arrays, strict=True):
+    for place, array in zip(arrays_in(payload, layout), arrays):
         place[...] = array
     return payload, is_shared
 
 
 def arrays_in(payload: np.ndarray, layout: Layout) -> list[np.ndarray]:
-    return [np.ndarray(*kind, payload, start) for kind, start in zip(layout, _starts(layout), strict=False)]
+    return [np.ndarray(*kind, payload, start) for kind, start in zip(layout, _starts(layout))]
 
 
 def kept(payload: np.ndarray, shared: np.ndarray) -> np.ndarray:
@@ -58,5 +62,18 @@ def kept(payload: np.ndarray, shared: np.ndarray) -> np.ndarray:
     return copy
 
 
+def reduced(value: object) -> Any:
+    """For a pickler. numpy 2 pickles its arrays under names that numpy 1 lacks."""
+    if not isinstance(value, (np.ndarray, np.generic)) or value.dtype.hasobject:
+        return NotImplemented
+    content = pickle.PickleBuffer(np.ascontiguousarray(value).reshape(-1).view(np.uint8))
+    return _restored, (content, value.dtype, value.shape, isinstance(value, np.generic))
+
+
+def _restored(content: bytes, dtype: np.dtype, shape: tuple[int, ...], is_scalar: bool) -> Any:
+    array: np.ndarray = np.ndarray(shape, dtype, content)
+    return array[()] if is_scalar else array
+
+
 def _starts(layout: Layout) -> list[int]:
-    return [*accumulate((round_up(math.prod(shape) * dtype.itemsize, ALIGNMENT) for shape, dtype in layout), initial=0)]
+    return [*accumulate((aligned(math.prod(shape) * dtype.itemsize) for shape, dtype in layout), initial=0)]

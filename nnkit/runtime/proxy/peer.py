@@ -31,7 +31,7 @@ from nnkit.errors import (
 )
 from nnkit.runtime.proxy import process, server
 from nnkit.runtime.proxy.frames import Damaged
-from nnkit.runtime.proxy.payloads import layout_of
+from nnkit.runtime.proxy.payloads import layout_of, reduced
 from nnkit.runtime.proxy.plain import typed
 from nnkit.runtime.proxy.printed import ending, news_in
 from nnkit.runtime.proxy.process import Child, Machine, Overdue, Process, Silent
@@ -81,7 +81,7 @@ class _Pickler(pickle.Pickler):
 
     def reducer_override(self, value: object) -> Any:
         if not isinstance(value, Handle):
-            return NotImplemented
+            return reduced(value)
         if value.key in self._known:
             return server.recall, (value.key,)
         self.defined.add(value.key)
@@ -103,7 +103,7 @@ class _Request:
 class Peer:
     """A child process or, with a `command`, another machine. It starts on first use, and again after a crash.
 
-    A lost link stays lost until `reconnect`, so that work under way fails at once. A pickled peer is a new one.
+    A lost link stays lost until `ask_afresh`, so that work under way fails at once. A pickled peer is a new one.
     """
 
     _process: Process | None
@@ -132,6 +132,11 @@ class Peer:
     def _subject(self) -> str:
         return f"its process on {self.title}" if self.is_remote else self.title
 
+    @property
+    def shortcoming(self) -> str:
+        """Why only file backends can run there, if so. It is known once it has connected."""
+        return getattr(self._process, "shortcoming", "")
+
     def handle(self, *call: Any) -> Handle:
         return Handle(self._dropped, call)
 
@@ -141,6 +146,14 @@ class Peer:
         if isinstance(outcome, NnkitError):
             raise outcome
         return outcome
+
+    def ask_afresh(self, call: FarCall, kind: Any) -> Any:
+        """For a new load, which is the moment to try a lost link again. It may also have gone while it was idle."""
+        if self.is_running:
+            with suppress(LinkLost):
+                return self.ask(call, kind).value
+        self._lost = ""
+        return self.ask(call, kind).value
 
     def ask_each(self, calls: Sequence[FarCall], kind: Any, listeners: Listeners | None = None) -> list[Any]:
         """In one round trip: each call's value or error, as far as one that ends the process."""
@@ -165,9 +178,6 @@ class Peer:
         """Now, and not at the first call."""
         with self._lock:
             self._attempt(_Request([]), is_cleaning_up=False)
-
-    def reconnect(self) -> None:
-        self._lost = ""
 
     def hold(self) -> None:
         with self._counting:

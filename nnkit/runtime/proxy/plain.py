@@ -9,16 +9,9 @@ from functools import cache
 from types import NoneType, UnionType
 from typing import Any, get_args, get_origin, get_type_hints
 
-import numpy as np
-
 from nnkit.runtime.proxy.frames import Damaged
 
 _fields = cache(get_type_hints)
-
-
-def encode(value: object) -> bytes:
-    """A value that JSON cannot hold becomes its `repr`."""
-    return json.dumps(value, default=_plainer, skipkeys=True).encode()
 
 
 def decode(header: bytes) -> Any:
@@ -55,13 +48,3 @@ def typed(kind: Any, value: Any) -> Any:
         fields = _fields(kind)
         return kind(**{name: typed(part, value.get(name)) for name, part in fields.items()})
     raise Damaged(f"a {type(value).__name__} came in place of a {getattr(kind, '__name__', kind)}")
-
-
-def _plainer(value: Any) -> Any:
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    if isinstance(value, np.generic | np.ndarray):
-        return value.tolist()
-    if isinstance(value, Mapping):
-        return dict(value)
-    return list(value) if isinstance(value, Sequence) and not isinstance(value, bytes) else repr(value)

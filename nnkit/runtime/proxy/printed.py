@@ -1,5 +1,7 @@
 """What the far side printed, and how it ended, as parts of an error's message."""
 
+from __future__ import annotations
+
 import re
 import signal
 

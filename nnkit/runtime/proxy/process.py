@@ -5,6 +5,7 @@ import io
 import math
 import os
 import select
+import shutil
 import signal
 import subprocess
 import sys
@@ -20,7 +21,7 @@ from typing import Any
 import numpy as np
 
 from nnkit.progress import check_cancelled
-from nnkit.runtime.execution import allocate_aligned
+from nnkit.runtime.alignment import allocate_aligned
 from nnkit.runtime.proxy import frames, plain
 from nnkit.runtime.proxy.payloads import NO_MEMORY, kept, lay_out, shared_memory
 from nnkit.runtime.proxy.printed import MOST_PRINTED
@@ -37,9 +38,7 @@ PACKAGE = Path(__file__).parents[2]
 # Has Python run the first line of its input, whether a shell reads this argument again, as with ssh and adb, or not.
 # To Python it is a string, the call and a comment. A shell takes the quotes away, and leaves `0;exec(...)#`.
 RUN_FIRST_LINE = '''""""0""";exec(open(0,'rb',0,closefd=False).readline())#"'''
-CHECK_VERSION = (
-    "sys.version_info >= (3, 11) or sys.exit('It needs Python 3.11 or later, not ' + sys.version.split()[0])"
-)
+CHECK_VERSION = "sys.version_info >= (3, 8) or sys.exit('It needs Python 3.8 or later, not ' + sys.version.split()[0])"
 
 
 class Silent(Exception):
@@ -160,19 +159,24 @@ class Child(Process):
 
     def __init__(self, label: str) -> None:
         paths = [*(path or str(PACKAGE.parent) for path in map(str, sys.path)), *[os.curdir] * ("" in sys.path)]
-        code = "import sys; sys.path[:] = sys.argv[4:]; from nnkit.runtime.proxy.server import serve_parent as s; s()"
+        code = "import sys; sys.path[:] = sys.argv[5:]; from nnkit.runtime.proxy.server import serve_parent as s; s()"
         self._log = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 - lives until `stop`
+        self._folder = tempfile.mkdtemp(prefix="nnkit-")  # for its temporary files, since it may be killed
         watched, held = os.pipe()
         lifeline = os.fdopen(held, "wb", buffering=0)
         with os.fdopen(watched, "rb"), tempfile.TemporaryFile(buffering=0) as file:
             shared, inherited = shared_memory(file.fileno()), [watched, file.fileno()]
-            command = [sys.executable, "-P", "-u", "-c", code, label, *map(str, inherited), *paths]
+            command = [sys.executable, "-P", "-u", "-c", code, label, *map(str, inherited), self._folder, *paths]
             super().__init__(command, stderr=self._log, pass_fds=inherited if sys.platform == "linux" else [])
         self._requests, self._replies = shared
         self._owned += [self._log, lifeline]
 
     def meet(self) -> None:
         self._skip_banner(bytearray())
+
+    def stop(self) -> None:
+        super().stop()
+        shutil.rmtree(self._folder, ignore_errors=True)
 
     def last_words(self) -> tuple[int, str]:
         self._child.terminate()
@@ -189,7 +193,7 @@ class Machine(Process):
     def __init__(self, command: Sequence[str]) -> None:
         with _deaf_to_interrupts():
             super().__init__([*command, "-u", "-c", RUN_FIRST_LINE], stderr=subprocess.PIPE if CAN_WAIT else None)
-        self._printed = bytearray()
+        self._printed, self.shortcoming = bytearray(), ""
 
     def meet(self) -> None:
         source = f"{Path(__file__).with_name('boot.py').read_text('utf-8')}\nboot({len(_archive())})"
@@ -209,6 +213,7 @@ class Machine(Process):
             if message[0] == "ended":
                 self._printed += plain.typed(tuple[int, str], message[1])[1].encode(errors="replace")
                 raise EOFError
+        self.shortcoming = plain.typed(str, message[1])
 
     def last_words(self) -> tuple[int, str]:
         """Raises EOFError if the supervisor has none."""

@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Self
 
-from nnkit.errors import InputError
+from nnkit.errors import BackendError, InputError
 from nnkit.files import PathLike
 from nnkit.runtime.backend import Backend
 from nnkit.runtime.builtin import registry
@@ -18,8 +18,9 @@ from nnkit.runtime.plugins.installed import location_of
 from nnkit.runtime.plugins.loading import PluginSet
 from nnkit.runtime.proxy import service
 from nnkit.runtime.proxy.backend import Proxy
+from nnkit.runtime.proxy.files import FileProxy
 from nnkit.runtime.proxy.peer import TIMEOUT, Peer, checked_timeout
-from nnkit.runtime.registry import Factory, Registration, Scope
+from nnkit.runtime.registry import Registration, Scope
 
 # No terminal, which would garble bytes. Whatever the user's configuration forwards, an untrusted machine gets none.
 SSH = ("ssh", "-T", "-a", "-x", "-o", "ClearAllForwardings=yes", "--")
@@ -36,7 +37,7 @@ def remote(
 ) -> "Remote":
     """Registers another machine's backends, as `GpuAcc@name` and so on, for the length of a `with` block.
 
-    That machine needs Python 3.11, numpy and the runtime under test, but not nnkit.
+    That machine needs Python, numpy and the runtime under test, but not nnkit.
 
     Args:
         host: What you would give to `ssh`, such as "pi@board.local" or an alias.
@@ -112,15 +113,22 @@ def _built_in(peer: Peer, registered: Scope) -> Scope:
     """The far side has the same code, so their options are known without asking."""
     locations = {backend_id: location_of(entry.factory) for backend_id, entry in registered.items()}
     return {
-        backend_id: Registration(partial(_proxy, peer, backend_id, registered[backend_id].factory), "built in")
+        backend_id: Registration(
+            partial(_proxy, peer, peer.shortcoming, backend_id, registered[backend_id]), "built in"
+        )
         for backend_id, location in locations.items()
         if location.startswith("nnkit.")
     }
 
 
-def _proxy(peer: Peer, backend_id: str, factory: Factory) -> Backend:
-    here = factory()
-    return Proxy(peer, backend_id, (service.built_in, location_of(factory), getattr(here, "needs", ())), here.options)
+def _proxy(peer: Peer, shortcoming: str, backend_id: str, registration: Registration) -> Backend:
+    here = registration.create()
+    factory = (service.built_in, location_of(registration.factory), getattr(here, "needs", ()))
+    if isinstance(here, FileProxy):
+        return here.on(peer, factory)
+    if shortcoming:
+        raise BackendError(shortcoming)
+    return Proxy(peer, backend_id, factory, here.options)
 
 
 def _default_name(host: str | None) -> str:

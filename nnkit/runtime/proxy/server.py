@@ -1,14 +1,19 @@
 """The far side: does the calls that come on its standard input, until that closes."""
 
+from __future__ import annotations
+
+import dataclasses
 import faulthandler
+import json
 import math
 import os
 import pickle
 import signal
 import sys
+import tempfile
 import threading
 import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,9 +21,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nnkit.errors import InputError, NnkitError, causes_of, collecting_warnings, exhaustion_in
+from nnkit.runtime.alignment import allocate_aligned
 from nnkit.runtime.blame import describe
-from nnkit.runtime.execution import allocate_aligned
-from nnkit.runtime.proxy import frames, plain
+from nnkit.runtime.proxy import frames
 from nnkit.runtime.proxy.payloads import NO_MEMORY, arrays_in, lay_out, shared_memory
 from nnkit.runtime.proxy.printed import MOST_PRINTED, news_in
 
@@ -46,7 +51,7 @@ class Held:
 
 
 _held: dict[int, Held] = {}
-_server: "Server"
+_server: Server
 
 
 def define(key: int, make: Callable[..., Any], arguments: Sequence[Any]) -> Held:
@@ -88,7 +93,8 @@ class Server:
 
     def say(self, kind: str, content: object, payload: np.ndarray = NO_MEMORY, is_shared: bool = False) -> None:
         with self._lock, self._turn():
-            self._replies.writelines(frames.pack(plain.encode([kind, content]), payload, is_shared))
+            header = json.dumps([kind, content], default=_plainer, skipkeys=True).encode()
+            self._replies.writelines(frames.pack(header, payload, is_shared))
             self._replies.flush()
 
     def _answer(self, header: bytes, payload: np.ndarray) -> None:
@@ -153,6 +159,7 @@ def serve_parent() -> None:
     """The start of a child process. Its first argument only names it, for `ps`."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # a terminal interrupts the whole group; the parent decides
     lifeline, shared_file = map(int, sys.argv[2:4])
+    tempfile.tempdir = sys.argv[4]
     if sys.platform == "linux":
         _die_when_closed(lifeline)
     replies = os.dup(1)
@@ -173,6 +180,17 @@ def _call(function: Callable[..., Any], arguments: Sequence[Any]) -> Any:
     return function(*(argument.get() if isinstance(argument, Held) else argument for argument in arguments))
 
 
+def _plainer(value: Any) -> Any:
+    """A value that JSON cannot hold becomes its `repr`."""
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if isinstance(value, (np.generic, np.ndarray)):
+        return value.tolist()
+    if isinstance(value, Mapping):
+        return dict(value)
+    return list(value) if isinstance(value, Sequence) and not isinstance(value, bytes) else repr(value)
+
+
 def _whose(error: BaseException) -> str:
     return "input" if isinstance(error, InputError) else "machine" if exhaustion_in(error) else "backend"
 
@@ -186,9 +204,10 @@ def _explained(error: BaseException) -> str:
     if isinstance(root, NnkitError):
         return describe(error)
     ours = str(Path(__file__).parents[2])
-    theirs = [frame for frame in traceback.extract_tb(root.__traceback__) if not frame.filename.startswith(ours)]
+    frames = traceback.extract_tb(root.__traceback__)
+    theirs = [frame for frame in frames if not (frame.filename.startswith(ours) or "-packages" in frame.filename)]
     places = [f'File "{frame.filename}", line {frame.lineno} in {frame.name}' for frame in reversed(theirs)]
-    return f"{describe(error)} {news_in(os.linesep.join(places))}".strip()
+    return " ".join(f"{describe(error)} {news_in(os.linesep.join(places))}".split())
 
 
 def _printed() -> str:

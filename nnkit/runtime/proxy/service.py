@@ -24,6 +24,7 @@ from nnkit.runtime.options import BackendOptions, Value
 from nnkit.runtime.placement import checked_support
 from nnkit.runtime.plugins.installed import lazy_factory
 from nnkit.runtime.plugins.opening import open_plugin
+from nnkit.runtime.proxy.files import FileProxy
 from nnkit.runtime.proxy.server import Answer, how_to_get, notify
 from nnkit.runtime.proxy.shipping import AbsentOperator, FileWanted, Part, Withheld
 from nnkit.runtime.registry import Factory, Registration
@@ -44,6 +45,8 @@ class Declaration:
 
     backend_id: str
     options: Sequence[tuple[str, bool | int | float | str, str, Bounds, tuple[str, ...]]]
+    format: str | Sequence[str] | None  # of a file backend
+    version: Any = None  # of the plug-in's API, if the far side could not check it
 
 
 @dataclass(frozen=True)
@@ -82,7 +85,9 @@ def pickled(content: bytes) -> Factory:
 def declare(factory: Factory) -> Declaration:
     backend = Registration(factory, "").create_checked()
     options = [(o.name, o.default, o.help, o.range, o.choices) for o in backend.options]
-    return Declaration(getattr(factory, "backend_id", ""), options)
+    return Declaration(
+        getattr(factory, "backend_id", ""), options, backend.format if isinstance(backend, FileProxy) else None
+    )
 
 
 # A runtime's life

@@ -46,7 +46,7 @@ def rotary_embedding(
     heads = x if x.rank == 4 else _by_head(node, x, x.shape[-1] // width)
     if positions.size == 1:  # where the sequence starts
         positions = node.add(node.reshape(positions, (1, 1)), _counting(node, heads.shape[2], positions.dtype))
-    tables = (cut(node, table, {1: slice(rotary_embedding_dim // 2 or None)}) for table in (cosines, sines))
+    tables = (_with_rows_of(node, table, rotary_embedding_dim // 2 or table.shape[1]) for table in (cosines, sines))
     rotated = _rotated(node, heads, _angles(node, positions, *tables), interleaved)
     return rotated if x.rank == 4 else node.reshape(node.transpose(rotated, HEADS_FIRST), x.shape)
 
@@ -117,7 +117,10 @@ def group_query_attention(
     scores = node.apply(ops.Select(), is_visible, scores, dtypes.bounds(scores.dtype).min)
     if smooth_softmax == 1 and not sinks:
         sinks = node.constant(np.zeros(num_heads, scores.dtype))
-    weights = node.reshape(_softmax(node, scores, sinks), (batch, kv_num_heads, -1, len(places)))
+    weights = _softmax(node, scores, sinks)
+    if local_window_size >= 0:  # a row may then see nothing, and ONNX Runtime gives it zeros
+        weights = node.apply(ops.Select(), is_visible, weights, 0)
+    weights = node.reshape(weights, (batch, kv_num_heads, -1, len(places)))
     mixed = node.reshape(node.apply(ops.BatchMatMul(), weights, values), (batch, num_heads, length, -1))
     return node.reshape(node.transpose(mixed, HEADS_FIRST), (batch, length, -1)), keys, values
 
@@ -133,6 +136,14 @@ def _less(node: Node, a: Operand, b: Operand) -> Tensor:
 
 def _by_head(node: Node, x: Tensor, heads: int) -> Tensor:
     return node.transpose(node.reshape(x, (*x.shape[:2], heads, -1)), HEADS_FIRST)
+
+
+def _with_rows_of(node: Node, table: Tensor, width: int) -> Tensor:
+    """ONNX Runtime, which defines the operator, takes a wider table too, and steps through it by this width."""
+    rows = table.shape[0]
+    if table.shape[1] == width:
+        return table
+    return node.reshape(cut(node, node.reshape(table, (table.size,)), {0: slice(rows * width)}), (rows, width))
 
 
 def _angles(node: Node, positions: Tensor, *tables: Tensor) -> list[Tensor]:

@@ -15,13 +15,17 @@ from nnkit.formats.onnx.writing.graph import Graph, stem
 from nnkit.formats.onnx.writing.loops import write_loop
 from nnkit.formats.onnx.writing.lowering import rewrite
 from nnkit.formats.onnx.writing.operators import WRITERS
-from nnkit.graph import Layer, Network
+from nnkit.graph import Key, Layer, Network, Origin, SourceFile
 from nnkit.passes.layout import CHANNELS_FIRST, cancel_transposes
 from nnkit.passes.legalize import legalize
 from nnkit.passes.rewriting import names_in, rebuild
 
 
 def write_onnx(network: Network) -> bytes:
+    return saved_as_onnx(network).file.content
+
+
+def saved_as_onnx(network: Network) -> Origin:
     graph = _graph_of(network)
     proto = graph.finish()
     add_barriers(proto, graph.opset)
@@ -38,7 +42,16 @@ def write_onnx(network: Network) -> bytes:
         properties.setdefault("names", repr(dict(enumerate(network.class_names))))
     onnx.helper.set_model_props(model, properties)
     record_states(model, network)
-    return model.SerializeToString()
+    return Origin(SourceFile("onnx", model.SerializeToString(), None), dict(_places(network, graph.network)))
+
+
+def _places(network: Network, lowered: Network) -> Iterator[tuple[str, tuple[Key, tuple[int, ...] | None]]]:
+    """A tensor keeps its name. If its channels have moved, it has new `file_axes`, which lead back from the file."""
+    written = {tensor.name: tensor for tensor in lowered.activations}
+    for tensor in network.activations:
+        if (there := written.get(tensor.name)) and there.dtype == tensor.dtype:
+            axes = None if there.file_axes is tensor.file_axes else there.file_axes
+            yield tensor.name, (tensor.name, axes and tuple(map(axes.index, range(tensor.rank))))
 
 
 def _graph_of(network: Network) -> Graph:

@@ -1,1 +1,0 @@
-"""Microsoft's ONNX Runtime, which is an extra."""

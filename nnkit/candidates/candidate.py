@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -80,6 +80,17 @@ def named_candidates(given: Any, network: Network, runtime: Runtime) -> dict[str
         raise InputError("There is no candidate to compare. `nnkit backends` lists the backends.")
     names = map(str, given) if isinstance(given, Mapping) else _distinct_names(bound, network)
     return dict(zip(names, bound, strict=True))
+
+
+def first_model(given: Any) -> Callable[[], Network]:
+    """What loads the first candidate's model, for a reference that has no layers of its own to run elsewhere."""
+    specs = [given] if _is_single(given) else given.values() if isinstance(given, Mapping) else given
+    models = [None if spec is None else _spelt(spec, ()).model for spec in specs]
+    if not models or any(model is None or isinstance(model, Dump) for model in models):
+        raise InputError(
+            'A PyTorch module is compared with its exports, such as "model.onnx" or ("model.tflite", "LiteRT")'
+        )
+    return lambda: as_network(models[0])
 
 
 def _is_single(given: object) -> bool:

@@ -5,9 +5,10 @@ from functools import cached_property
 
 import numpy as np
 
+from nnkit.candidates.alignment import Alignment
 from nnkit.candidates.candidate import Candidate
 from nnkit.candidates.outputs import OutputFinding, judge_output
-from nnkit.candidates.pairing import Pairing, pair_by_name, pair_by_structure
+from nnkit.candidates.pairing import Pairing
 from nnkit.graph import Network
 from nnkit.judging.standard import Standard
 from nnkit.judging.tolerance import Tolerance
@@ -39,7 +40,7 @@ def inputs_for(network: Network, pairing: Pairing, theirs: Arrays) -> Arrays:
 
 
 class Deployment:
-    """A candidate that is loaded until `stack` closes. `origin` is the reference's network before its passes."""
+    """A candidate that is loaded until `stack` closes. The two networks are aligned on the inputs in `probe`."""
 
     def __init__(
         self,
@@ -49,15 +50,13 @@ class Deployment:
         stack: ExitStack,
         progress: Progress,
         tolerance: Tolerance = Tolerance(),  # noqa: B008 - immutable
-        origin: Network | None = None,
+        probe: Arrays | None = None,
     ) -> None:
         self._model = stack.enter_context(runtime.load(candidate.network, candidate.config, progress=progress))
         self.loaded = self._model.loaded
         self.network, self.backend = self.loaded.network, candidate.config.backends[0]
         self.standard = Standard(self.network, tolerance)
-        self.pairing: Pairing = {} if self.network is reference else pair_by_structure(reference, self.network)
-        if candidate.network is (origin or reference):
-            self.pairing |= pair_by_name(reference, self.network)
+        self.alignment = Alignment(reference, self.network, probe)
 
     @property
     def unavailable(self) -> str:
@@ -74,7 +73,7 @@ class Deployment:
         return self.unavailable or ("" if has_run else RAN_NOTHING)
 
     def sources(self, theirs: Arrays, state: Arrays | None = None) -> Arrays:
-        return inputs_for(self.network, self.pairing, theirs) | (state or self.network.zero_state())
+        return inputs_for(self.network, self.alignment.ends, theirs) | (state or self.network.zero_state())
 
     def run(self, theirs: Arrays, state: Arrays | None = None) -> Arrays:
         """The outputs and the next state. A backend gets copies, since it may spoil them."""
@@ -83,11 +82,11 @@ class Deployment:
 
     def as_reference(self, results: Arrays, expected: Arrays) -> Arrays:
         """The outputs, if there are any, under the reference's names and in its order, layout and precision."""
-        ends = ((t, self.pairing.get(t.name)) for t in self.network.output_tensors if t.name in results)
+        ends = ((t, self.alignment.ends.get(t.name)) for t in self.network.output_tensors if t.name in results)
         return results and expected | {end.tensor.name: end.from_ours(t, results[t.name]) for t, end in ends if end}
 
     def judge(self, results: Arrays, expected: Arrays) -> list[OutputFinding]:
-        ends = ((t, self.pairing.get(t.name)) for t in self.network.output_tensors if t.name in results)
+        ends = ((t, self.alignment.ends.get(t.name)) for t in self.network.output_tensors if t.name in results)
         with np.errstate(all="ignore"):
             return [
                 judge_output(self.network, t, end, results[t.name], expected[end.tensor.name], self.standard)

@@ -42,7 +42,7 @@ def judge_output(
 ) -> OutputFinding:
     actual, expected = end.comparable(tensor, ours, theirs)
     is_converted = not stored_alike(tensor, end.tensor)
-    judgement = standard.judge(Observation(tensor, actual, expected, other_precision="steps" if is_converted else ""))
+    judgement = standard.judge(Observation(tensor, actual, expected, other_precision=is_converted))
     writer = network.producers.get(tensor.name)
     forms = (tensor, end.tensor, *(writer.inputs if writer and converts(writer) else ()))
     spans = (float(np.max(t.scale)) * 2 ** dtypes.bits(t.dtype) for t in forms if t.quantization)

@@ -4,14 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from nnkit.candidates.pairing import Bounds, pair_by_name, pair_by_structure
+from nnkit.candidates.alignment import Alignment, applied_bounds
 from nnkit.graph import Layer, Network
+from nnkit.judging.unrounded import Bounds
 from nnkit.ops import Trait
-from nnkit.ops.activation import clamp_of
 from nnkit.ops.fused import REAL_BOUNDS
 from nnkit.passes.dequantizing import as_single, in_float, is_rounded
 from nnkit.passes.fusion import fuse
-from nnkit.tensor import Tensor
+from nnkit.tensor import Arrays, Tensor
 
 FURTHEST_CONSTANTS = 0.3  # of their norm. Beyond it they were rescaled, as by equalizing, and not merely rounded.
 
@@ -19,13 +19,19 @@ FURTHEST_CONSTANTS = 0.3  # of their norm. Beyond it they were rescaled, as by e
 class Twins:
     """`reference` is fused as far as the candidate is, so that a twin's weights are the very ones that were rounded."""
 
-    def __init__(self, reference: Network, candidate: Network) -> None:
-        if candidate is reference:
-            self.reference, self.pairing = reference, pair_by_name(reference, reference)
-        else:
-            kept = (counterpart.twin for counterpart in pair_by_structure(reference, candidate).values())
-            self.reference = fuse(reference, {twin.name for twin in kept if twin and not _can_absorb(twin)})
-            self.pairing = pair_by_structure(self.reference, candidate)
+    def __init__(self, reference: Network, candidate: Network, probe: Arrays | None = None) -> None:
+        alignment = Alignment(reference, candidate, probe)
+        shared = {counterpart.tensor.name for counterpart in alignment.pairing.values()}
+        kept = {
+            layer.name
+            for layer in reference.layers
+            if not _can_absorb(layer)
+            and any(tensor.name in shared for tensor in layer.variable_inputs)
+            and layer.outputs[0].name in shared
+        }
+        self.reference = reference if alignment.is_same else fuse(reference, kept)
+        names = {tensor.name for tensor in self.reference.activations}
+        self.pairing = {name: one for name, one in alignment.pairing.items() if one.tensor.name in names}
         self.layers = {layer.name: twin for layer in candidate.layers if (twin := self._twin_of(layer))}
 
     def unrounded(self, layer: Layer) -> Layer | None:
@@ -54,20 +60,21 @@ class Twins:
 
     def _twin_of(self, layer: Layer) -> Layer | None:
         counterpart = self.pairing.get(layer.outputs[0].name)
-        if not (counterpart and (twin := counterpart.twin)) or counterpart.axes:
+        twin = counterpart and self.reference.producers.get(counterpart.tensor.name)
+        if not (counterpart and twin and twin.op == layer.op and self._reads_the_same(layer, twin)):
             return None
-        if len(layer.inputs) > len(twin.inputs) and counterpart.tensor.name != twin.outputs[0].name:
-            return None  # its bias is a layer of its own in the reference
         if _has_weights(layer):
             return twin if _has_weights(twin) and _is_rounding_of(layer.inputs[1], twin.inputs[1]) else None
         pairs = zip(layer.inputs, twin.inputs, strict=False)
         return twin if all(_is_rounding_of(ours, theirs) for ours, theirs in pairs if ours.is_constant) else None
 
-
-def applied_bounds(layer: Layer) -> Bounds | None:
-    """Of the clamp that the layer is, or that is fused into it."""
-    fused = Trait.FUSES_ACTIVATION in layer.attributes.traits and vars(layer.attributes)["activation"]
-    return REAL_BOUNDS[fused] if fused else clamp_of(layer.attributes)
+    def _reads_the_same(self, layer: Layer, twin: Layer) -> bool:
+        """And in the same layout, or its constants would not fit."""
+        ours, theirs = ((*one.variable_inputs, *one.outputs) for one in (layer, twin))
+        is_alike = [tensor.shape for tensor in ours] == [tensor.shape for tensor in theirs]
+        return (
+            is_alike and len(layer.inputs) - len(twin.inputs) in (0, 1) and not self.pairing[layer.outputs[0].name].axes
+        )
 
 
 def _has_weights(layer: Layer) -> bool:

@@ -6,15 +6,12 @@ import numpy as np
 
 from nnkit.candidates.deployment import outputs_among, state_after
 from nnkit.candidates.pairing import Pairing
-from nnkit.candidates.weights import precision_of
 from nnkit.graph import Layer, Network
 from nnkit.judging.measures import Difference, centre_of, measure, stored_alike
 from nnkit.progress import Progress
 from nnkit.runtime import LoadedNetwork
 from nnkit.tasks.reading import NO_ANSWERS, Reading
 from nnkit.tensor import Arrays, Tensor
-
-MOST_FOLDED = 6  # layers of the reference that one layer of a candidate may stand for
 
 
 @dataclass(frozen=True)
@@ -85,62 +82,21 @@ class Baseline:
         """Whether the reference holds this tensor in another precision."""
         return tensor in self and not stored_alike(tensor, self.pairing[tensor.name].tensor)
 
-    def twin(self, layer: Layer) -> Layer | None:
-        """The reference's layer that does this one's work."""
-        return next((self.pairing[t.name].twin for t in layer.outputs if t in self), None)
-
-    def has_other_precision(self, layer: Layer) -> bool:
-        """Whether the reference holds this layer's data or its weights in another precision."""
-        if self.run.has(layer) or not any(tensor in self for tensor in layer.outputs):
-            return False
-        twin = self.twin(layer)
-        has_other_weights = twin is not None and twin.op == layer.op and precision_of(twin) != precision_of(layer)
-        was_rounded = any(self.pairing[tensor.name].was_rounded for tensor in layer.outputs if tensor in self)
-        return has_other_weights or was_rounded or any(map(self.is_converted, (*layer.variable_inputs, *layer.outputs)))
-
-    def involves_steps(self, layer: Layer) -> bool:
-        """Whether either side quantizes here, so that small values have errors as large as large ones have."""
-        tensors = (*layer.inputs, *layer.outputs)
-        counterparts = [self.pairing[tensor.name] for tensor in tensors if tensor in self]
-        twin = self.twin(layer)
-        theirs = (*(counterpart.tensor for counterpart in counterparts), *(twin.inputs if twin else ()))
-        was_rounded = any(c.was_rounded for c in counterparts) or precision_of(layer) == np.int8
-        return was_rounded or any(t.quantization for t in (*tensors, *theirs))
+    def shares(self, layer: Layer) -> bool:
+        """Whether this very layer is the reference's, and gets the same inputs there."""
+        tensors = (*layer.variable_inputs, *layer.outputs)
+        pairs = [self.pairing.get(tensor.name) for tensor in tensors]
+        is_unmoved = all(
+            one and one.tensor.name == t.name and not one.axes for t, one in zip(tensors, pairs, strict=True)
+        )
+        return is_unmoved and self.run.has(layer)
 
     def stored(self, tensor: Tensor) -> np.ndarray:
         """The reference's values, as this tensor would store them."""
         return self.pairing[tensor.name].for_ours(tensor, self.run.values[self.counterpart(tensor)])
 
-    def as_theirs(self, tensor: Tensor, values: np.ndarray) -> np.ndarray:
-        return self.pairing[tensor.name].from_ours(tensor, values)
+    def comparable(self, tensor: Tensor, actual: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return self.pairing[tensor.name].comparable(tensor, actual, self.run.values[self.counterpart(tensor)])
 
-    def on_same_inputs(self, layer: Layer, inputs: Arrays, *, of_network: bool = False) -> Arrays | None:
-        """What the reference makes of the inputs that a layer really got, if converting them lost something.
-
-        That loss, such as clipping, belongs to the layer before. The network's own inputs have no such layer,
-        so they count only with `of_network`.
-        """
-        network = self.run.network
-        pairs = [(t, self.pairing[t.name].tensor) for t in layer.variable_inputs if self.is_converted(t)]
-        wanted = ((t, new) for t, new in pairs if of_network or new.name in network.producers)
-        values = {new.name: self.as_theirs(t, inputs[t.name]) for t, new in wanted}
-        if not values:
-            return None
-
-        def value_of(name: str, depth: int) -> np.ndarray:
-            if name not in values and depth and name not in same and (writer := network.producers.get(name)):
-                results = writer.reference(*(value_of(tensor.name, depth - 1) for tensor in writer.variable_inputs))
-                values.update(zip((tensor.name for tensor in writer.outputs), results, strict=True))
-            return values.get(name, self.run.values[name])
-
-        same = set(map(self.counterpart, layer.variable_inputs))
-        return {name: value_of(name, MOST_FOLDED) for name in map(self.counterpart, layer.outputs) if name}
-
-    def comparable(self, tensor: Tensor, actual: np.ndarray, among: Arrays | None = None) -> tuple[np.ndarray, ...]:
-        return self.pairing[tensor.name].comparable(
-            tensor, actual, (among or self.run.values)[self.counterpart(tensor)]
-        )
-
-    def measure(self, tensor: Tensor, actual: np.ndarray, among: Arrays | None = None) -> Difference:
-        actual, expected = self.comparable(tensor, actual, among)
-        return measure(actual, expected, centre_of(tensor))
+    def measure(self, tensor: Tensor, actual: np.ndarray) -> Difference:
+        return measure(*self.comparable(tensor, actual), centre_of(tensor))

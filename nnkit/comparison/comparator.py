@@ -16,6 +16,7 @@ from nnkit.comparison.dump_reading import DeviceTensors
 from nnkit.comparison.dumps import compare_dump
 from nnkit.comparison.explanation import explain
 from nnkit.comparison.findings import CandidateFindings, LayerFinding
+from nnkit.comparison.forms import FormJudge
 from nnkit.comparison.guards import WeightGuard
 from nnkit.comparison.judge import Judge
 from nnkit.comparison.layerwise import LayerwiseRun
@@ -34,6 +35,7 @@ from nnkit.tensor import Arrays
 @dataclass(frozen=True)
 class _Ready:
     deployment: Deployment
+    forms: FormJudge
     load_failures: LoadFailures
     batches: Sequence[LayerBatch]
     device: str
@@ -69,7 +71,7 @@ def warn_of_idle_tolerance(tolerance: Tolerance, network: Network, candidates: I
 
 
 class Comparator:
-    """`stack` unloads the models."""
+    """`stack` unloads the models. Other forms are aligned with the reference on the inputs in `probe`."""
 
     def __init__(
         self,
@@ -79,6 +81,7 @@ class Comparator:
         tolerance: Tolerance,
         stack: ExitStack,
         progress: Progress,
+        probe: Arrays | None = None,
     ) -> None:
         self._runtime, self._progress, self._candidates, self._tolerance = runtime, progress, candidates, tolerance
         self._reference = deploy_reference(reference, runtime, stack, progress)
@@ -89,7 +92,7 @@ class Comparator:
             stack=stack,
             progress=progress,
             tolerance=tolerance,
-            origin=reference.network,
+            probe=probe and self._reference.sources(probe),
         )
         runnable = {name: candidate for name, candidate in candidates.items() if isinstance(candidate, Candidate)}
         self._weights = WeightGuard(self._reference.network, *(candidate.network for candidate in runnable.values()))
@@ -125,7 +128,7 @@ class Comparator:
         """A run of the reference, as a candidate that has loaded sees it."""
         ready = self._ready[name]
         assert isinstance(ready, _Ready)
-        return Baseline(run, ready.deployment.pairing)
+        return Baseline(run, ready.deployment.alignment.pairing)
 
     def _compare(self, name: str, runs: list[ReferenceRun], progress: Progress, in_depth: bool) -> CandidateFindings:
         candidate = self._candidates[name]
@@ -135,17 +138,18 @@ class Comparator:
             return _with_mend(CandidateFindings(name, candidate.network, candidate.config, failure=ready))
         deployment, steps, layerwise = ready.deployment, [], None
         for run in runs:
-            judge = Judge(deployment, self.baseline(name, run), ready.load_failures)
+            judge = Judge(deployment, self.baseline(name, run), ready.load_failures, ready.forms)
             layerwise = LayerwiseRun(name, judge, layerwise)
             steps.append(layerwise.run(ready.batches, progress))
             _blame_overwritten(steps[-1], ready.overwritten | self._weights.repair(), judge)
             if in_depth:
-                explain(steps[-1], judge.baseline, deployment.standard, layerwise.rerun, progress)
+                explain(steps[-1], judge.baseline, layerwise.rerun, progress)
                 self._weights.repair()
         findings = functools.reduce(_with_second_step, steps)
         findings.config, findings.unavailable, findings.device = candidate.config, deployment.unavailable, ready.device
         findings.unjudged = findings.unjudged or _why_all_given_up(deployment.loaded)
         findings.failure = ready.failure or findings.failure
+        findings.notes = [*deployment.alignment.notes, *findings.notes]
         if in_depth and not ready.failure:
             with suppress(BackendError):  # that is the real run's to tell
                 findings.notes = [*findings.notes, *deployment.loaded.notes]
@@ -167,8 +171,9 @@ class Comparator:
             except BackendError:
                 return failure
         device = "" if deployment.unavailable else deployment.loaded.backends[deployment.backend].probe()
-        batches = find_batches(deployment.loaded, deployment.pairing, load_failures, self._progress)
-        return _Ready(deployment, load_failures, batches, device, self._weights.repair(), failure)
+        batches = find_batches(deployment.loaded, deployment.alignment.pairing, load_failures, self._progress)
+        forms = FormJudge(deployment.alignment.regions, deployment.standard, bool(candidate.config.passes))
+        return _Ready(deployment, forms, load_failures, batches, device, self._weights.repair(), failure)
 
     def _load_failures(self, candidate: Candidate) -> LoadFailures:
         config = candidate.config

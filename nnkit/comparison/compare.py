@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from typing import Any
 
 from nnkit.candidates.candidate import Candidate, default_candidates, named_candidates
+from nnkit.candidates.modules import is_module, with_inputs
 from nnkit.comparison.comparator import Comparator, warn_of_idle_tolerance
 from nnkit.comparison.dump_reading import DeviceTensors, read_dump
 from nnkit.comparison.findings import Findings
@@ -39,6 +40,8 @@ def compare(
 ) -> Comparison:
     """Runs each candidate beside the reference, finds the layers that differ, and says why they do.
 
+    `network` may be a PyTorch module, whose exports are then the candidates.
+
     Give one `Candidate`, a list, or a dict that names them; the default is every available backend but LiteRT and
     its like. A candidate may be spelt as a backend id or a `Config`; as another form of the model, alone or as
     `(model, backends)`; or as tensors from a device, in a dict, a file or a folder.
@@ -49,7 +52,7 @@ def compare(
     index or a labels file, for the summary; the default is the network's own. `task` is one of `nk.tasks`, and says
     what the outputs mean where the model does not make that clear.
     """
-    network = as_network(network)
+    network, inputs = with_inputs(network, inputs, candidates) if is_module(network) else (as_network(network), inputs)
     allowed, extra_columns = Tolerance().changed_by(tolerance), named_metrics(metrics)
     names, is_bgr = class_names_of(class_names, network), getattr(inputs, "is_bgr", False)
     if isinstance(inputs, Sample) and (doubt := scaling_doubt(network, inputs)):
@@ -64,8 +67,8 @@ def compare(
         inputs = None if inputs is None else bind_inputs(network, inputs)
         ready = {name: read_dump(network, c.model, inputs) if c.is_dump else c for name, c in named.items()}
         inputs = _dumped_inputs(network, ready.values()) if inputs is None else inputs
-        comparator = Comparator(runtime, baseline, ready, allowed, stack, progress)
         given = random_inputs(network) if inputs is None else inputs
+        comparator = Comparator(runtime, baseline, ready, allowed, stack, progress, given)
         runs, compared = comparator.compare(
             given, progress, lambda run: Reading.of_run(run.network, run.outputs, names, task)
         )

@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from nnkit.candidates.outputs import judge_output
-from nnkit.candidates.pairing import pair_by_name
+from nnkit.candidates.pairing import pair_with_itself
 from nnkit.comparison.baseline import Baseline, ReferenceRun
 from nnkit.comparison.causes.arithmetic import MODES
 from nnkit.comparison.causes.cause import CONFIRMED, Cause
@@ -43,7 +43,7 @@ CLEARLY_NEARER = 30  # decibels
 def compare_dump(
     name: str, dump: DeviceTensors, run: ReferenceRun, tolerance: Tolerance, progress: Progress
 ) -> CandidateFindings:
-    baseline, standard = Baseline(run, pair_by_name(run.network, run.network)), Standard(run.network, tolerance)
+    baseline, standard = Baseline(run, pair_with_itself(run.network)), Standard(run.network, tolerance)
     ours = {tensor.name: run.values[tensor.name] for tensor in run.network.sources}
 
     def compared(arrays: Arrays, sources: Arrays) -> CandidateFindings:
@@ -74,7 +74,7 @@ def compare_dump(
         )
     may_be_state = run.network.states and findings.having(FAULT)
     findings.notes = [*dump.notes, *filter(None, [why]), *[STATE_HINT] * bool(may_be_state)]
-    explain(findings, baseline, standard, None, progress)
+    explain(findings, baseline, None, progress)
     return findings
 
 
@@ -156,7 +156,10 @@ class _DumpComparison:
         findings = CandidateFindings(self._name, network, None, device="tensors dumped elsewhere")
         findings.layers = [self._compare(layer) for layer in progress.track(f"Comparing {self._name}", network.layers)]
         for finding in findings.layers:
-            finding.counterpart = finding.layer.outputs[0].name
+            finding.counterpart, finding.source = (
+                finding.layer.outputs[0].name,
+                network.metadata.source_of(finding.layer.name),
+            )
         findings.outputs = {name: self._dump[name] for name in network.outputs if name in self._dump}
         pairing, expected = self._baseline.pairing, self._baseline.run.outputs
         findings.output_findings = [

@@ -9,8 +9,8 @@ from nnkit.candidates.outputs import OutputFinding, judge_answers
 from nnkit.comparison.baseline import ReferenceRun
 from nnkit.comparison.causes.cause import OVERWRITTEN, STALE_STATE, Cause
 from nnkit.graph import Layer, Network
-from nnkit.judging.measures import Difference
-from nnkit.judging.standard import CLOSE, EXACT, FAULT, Judgement
+from nnkit.judging.measures import Difference, unit_of
+from nnkit.judging.standard import CLOSE, EXACT, FAULT, Judgement, Limit
 from nnkit.judging.tolerance import Tolerance
 from nnkit.runtime import Config
 from nnkit.tasks.reading import SPOILT, Reading, TaskLike, Verdict
@@ -37,6 +37,16 @@ class Evidence:
     occasion: str = ""  # if not on the reference's inputs in the first step
     is_other_form: bool = False  # it was computed rightly, and is set against another network's layer
     saturation: float = math.nan
+    culprit: Layer | None = None  # of a region's fault
+    source: str = ""  # the module that it differs from
+    unrounded: Arrays = field(default_factory=dict)  # what a region makes when only its constants are rounded
+
+    @classmethod
+    def none(cls, layer: Layer, why: str) -> "Evidence":
+        unknown = Difference(math.nan, unit_of(layer.outputs[0].dtype))
+        return cls(
+            Judgement(layer.outputs[0], unknown, MISSING, Limit(math.nan)), (layer,), cause=Cause(explanation=why)
+        )
 
     @property
     def tensor(self) -> str:
@@ -64,6 +74,7 @@ class LayerFinding:
     cumulative: Difference
     fell_back: bool = False
     counterpart: str = ""  # the reference's name for its output
+    source: str = ""  # the path of the module that it came from, where that is known
     is_added: bool = False  # by nnkit, to change the layout, so that no dump can have it
     diagnosis: Cause | None = None
     impact: float = math.nan

@@ -14,6 +14,7 @@ import numpy as np
 
 from nnkit import dtypes
 from nnkit.candidates.deployment import outputs_among
+from nnkit.candidates.modules import module_of
 from nnkit.comparison.baseline import Baseline
 from nnkit.comparison.causes.diagnosis import is_float_noise
 from nnkit.comparison.findings import Evidence
@@ -97,7 +98,10 @@ class Probe:
         """The change in an output, as a share of its size, for the output that changes most."""
         network = self._run.network
         changed = {t.name: _moved(self._original(t), *errors[t.name]) for t in network.sources if t.name in errors}
-        for layer in network.layers:
+        if module := module_of(network):
+            inputs = [self._run.values[name] for name in network.inputs]
+            changed = module.run(inputs, {name: actual - expected for name, (actual, expected) in errors.items()})
+        for layer in () if module else network.layers:
             if any(tensor.name in changed for tensor in layer.variable_inputs):
                 try:
                     changed |= self._passed_on(layer, changed)

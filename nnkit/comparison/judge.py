@@ -1,34 +1,27 @@
 """The evidence about one layer, from what it made of its inputs."""
 
-import math
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from nnkit.candidates.deployment import Deployment
-from nnkit.candidates.weights import weights_error
 from nnkit.comparison.baseline import Baseline
-from nnkit.comparison.causes.cause import CHANGED, CONFIRMED, ERROR, OVERWRITTEN, WRONG_WEIGHTS, Cause
-from nnkit.comparison.findings import MISSING, Evidence, LayerFinding
+from nnkit.comparison.causes.cause import ERROR, OVERWRITTEN, Cause
+from nnkit.comparison.findings import Evidence, LayerFinding
+from nnkit.comparison.forms import FormJudge
 from nnkit.comparison.fusion import Piece, declared_by, failure_of, layers_in
 from nnkit.comparison.load_failures import LoadFailures, to_rescue
 from nnkit.display.text import listed
 from nnkit.errors import BackendError
 from nnkit.graph import Layer, Subgraph, Unit, run_reference
-from nnkit.judging.measures import OF_RANGE, Difference, saturation, unit_of
-from nnkit.judging.standard import FAULT, Judgement, Limit, Observation, worst_of
+from nnkit.judging.measures import saturation
+from nnkit.judging.standard import FAULT, Observation, worst_of
 from nnkit.runtime import InputOverwritten, run_step
-from nnkit.tensor import Arrays, Tensor
-
-GROSS_WEIGHTS, GROSS_SQNR = 0.25, 20  # weights this far off are a fault if the output shows it, whatever its range
+from nnkit.tensor import Arrays
 
 
 def unjudged(layer: Layer, backend: str, why: str, *, is_added: bool) -> LayerFinding:
-    unknown = Difference(math.nan, unit_of(layer.outputs[0].dtype))
-    judgement = Judgement(layer.outputs[0], unknown, MISSING, Limit(math.nan))
-    evidence = Evidence(judgement, (layer,), cause=Cause(explanation=why))
-    return LayerFinding(layer, backend, [evidence], unknown, is_added=is_added)
+    evidence = Evidence.none(layer, why)
+    return LayerFinding(layer, backend, [evidence], evidence.judgement.difference, is_added=is_added)
 
 
 @dataclass(frozen=True)
@@ -36,16 +29,18 @@ class Judge:
     deployment: Deployment
     baseline: Baseline
     load_failures: LoadFailures
+    forms: FormJudge
 
     def ran(self, layer: Layer, inputs: Arrays, own: Arrays, right: Arrays) -> LayerFinding:
         """On the reference's inputs. `right` holds the right values of the layer's outputs."""
-        if self.baseline.run.has(layer):
+        if self.baseline.shares(layer):
             evidence = self._against(layer, inputs, own, right)
         else:  # the networks differ, so first ask whether the backend computes the layer that it was given
             defined = own if self._is_definition(layer) else run_reference([layer], inputs)
             evidence = self._against(layer, inputs, own, defined)
-            if evidence.judgement.verdict != FAULT and any(tensor in self.baseline for tensor in layer.outputs):
-                evidence = self._against_other_form(layer, inputs, own)
+            if evidence.judgement.verdict != FAULT and self.forms.covers(layer):
+                declared = declared_by(self.deployment.loaded.step_for(layer))
+                evidence = self.forms.evidence(layer, own, right, self.baseline.run.values, declared)
         if layer.name in to_rescue(self.load_failures):
             return unjudged(layer, "CpuRef", "lies within an operator that does not load", is_added=True)
         unit = self.deployment.loaded.unit_of.get(layer)
@@ -62,7 +57,7 @@ class Judge:
             evidence = failure_of(unit, right, standard, str(own))
         else:
             right = (
-                right if all(map(self.baseline.run.has, unit.layers)) else inputs | run_reference(unit.layers, inputs)
+                right if all(map(self.baseline.shares, unit.layers)) else inputs | run_reference(unit.layers, inputs)
             )
             declared, read = (
                 declared_by(self.deployment.loaded.step_of(unit.layers)),
@@ -81,7 +76,7 @@ class Judge:
         """On the inputs that the candidate's earlier layers left, which may bring out a fault that no others do."""
         if self.deployment.loaded.compound_of(layer):
             return None
-        if self.baseline.run.has(layer):
+        if self.baseline.shares(layer):
             step = self.baseline.run.loaded.step_for(layer)
             if step.workload.run == self.deployment.loaded.step_for(layer).workload.run:
                 return None
@@ -142,29 +137,6 @@ class Judge:
         declared = declared_by(self.deployment.loaded.step_for(layer))
         seen = [Observation(t, own[t.name], right[t.name], inputs, declared=declared) for t in layer.outputs]
         return self._evidence(layer, seen, inputs, own)
-
-    def _against_other_form(self, layer: Layer, inputs: Arrays, own: Arrays) -> Evidence:
-        baseline, among = self.baseline, self.baseline.on_same_inputs(layer, inputs)
-        paired = (tensor for tensor in layer.outputs if tensor in baseline)
-        seen = [self._in_other_form(layer, t, inputs, *baseline.comparable(t, own[t.name], among)) for t in paired]
-        weights = weights_error(layer, baseline.twin(layer)) if any(one.difference.error for one in seen) else 0
-        if weights > GROSS_WEIGHTS and not self.deployment.standard.tolerance.stated:
-            seen = [replace(one, breach=WRONG_WEIGHTS) if one.difference.sqnr < GROSS_SQNR else one for one in seen]
-        why = f"is computed correctly, but its weights differ from the reference's by {weights:.0%} of their size"
-        cause = Cause(CHANGED if self.deployment.loaded.config.passes else WRONG_WEIGHTS, CONFIRMED, why)
-        return replace(
-            self._evidence(layer, seen, inputs, own), is_other_form=True, cause=cause if weights else Cause()
-        )
-
-    def _in_other_form(
-        self, layer: Layer, tensor: Tensor, inputs: Arrays, actual: np.ndarray, expected: np.ndarray
-    ) -> Observation:
-        if unit_of(expected.dtype) == OF_RANGE and self.baseline.has_other_precision(layer):
-            in_steps = self.baseline.involves_steps(layer)
-            return Observation(tensor, actual, expected, other_precision="steps" if in_steps else "floats")
-        # What lies between it and the reference's layer may have been rewritten, as if it were fused.
-        declared = declared_by(self.deployment.loaded.step_for(layer))
-        return Observation(tensor, actual, expected, near_inputs=inputs, declared=declared)
 
     def _evidence(self, layer: Layer, seen: list[Observation], inputs: Arrays, own: Arrays) -> Evidence:
         judgement = worst_of(map(self.deployment.standard.judge, seen))

@@ -12,6 +12,7 @@ from nnkit.comparison.attribution import judge_real_run
 from nnkit.comparison.batches import LayerBatch
 from nnkit.comparison.causes.cause import CONFIRMED, NOT_FINITE, Cause
 from nnkit.comparison.findings import MISSING, CandidateFindings, Evidence, LayerFinding
+from nnkit.comparison.forms import as_regions
 from nnkit.comparison.guards import run_guarded
 from nnkit.comparison.judge import Judge
 from nnkit.comparison.real_run import FAILURES, Trace, run_traced
@@ -56,9 +57,13 @@ class LayerwiseRun:
         for batch in progress.track(f"Comparing {findings.name}", batches):
             self._compare(batch)
         findings.layers = list(self._found.values())
+        if regions := self._judge.deployment.alignment.regions:
+            as_regions(findings.layers, regions)
         counterpart = ""
         for finding in findings.layers:  # a layer that the reference lacks is drawn beside the one before it
             counterpart = finding.counterpart = self._baseline.counterpart(finding.layer.outputs[0]) or counterpart
+        for finding in findings.layers:
+            finding.source = finding.evidence.source or self._judge.deployment.alignment.source_of(finding.layer)
         standard = self._judge.deployment.standard
         unblamed = judge_real_run(findings, loaded, traces, self._chained, standard, progress) if traces else ""
         if not findings.failure:
@@ -178,7 +183,7 @@ class LayerwiseRun:
                 return finding
             self._chained |= own
             finding.observed += self._fault_in_chain(layer, inputs, own)
-        elif paired and baseline.run.has(layer):
+        elif paired and baseline.shares(layer):
             return finding
         if finding.verdict == MISSING:
             return finding

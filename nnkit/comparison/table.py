@@ -32,6 +32,7 @@ COLUMNS: dict[str, Callable[[LayerFinding], str | float]] = {
     "explanation": lambda finding: ", ".join(filter(None, (finding.cause.explanation, finding.evidence.occasion))),
     "impact": lambda finding: finding.impact,
     "mean_error": lambda finding: finding.isolated.mean,
+    "source": lambda finding: finding.source,
 }
 
 

@@ -62,7 +62,7 @@ class Examples:
         kinds = {labels.kind for labels in offered} | {_looks(labels, form) for labels in offered}
         classes = max((len(labels.names) for labels in offered if labels.kind != FOLDERS), default=0)
         clues = Clues(
-            form, lambda: run(self._first_inputs()), stated or class_names_of(None, self.network), kinds, classes
+            form, lambda: run(self.first_inputs()), stated or class_names_of(None, self.network), kinds, classes
         )
         self.reading = Reading.of(clues, task, answer)
         unfit = self.reading.unfit_names * bool(stated)
@@ -107,7 +107,7 @@ class Examples:
             return sample
         return replace(sample, content={name: a.copy() for name, a in sample.inputs_for(self.network).items()})
 
-    def _first_inputs(self) -> Arrays:
+    def first_inputs(self) -> Arrays:
         skipped = {}
         for number, given in enumerate(stream := iter(self._samples)):
             sample = self._sample(number, given)

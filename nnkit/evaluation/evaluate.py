@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from nnkit.candidates.candidate import Candidate, default_candidates, named_candidates
+from nnkit.candidates.modules import is_module, with_samples
 from nnkit.comparison.comparator import warn_of_idle_tolerance
 from nnkit.data.dataset import report_skipped
 from nnkit.data.labels import ClassNamesLike
@@ -56,7 +57,9 @@ def evaluate(
     Each layer's impact is measured on the first `impact_samples`, and then on ever fewer; 0 leaves it out. Without
     `layers`, it goes at the speed of the runs: layers are compared only on the few samples that differ most.
     """
-    network = as_network(network)
+    network, samples = (
+        with_samples(network, samples, candidates) if is_module(network) else (as_network(network), samples)
+    )
     examples = Examples(network, samples, labels)
     if not (isinstance(impact_samples, int) and impact_samples >= 0):
         raise InputError(f"impact_samples is a number of samples, not {impact_samples!r}")
@@ -74,7 +77,9 @@ def evaluate(
         warn_of_idle_tolerance(allowed := Tolerance().changed_by(tolerance), network, named.values())
         run = reference_runner(baseline, workplace, stack)
         examples.read_as(apply_passes(network, baseline.config), run, task, answer, class_names)
-        job = Comparing(baseline, named, allowed, examples.reading, bool(layers), impact_samples)
+        job = Comparing(
+            baseline, named, allowed, examples.reading, bool(layers), impact_samples, examples.first_inputs()
+        )
         options = workplace.runtime.recipe(job.configs).options
         evaluation = Evaluation(
             job, examples, options, (min_accuracy, min_agreement), were_named=candidates is not None

@@ -38,6 +38,7 @@ class Comparing:
     reading: Reading = NO_ANSWERS
     by_layer: bool = True
     impact_samples: int = IMPACT_SAMPLES
+    probe: Arrays | None = None  # the inputs that other forms are aligned on, in every worker alike
 
     @property
     def configs(self) -> list[Config]:
@@ -86,7 +87,7 @@ class _Evaluator:
 class _ByLayer(_Evaluator):
     def __init__(self, job: Comparing, runtime: Runtime, stack: ExitStack, progress: Progress) -> None:
         self._job = job
-        self._comparator = Comparator(runtime, job.reference, job.candidates, job.tolerance, stack, progress)
+        self._comparator = Comparator(runtime, job.reference, job.candidates, job.tolerance, stack, progress, job.probe)
 
     def _run(self, number: int, inputs: Arrays) -> tuple[ReferenceRun, dict[str, _Ran]]:
         (run, *_), found = self._comparator.compare(inputs, Progress(), lambda _: self._job.reading, in_depth=False)
@@ -102,11 +103,12 @@ class _ByLayer(_Evaluator):
 class _ByOutputs(_Evaluator):
     def __init__(self, job: Comparing, runtime: Runtime, stack: ExitStack, progress: Progress) -> None:
         self._job, self._reference = job, deploy_reference(job.reference, runtime, stack, progress)
+        probe = job.probe and self._reference.sources(job.probe)
         self._deployments: dict[str, Deployment | str] = {}
         for name, candidate in job.candidates.items():
             try:
                 self._deployments[name] = Deployment(
-                    candidate, self._reference.network, runtime, stack, progress, job.tolerance, job.reference.network
+                    candidate, self._reference.network, runtime, stack, progress, job.tolerance, probe
                 )
             except BackendError as error:
                 self._deployments[name] = str(error)

@@ -21,12 +21,16 @@ from nnkit.tensor import Shape
 TFLITE_MARK = b"TFL3"
 ONNX_START = b"\x08"  # ONNX has no magic number, but protobuf writes its first field, the IR version, first
 
+PYTORCH = (
+    "a PyTorch file or a pickle, which can run code as it opens. Export it to ONNX or TFLite. To check that export, "
+    "load the module yourself and pass it: nk.compare(module, x, 'model.onnx')"
+)
 # What people mistake for a model, by its first bytes.
 OTHER_FILES = {
     rb"\Z": "empty",
     rb"version https://git-lfs": "a Git LFS pointer: run `git lfs pull` to get the model itself",
     rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype|html|head|body)": "an HTML page: download the raw file instead",
-    rb"(?s)PK.{28}[^\0]*data\.pkl|\x80[\x02-\x05]": "a PyTorch file or a pickle: export it to ONNX or TFLite first",
+    rb"(?s)PK.{28}[^\0]*(data\.pkl|/data/|archive_format|serialized_)|\x80[\x02-\x05]": PYTORCH,
     rb"(?s)\x89HDF|PK.{28}(metadata|config)\.json": "a Keras file: convert it to TFLite first",
     rb'(?s).{8}\{"': "a safetensors file, which has weights but no graph: nk.Builder makes a network from weights",
     rb"(?s)PK\x03\x04|\x1f\x8b|BZh|\xfd7zXZ|7z\xbc\xaf|.{257}ustar": "an archive: unpack it first",

@@ -46,6 +46,18 @@ class Metadata:
     # ONNX's `metadata_props`, and those fields of its model that describe it, such as `doc_string`.
     properties: tuple[tuple[str, str], ...] = field(default=(), repr=False)
     description: tuple[tuple[str, str | int], ...] = field(default=(), repr=False)
+    # The path of the PyTorch module that each of the file's nodes came from, by the node's name.
+    sources: tuple[tuple[str, str], ...] = field(default=(), repr=False)
+
+    def source_of(self, name: str) -> str:
+        """Of a layer, which may be one of several that a node became."""
+        while name and name not in self._sources:
+            name = name.rpartition("/")[0]
+        return self._sources.get(name, "")
+
+    @cached_property
+    def _sources(self) -> dict[str, str]:
+        return dict(self.sources)
 
     def scaling_for(self, image: Tensor) -> tuple[tuple[float, ...], tuple[float, ...]] | None:
         """An input's mean and deviation. uint8 takes pixels as they are, whatever its float form was trained on."""

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -28,6 +28,13 @@ class Limit(NamedTuple):
     reason: str = ""
 
 
+class Noise(NamedTuple):
+    """What a region's own types and steps allow, as a share of the range, and whether they explain its error."""
+
+    share: float
+    is_explained: bool
+
+
 @dataclass(frozen=True, eq=False)
 class Observation:
     """What something made of a tensor, beside what it should have.
@@ -37,7 +44,8 @@ class Observation:
         inputs: What the tensor's own layer read. None if it was fused with others, and so may have read anything.
         near_inputs: What that layer would have read, had it not been fused.
         declared: By the backend, for a lossy mode.
-        other_precision: Whether the reference is held in another one, and if either side is then in steps.
+        other_precision: Whether the reference is held in another one.
+        noise: Where it was simulated, for a region in another precision.
         breach: What it did that no value excuses, such as raising or writing into an input.
         excuse: An experiment that gave just these values by sound rounding.
         group: The few layers that made it as one, if `near_inputs` has just what entered them.
@@ -49,7 +57,8 @@ class Observation:
     inputs: Arrays | None = None
     near_inputs: Arrays | None = None
     declared: Limit = Limit(0)  # noqa: RUF009 - a tuple
-    other_precision: Literal["", "floats", "steps"] = ""
+    other_precision: bool = False
+    noise: Noise | None = None
     breach: str = ""
     excuse: str = ""
     group: tuple[Layer, ...] = ()
@@ -134,6 +143,15 @@ def _beyond_measure(standard: Standard, seen: Observation) -> Ruling:
     return (FAULT, standard.limit(seen)) if seen.difference.error == math.inf else None
 
 
+def _held_to_its_noise(standard: Standard, seen: Observation) -> Ruling:
+    if seen.noise is None or standard.tolerance.share is not None:
+        return None
+    share, is_explained = seen.noise
+    if is_explained:
+        return CLOSE, Limit(max(share, seen.difference.error), "its own types and steps explain that much")
+    return FAULT, Limit(min(share, seen.difference.error), "its own types and steps explain no more")
+
+
 def _reproduced_by_rounding(standard: Standard, seen: Observation) -> Ruling:
     if not seen.excuse or standard.tolerance.steps == 0:
         return None
@@ -174,7 +192,7 @@ def _within_a_stated_limit(standard: Standard, seen: Observation) -> Ruling:
 
 def _small_values_wrong(standard: Standard, seen: Observation) -> Ruling:
     """Where there are steps, small values have errors as large as large ones have."""
-    if not dtypes.is_float(seen.expected.dtype) or seen.other_precision == "steps" or seen.actual is None:
+    if not dtypes.is_float(seen.expected.dtype) or seen.other_precision or seen.actual is None:
         return None
     if seen.inputs is None:
         sizes: np.ndarray | float = rounding.bulk_size(seen.expected)
@@ -228,6 +246,7 @@ RULES: tuple[Callable[[Standard, Observation], Ruling], ...] = (
     _breach,
     _equal,
     _beyond_measure,
+    _held_to_its_noise,
     _reproduced_by_rounding,
     _right_to_its_whole_range,
     _state_within_a_step_of_the_output,

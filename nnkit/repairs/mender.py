@@ -41,7 +41,7 @@ class Mender:
         self, reference: Network, given: Network, samples: Sequence[Arrays], reading: Reading, workplace: Workplace
     ) -> None:
         self._reference, self._samples, self._reading, self._workplace = reference, samples, reading, workplace
-        self._twins, self._is_other_form = Twins(reference, given), given is not reference
+        self._twins, self._is_other_form = Twins(reference, given, samples[0]), given is not reference
 
     def with_ranges(self, candidate: Candidate) -> Candidate:
         if not (self._is_other_form and any(tensor.quantization for tensor in candidate.network.activations)):
@@ -86,7 +86,9 @@ class Mender:
 
     def _impacts(self, reference: Network, candidate: Candidate, samples: Sequence[Arrays]) -> "pd.DataFrame":
         reading = self._reading if reference is self._reference else NO_ANSWERS
-        job = Comparing(Candidate(reference, Config(REFERENCE)), {"candidate": candidate}, reading=reading)
+        job = Comparing(
+            Candidate(reference, Config(REFERENCE)), {"candidate": candidate}, reading=reading, probe=samples[0]
+        )
         numbered = [(number, Sample(f"Sample {number}", inputs)) for number, inputs in enumerate(samples)]
         results = self._workplace.results(job, numbered, "Measuring impact")
         return layer_table({"": reduce(operator.add, (LayerTotals.of(one.outcomes["candidate"]) for one in results))})

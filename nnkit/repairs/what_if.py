@@ -101,7 +101,7 @@ class _Trials:
         self, runtime: Runtime, findings: Findings, given: Candidate, tolerance: Tolerance, progress: Progress
     ) -> None:
         self._runtime, self._findings, self._tolerance, self._progress = runtime, findings, tolerance, progress
-        self._twins = Twins(findings.network, given.network)
+        self._twins = Twins(findings.network, given.network, findings.run.sources)
 
     def pinned(self, given: Candidate, moves: Moves) -> Candidate:
         """Another form's pinned layers also go back to float."""
@@ -139,8 +139,8 @@ class _Trials:
         return math.nan
 
     def _deploy(self, candidate: Candidate, stack: ExitStack) -> Deployment:
-        reference, origin = self._findings.run.network, self._findings.network
-        return Deployment(candidate, reference, self._runtime, stack, self._progress, self._tolerance, origin)
+        run = self._findings.run
+        return Deployment(candidate, run.network, self._runtime, stack, self._progress, self._tolerance, run.sources)
 
     def _judge_steps(self, deployment: Deployment) -> list[Judgement]:
         judgements, state = [], None

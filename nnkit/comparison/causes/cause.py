@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nnkit.graph import Layer
 from nnkit.judging.mismatch import Mismatch
 
 CONFIRMED, LIKELY = "confirmed", "likely"
@@ -37,6 +38,14 @@ class Cause(NamedTuple):
     name: str = ""
     confidence: str = ""
     explanation: str = ""
+
+
+class Blame(NamedTuple):
+    """The layer of a region that a cause lies in and, if the reference is a module, the path of the part that differs."""
+
+    layer: Layer
+    cause: Cause
+    source: str = ""
 
 
 class Hypothesis(NamedTuple):

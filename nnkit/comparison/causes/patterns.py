@@ -6,12 +6,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from nnkit import dtypes, ops
-from nnkit.candidates.weights import NARROW_FLOATS, narrowest_float
 from nnkit.comparison.causes import cause as kinds
 from nnkit.comparison.causes.cause import LIKELY, Cause
 from nnkit.comparison.causes.mistakes import ACCUMULATOR_BITS, commonest_offset, saturated
 from nnkit.judging.measures import largest_error, span_of
 from nnkit.judging.mismatch import Mismatch
+from nnkit.judging.unrounded import NARROW_FLOATS, narrowest_float
 from nnkit.ops.fused import finish, output_bounds
 
 UNLIKELY = math.log(1e-3)  # a pattern counts if chance would give it less often than this

@@ -79,13 +79,17 @@ class _Absorber:
         self._network = network
         self._names = names_in(network)
         self._targets = _targets(network)
-        self._twins = dict(quantized_constants)
+        self._constants, self._twins = quantized_constants, dict[str, Tensor]()
         self._substitutes: dict[str, Tensor] = {}
         self._written: set[str] = set()
 
+    def _twin_of(self, tensor: Tensor) -> Tensor | None:
+        """A constant that the reader made may have the name of one of the file's variables."""
+        return (self._constants if tensor.is_constant else self._twins).get(tensor.name)
+
     def add(self, original: Layer) -> None:
         layer = rewire(original, self._substitutes)
-        twin = self._twins.get(layer.inputs[0].name)
+        twin = self._twin_of(layer.inputs[0])
         if isinstance(layer.attributes, ops.Dequantize):
             self._twins[layer.outputs[0].name] = layer.inputs[0]
             self.layers.append(layer)
@@ -106,7 +110,7 @@ class _Absorber:
             self._substitutes[output.name] = twin
 
     def _select(self, layer: Layer) -> bool:
-        twin = self._twins.get(layer.inputs[0].name)
+        twin = self._twin_of(layer.inputs[0])
         if not (twin and _is_selecting(layer.attributes)) or np.ndim(twin.scale):
             return False
         self._emit(layer, (twin, *layer.inputs[1:]), twin)
@@ -127,13 +131,13 @@ class _Absorber:
         return True
 
     def _plain_inputs(self, layer: Layer) -> tuple[Tensor, ...]:
-        twins = tuple(filter(None, (self._twins.get(tensor.name) for tensor in layer.inputs)))
+        twins = tuple(filter(None, (self._twin_of(tensor) for tensor in layer.inputs)))
         alike = all(twin.dtype == twins[0].dtype and not np.ndim(twin.scale) for twin in twins)
         return twins if alike and len(twins) == len(layer.inputs) else ()
 
     def _weighted_inputs(self, layer: Layer) -> tuple[Tensor, ...]:
         assert isinstance(layer.attributes, WeightedSum)
-        x, weights = (self._twins.get(tensor.name) for tensor in layer.inputs[:2])
+        x, weights = (self._twin_of(tensor) for tensor in layer.inputs[:2])
         if not (x and weights and weights.quantization) or x.is_constant:
             return ()
         if weights.dtype not in (np.int8, np.uint8):
@@ -149,7 +153,7 @@ class _Absorber:
     def _bias(self, bias: Tensor, steps: Quantization) -> Tensor | None:
         """The bias in the accumulator's steps, if it fits."""
         assert bias.value is not None
-        twin = self._twins.get(bias.name)
+        twin = self._twin_of(bias)
         with np.errstate(all="ignore"):
             if twin and twin.value is not None and not np.any(twin.zero_point):
                 ratio = np.divide(twin.scale, steps.scale, dtype=np.float64)

@@ -14,6 +14,7 @@ from nnkit.formats.onnx.cutting import cut, true_inputs
 from nnkit.formats.onnx.emitter import OnnxEmitter
 from nnkit.formats.onnx.inputs import Inputs
 from nnkit.formats.onnx.qdq import absorb_conversions
+from nnkit.formats.onnx.sources import module_path
 from nnkit.formats.onnx.state import STATES_KEY, take_states
 from nnkit.formats.onnx.structure import opsets_of, stored_tensors
 from nnkit.formats.onnx.translation import Scope, Translation
@@ -95,6 +96,7 @@ def _metadata(model: ModelProto, is_whole: bool) -> Metadata:
     """The classes are those of the whole model's outputs. State is recorded anew at saving."""
     dropped = (STATES_KEY,) if is_whole else (STATES_KEY, "names")
     return Metadata(
+        sources=tuple((node.name, path) for node in model.graph.node if (path := module_path(node))),
         class_names=_class_names(model) if is_whole else (),
         properties=tuple((entry.key, entry.value) for entry in model.metadata_props if entry.key not in dropped),
         description=tuple((name, getattr(model, name)) for name in DESCRIPTION if getattr(model, name)),

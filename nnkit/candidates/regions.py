@@ -1,0 +1,224 @@
+"""What lies between tensors that two forms share, and whether both compute the same there."""
+
+import math
+from collections.abc import Container, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from nnkit import dtypes
+from nnkit.candidates.pairing import Counterpart
+from nnkit.graph import Layer
+from nnkit.judging.rounding import bulk_size
+from nnkit.judging.unrounded import UNBOUNDED, Bounds, Unrounded, held_bounds, real
+from nnkit.ops import Trait
+from nnkit.passes.dequantizing import converts
+from nnkit.tensor import Arrays, Tensor
+
+# A quantizer may fit weights and biases, and so move them by more than rounding to the nearest would.
+FITTED_ROUNDINGS = 4
+# With exact constants there is no noise at all, but a difference of less than this cannot be seen in the result.
+HIDDEN_ROUNDINGS = 0.5
+SLACK = 0.5  # more on any other input than was allowed when aligning, so that no pair lies at the edge
+FLOAT_NOISE = 2e-5
+MASK_SIZE = 1e3
+AMPLE_VALUES, MOST_SHAKES = 256, 12
+LOST_SHARE, LOST_SIZE = 0.5, 16  # no rounding excuses an error of this share of the norm, among this many values
+
+
+class Spread(NamedTuple):
+    """Of some errors: the root of their mean square, and the largest."""
+
+    rms: float = 0.0
+    peak: float = 0.0
+
+    @classmethod
+    def of(cls, errors: np.ndarray) -> "Spread":
+        if not errors.size:
+            return cls()
+        peak = max(float(errors.max()), -float(errors.min()))
+        if not 0 < peak < math.inf:
+            return cls() if peak == 0 else cls(math.inf, math.inf)
+        flat = errors.ravel() if 1e-15 < peak < 1e15 else errors.ravel().astype(np.float64)
+        return cls(math.sqrt(float(flat.dot(flat)) / flat.size), peak)
+
+    def plus(self, other: "Spread", times: float = 1) -> "Spread":
+        return Spread(self.rms + times * other.rms, self.peak + times * other.peak)
+
+    def is_within(self, other: "Spread") -> bool:
+        return self.rms <= other.rms and self.peak <= other.peak
+
+
+class Target:
+    """The values that a region should give, as a measure for others. Large values, such as a mask's, weigh less."""
+
+    def __init__(self, values: np.ndarray, bounds: Bounds = UNBOUNDED) -> None:
+        self._bounds, self.is_real = bounds, dtypes.is_inexact(values.dtype)
+        self.values = self._bounded(values)
+        self._sizes: np.ndarray | None = None
+        self.size = Spread.of(np.abs(self.values) if dtypes.is_complex(values.dtype) else self.values * np.float32(1))
+        if self.is_real and self.size.peak >= MASK_SIZE:
+            magnitudes = np.nan_to_num(np.abs(self.values))
+            self._sizes = np.maximum(magnitudes / bulk_size(magnitudes), 1)
+            self.size = Spread.of(magnitudes / self._sizes)
+
+    def distance(self, values: np.ndarray, other: np.ndarray | None = None) -> Spread:
+        """From the target, or from `other` in its place. An index is right or wrong."""
+        a, b = self._bounded(values), self.values if other is None else self._bounded(other)
+        if not self.is_real:
+            return Spread.of((a != b).astype(np.float32))
+        errors = np.abs(a - b) if dtypes.is_complex(b.dtype) else a - b
+        if self._sizes is not None:
+            errors = np.where((a == b) | ((a != a) & (b != b)), 0, errors / self._sizes)
+        return Spread.of(errors)
+
+    @property
+    def float_noise(self) -> Spread:
+        return Spread().plus(self.size, FLOAT_NOISE * self.is_real)
+
+    def is_lost(self, distance: Spread) -> bool:
+        return self.is_real and self.values.size >= LOST_SIZE and distance.rms > LOST_SHARE * self.size.rms > 0
+
+    def _bounded(self, values: np.ndarray) -> np.ndarray:
+        return values.clip(*self._bounds) if self.is_real and self._bounds != UNBOUNDED else values
+
+
+class Part(NamedTuple):
+    """Layers of one form, in order, and the tensors that enter them."""
+
+    form: Unrounded
+    layers: tuple[Layer, ...]
+    entries: tuple[Tensor, ...]
+
+    @classmethod
+    def before(cls, form: Unrounded, tensor: Tensor, known: Container[str]) -> "Part":
+        """All that the tensor is computed by, since the known ones."""
+        producers, layers, entries = form.network.producers, set(), {}
+        waiting = [tensor]
+        while waiting:
+            one = waiting.pop()
+            if one.name not in producers or (one.name in known and one is not tensor):
+                entries[one.name] = one
+            elif (layer := producers[one.name]) not in layers:
+                layers.add(layer)
+                waiting += layer.variable_inputs
+        return cls(form, tuple(sorted(layers, key=form.position.__getitem__)), tuple(entries.values()))
+
+    @classmethod
+    def between(cls, form: Unrounded, start: Tensor, end: Tensor) -> "Part":
+        return cls(form, (), (start,)) if start.name == end.name else cls.before(form, end, {start.name})
+
+    @property
+    def rounds(self) -> bool:
+        return not self.form.is_exact and self.form.rounds(self.layers)
+
+
+def is_relabelling(layer: Layer) -> bool:
+    """Whether its output is its input, in another layout or type."""
+    return converts(layer) or (layer.op in ("Reshape", "Transpose") and bool(layer.variable_inputs))
+
+
+def is_arithmetic(layer: Layer) -> bool:
+    return not (converts(layer) or Trait.MOVES_VALUES in layer.attributes.traits)
+
+
+def origin_of(form: Unrounded, tensor: Tensor) -> Tensor:
+    while (layer := form.network.producers.get(tensor.name)) and is_relabelling(layer):
+        tensor = layer.inputs[0]
+    return tensor
+
+
+@dataclass(eq=False)
+class Region:
+    """The layers that lead to a tensor of the candidate, and the reference's that lead to its counterpart."""
+
+    tensor: Tensor
+    counterpart: Counterpart
+    ours: Part
+    theirs: Part
+    entries: Mapping[str, Counterpart]
+    noise: Spread = field(default_factory=Spread)  # as it was found when aligning, which spares most later inputs that
+
+    @classmethod
+    def of(
+        cls,
+        tensor: Tensor,
+        counterpart: Counterpart,
+        ours: Unrounded,
+        theirs: Unrounded,
+        pairing: Mapping[str, Counterpart],
+        claimed: Container[str],
+    ) -> "Region":
+        """`claimed` has the origins of the reference's tensors that are paired."""
+        own = Part.before(ours, tensor, pairing)
+        entries = {entry.name: pairing[entry.name] for entry in own.entries if entry.name in pairing}
+        origin = origin_of(theirs, counterpart.tensor)
+        if any(origin_of(theirs, entry.tensor).name == origin.name for entry in entries.values()):
+            return cls(tensor, counterpart, own, Part(theirs, (), (counterpart.tensor,)), entries)
+        tail, head = Part.between(theirs, origin, counterpart.tensor), Part.before(theirs, origin, claimed)
+        layers = (*head.layers, *tail.layers)
+        return cls(tensor, counterpart, own, Part(theirs, layers, head.entries), entries)
+
+    @cached_property
+    def rounds(self) -> bool:
+        return self.ours.rounds or self.theirs.rounds or bool(self.counterpart.tensor.quantization)
+
+    @cached_property
+    def bounds(self) -> Bounds:
+        """Beyond them the two cannot be told apart."""
+        ends = held_bounds(self.tensor), held_bounds(self.counterpart.tensor), self.counterpart.bounds or UNBOUNDED
+        return max(low for low, _ in ends), min(high for _, high in ends)
+
+    def inputs(self, theirs: Arrays) -> Arrays:
+        """The reference's real values. A state that it lacks is as it starts."""
+        state = self.ours.form.network.zero_state() if len(self.entries) < len(self.ours.entries) else {}
+        return {
+            t.name: pair.real_for(t, theirs[pair.tensor.name])
+            if (pair := self.entries.get(t.name))
+            else real(t, state[t.name])
+            for t in self.ours.entries
+        }
+
+    def target(self, theirs: Arrays) -> Target:
+        return Target(self.counterpart.real_for(self.tensor, theirs[self.counterpart.tensor.name]), self.bounds)
+
+    def unrounded(self, inputs: Arrays, *, saturating: bool = False) -> np.ndarray:
+        return self.ours.form.run(self.ours.layers, inputs, saturating=saturating)[self.tensor.name]
+
+    def allowance(
+        self, theirs: Arrays, target: Target, unrounded: np.ndarray, distance: Spread, *, slack: bool = False
+    ) -> Spread:
+        """How far the region's unrounded result may lie from the target. It looks no further than `distance` needs."""
+        allowed = target.float_noise.plus(target.float_noise, 4 * slack)
+        if not self.rounds or target.is_lost(distance):
+            return allowed
+        if distance.is_within(known := allowed.plus(self.noise, 1 + SLACK * slack)):
+            return known
+        has_constants = any(map(self.ours.form.has_rounded_constants, self.ours.layers))
+        has_bytes = any(t.is_integer and not t.quantization for layer in self.ours.layers for t in layer.outputs)
+        times = FITTED_ROUNDINGS if has_constants or has_bytes else HIDDEN_ROUNDINGS
+        allowed = allowed.plus(self.own_noise(self.inputs(theirs), target, unrounded), times)
+        if self.theirs.rounds or self.counterpart.tensor.quantization:
+            given = {t.name: real(t, theirs[t.name]) for t in self.theirs.entries}
+            name, as_ours = self.counterpart.tensor.name, self.counterpart.as_ours
+            shaken = [as_ours(self.theirs.form.shaken(self.theirs.layers, given, rng)[name]) for rng in self._shakes()]
+            allowed = allowed.plus(_pooled([target.distance(one) for one in shaken]), FITTED_ROUNDINGS)
+        return allowed.plus(allowed, SLACK * slack)
+
+    def own_noise(self, inputs: Arrays, target: Target, unrounded: np.ndarray) -> Spread:
+        """What the candidate's types and steps give."""
+        shaken = (self.ours.form.shaken(self.ours.layers, inputs, rng)[self.tensor.name] for rng in self._shakes())
+        return _pooled([target.distance(one, unrounded) for one in shaken])
+
+    def _shakes(self) -> list[np.random.Generator]:
+        """Few values need several tries to show their spread."""
+        count = min(-(-AMPLE_VALUES // max(self.tensor.size, 1)), MOST_SHAKES)
+        return [np.random.default_rng(seed) for seed in range(count)]
+
+
+def _pooled(spreads: list[Spread]) -> Spread:
+    """Noise that is not finite tells nothing."""
+    finite = [one for one in spreads if one.peak < math.inf] or [Spread()]
+    return Spread(math.hypot(*(one.rms for one in finite)) / len(finite) ** 0.5, max(one.peak for one in finite))

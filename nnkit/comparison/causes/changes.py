@@ -1,0 +1,151 @@
+"""How the layers of two forms differ, and how to undo each difference."""
+
+import dataclasses
+import difflib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nnkit.candidates.regions import is_arithmetic
+from nnkit.comparison.causes.cause import WRONG_WEIGHTS
+from nnkit.comparison.causes.constants import how_constants_differ
+from nnkit.graph import Layer, Network
+from nnkit.ops import Trait
+from nnkit.tensor import Arrays, Tensor
+
+WRONG_BIAS, WRONG_CONSTANT, WRONG_ATTRIBUTE = "wrong bias", "wrong constant", "wrong attribute"
+WRONG_OPERATOR, MISSING_OPERATOR, EXTRA_OPERATOR = "wrong operator", "missing operator", "extra operator"
+
+Step = Callable[[Sequence[np.ndarray]], Sequence[np.ndarray]]
+
+
+class Edit(NamedTuple):
+    """How to make one layer more like the reference's."""
+
+    attributes: dict[str, Any] | None = None
+    constants: dict[int, np.ndarray] | None = None
+    instead: Step | None = None
+    before: Step | None = None
+    after: Step | None = None
+
+
+class Change(NamedTuple):
+    layer: Layer
+    cause: str
+    words: str
+    undo: Edit
+    source: str = ""  # the path of the module that it differs from
+
+
+def changes_between(ours: Sequence[Layer], theirs: Sequence[Layer]) -> Iterator[Change]:
+    ours, theirs = ([layer for layer in side if layer.op != "Reshape"] for side in (ours, theirs))
+    matcher = difflib.SequenceMatcher(None, *([layer.op for layer in side] for side in (ours, theirs)), autojunk=False)
+    for kind, start, end, their_start, their_end in matcher.get_opcodes():
+        own, other = ours[start:end], theirs[their_start:their_end]
+        if kind == "equal":
+            for pair in zip(own, other, strict=True):
+                yield from _attribute_changes(*pair)
+                yield from _constant_changes(*pair)
+        elif len(own) == len(other):
+            for a, b in zip(own, other, strict=True):
+                yield Change(
+                    a, WRONG_OPERATOR, f"is {kind_of(a)} where the reference has {kind_of(b)}", Edit(instead=_as(b))
+                )
+        else:
+            for layer in filter(is_arithmetic, own):
+                words = f"is {kind_of(layer)} that the reference does not have"
+                yield Change(layer, EXTRA_OPERATOR, words, Edit(instead=lambda arrays: arrays[:1]))
+            for layer in filter(is_arithmetic, other if ours else ()):
+                side, undo = ("after", Edit(after=_as(layer))) if start else ("before", Edit(before=_as(layer)))
+                words = f"lacks {kind_of(layer)} that the reference has {side} it, {layer.name}"
+                yield Change(ours[max(start - 1, 0)], MISSING_OPERATOR, words, undo)
+
+
+def _attribute_changes(ours: Layer, theirs: Layer) -> Iterator[Change]:
+    names = [field.name for field in dataclasses.fields(ours.attributes)]
+    own, other = ({name: getattr(layer.attributes, name) for name in names} for layer in (ours, theirs))
+    if Trait.ALONG_AXIS in ours.attributes.traits and ours.op != "Concat":  # the two may have other layouts
+        tensor, axis = ours.outputs[0], own.pop("axis")
+        for right in (one for one in range(tensor.rank) if one != axis % tensor.rank and tensor.shape[one] > 1):
+            found, wanted = (_in_file(tensor, one) for one in (axis, right))
+            words = f"works along axis {found}, where the reference works along axis {wanted}"
+            yield Change(ours, WRONG_ATTRIBUTE, words, Edit({"axis": right}))
+    for name in (name for name in own if own[name] != other[name]):
+        undo = Edit({name: other[name]})
+        if name == "activation" and not own[name]:
+            yield Change(ours, MISSING_OPERATOR, f"lacks the reference's {other[name]} after it", undo)
+        elif name == "activation" and not other[name]:
+            yield Change(ours, EXTRA_OPERATOR, f"ends in a {own[name]} that the reference does not have", undo)
+        else:
+            cause = WRONG_OPERATOR if name in ("function", "kind", "activation") else WRONG_ATTRIBUTE
+            values = (f"{value:.6g}" if isinstance(value, float) else value for value in (own[name], other[name]))
+            yield Change(ours, cause, "has {} {} where the reference has {}".format(name, *values), undo)
+
+
+def _constant_changes(ours: Layer, theirs: Layer) -> Iterator[Change]:
+    has_weights = Trait.HAS_WEIGHTS in ours.attributes.traits
+    if has_weights:
+        own, other = ({index: t.value for index, t in _with_bias(layer)} for layer in (ours, theirs))
+    else:  # the operands of a sum or a product may come in either order
+        own = {index: t.value for index, t in enumerate(ours.inputs) if t.is_constant}
+        other = dict(zip(own, (t.value for t in theirs.inputs if t.is_constant), strict=False))
+    for index in own.keys() & other.keys():
+        a, b = np.asarray(own[index]), np.asarray(other[index])
+        if a.size != b.size or np.array_equal(a, b := b.reshape(a.shape).astype(a.dtype)):
+            continue
+        is_bias = index == 2 if has_weights else ours.op == "Addition" and a.size > 1 and a.size == max(a.shape)
+        is_weights = a.size > 1 and (has_weights or ours.op in ("BatchMatMul", "Gather") or len(ours.outputs) > 1)
+        cause = WRONG_BIAS if is_bias else WRONG_WEIGHTS if is_weights and a.dtype.kind == "f" else WRONG_CONSTANT
+        noun = {WRONG_BIAS: "bias", WRONG_WEIGHTS: "weights"}.get(cause, "constant")
+        axis = getattr(ours.attributes, "channel_axis", 0) if cause == WRONG_WEIGHTS else a.ndim - 1
+        yield Change(ours, cause, how_constants_differ(noun, a, b, axis), Edit(constants={index: b}))
+
+
+def _with_bias(layer: Layer) -> Iterator[tuple[int, Tensor]]:
+    none = Tensor.constant("no bias", np.zeros(layer.outputs[0].shape[-1], np.float32))
+    return ((index, t) for index, t in enumerate((*layer.inputs, none)[:3]) if t.is_constant)
+
+
+def _in_file(tensor: Tensor, axis: int) -> int:
+    return tensor.file_axes.index(axis % tensor.rank) if tensor.file_axes else axis % tensor.rank
+
+
+def kind_of(layer: Layer) -> str:
+    name = getattr(layer.attributes, "function", layer.op)
+    return f"{'an' if name[0].lower() in 'aeiou' else 'a'} {name}"
+
+
+def _as(layer: Layer) -> Step:
+    """The reference's layer, on the first of our arrays."""
+
+    def run(arrays: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
+        given = (array.reshape(tensor.shape) for tensor, array in zip(layer.variable_inputs, arrays, strict=False))
+        return layer.reference(*given)
+
+    return run
+
+
+def run_with(network: Network, inputs: Arrays, undone: Sequence[Change]) -> np.ndarray:
+    values = dict(inputs)
+    for layer in network.layers:
+        edits = [change.undo for change in undone if change.layer is layer]
+        arrays: Sequence[np.ndarray] = [values[tensor.name] for tensor in layer.variable_inputs]
+        for before in (edit.before for edit in edits if edit.before):
+            arrays = [before(arrays)[0].reshape(arrays[0].shape), *arrays[1:]]
+        instead = next((edit.instead for edit in edits if edit.instead), None)
+        arrays = instead(arrays) if instead else _edited(layer, edits).reference(*arrays)
+        for after in (edit.after for edit in edits if edit.after):
+            arrays = after(arrays)
+        values |= {t.name: array.reshape(t.shape) for t, array in zip(layer.outputs, arrays, strict=True)}
+    return values[network.output_tensors[0].name]
+
+
+def _edited(layer: Layer, edits: Sequence[Edit]) -> Layer:
+    attributes, inputs = layer.attributes, dict(enumerate(layer.inputs))
+    for edit in edits:
+        inputs |= {index: Tensor.constant(f"undone {index}", a) for index, a in (edit.constants or {}).items()}
+    if changed := {name: value for edit in edits for name, value in (edit.attributes or {}).items()}:
+        attributes = replace(attributes, **changed)
+    return replace(layer, attributes=attributes, inputs=tuple(inputs.values())) if edits else layer

@@ -1,0 +1,68 @@
+"""How one constant differs from another, in words."""
+
+import itertools
+from collections.abc import Iterator
+
+import numpy as np
+
+from nnkit.display.text import figure, listed, percent
+
+EXPLAINED = 0.2  # of the difference, that an account of it may leave
+EXACTLY = 0.3  # of the constant's own norm, likewise
+
+
+def how_constants_differ(noun: str, ours: np.ndarray, theirs: np.ndarray, channel_axis: int) -> str:
+    """What the layer "has". Both have one shape."""
+    if ours.size == 1:
+        return f"has the constant {ours.item():.6g} where the reference has {theirs.item():.6g}"
+    ours, theirs = ours.astype(np.float64), theirs.astype(np.float64)
+    subject, gap, size = noun if noun == "weights" else f"a {noun}", _norm(ours - theirs), _norm(theirs)
+    if not ours.any():
+        return "lacks the reference's bias" if noun == "bias" else f"has {subject} of zeros"
+    if not theirs.any():
+        return f"has {subject} where the reference has {'none' if noun == 'bias' else 'zeros'}"
+    for words, a, b in _accounts(ours, theirs, channel_axis):
+        if _norm(a - b) <= min(EXPLAINED * gap, EXACTLY * _norm(ours)):
+            return f"has the reference's {noun} {words}"
+    differ = f"has {subject} that {'differ' if noun == 'weights' else 'differs'} from the reference's"
+    gaps = np.linalg.norm(_rows(ours - theirs, channel_axis), axis=1)
+    wrong = np.flatnonzero(gaps > EXPLAINED * gaps.max())
+    if len(wrong) <= len(gaps) / 4 and ours.ndim:
+        return f"{differ} in channel{'s' * (len(wrong) > 1)} {listed(map(str, wrong))}"
+    return f"{differ} by {percent(gap / size)} of {'their' if noun == 'weights' else 'its'} size"
+
+
+def _accounts(ours: np.ndarray, theirs: np.ndarray, axis: int) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
+    """Each with two arrays that are equal if it is true. The more particular come first."""
+    gain = np.vdot(ours, theirs) / np.vdot(theirs, theirs)
+    yield f"times {figure(gain)}", ours, gain * theirs
+    for first, second in itertools.combinations([one for one, size in enumerate(ours.shape) if size > 1], 2):
+        if ours.shape[first] == ours.shape[second]:
+            yield "transposed", ours, theirs.swapaxes(first, second)
+    if ours.ndim > 3:
+        yield "with each kernel flipped", ours, np.flip(theirs, range(1, ours.ndim - 1))
+    own, other = _rows(ours, axis), _rows(theirs, axis)
+    if other.shape[1] > 2:
+        gains = (own * other).sum(1, keepdims=True) / np.maximum((other * other).sum(1, keepdims=True), 1e-300)
+        if (np.abs(gains - 1) > 0.01).mean() > 1 / 4:
+            yield "scaled by a factor for each channel", own, gains * other
+    for one in dict.fromkeys((axis % ours.ndim, ours.ndim - 1)) if ours.ndim > 1 else ():
+        own, other = _rows(ours, one), _rows(theirs, one)
+        nearest = ((other * other).sum(1) - 2 * own @ other.T).argmin(1) if len(own) <= 4096 else np.arange(len(own))
+        moved = np.flatnonzero((nearest != np.arange(len(own))) & own.any(1))
+        which = f" ({listed(map(str, moved))})" if len(moved) <= 4 else ""
+        if len(set(nearest[moved])) == len(moved) and set(nearest[moved]) <= set(moved) | {
+            *np.flatnonzero(~own.any(1))
+        }:
+            yield f"with {'output' if one == axis else 'input'} channels permuted{which}", own, other[nearest]
+    is_telling = ours.size > 8 and _norm(ours - theirs) > EXACTLY * _norm(theirs)
+    if is_telling and _norm(np.sort(ours, None) - np.sort(theirs, None)) < 0.02 * _norm(theirs):
+        yield "in another order", np.sort(ours, None), np.sort(theirs, None)
+
+
+def _rows(values: np.ndarray, axis: int) -> np.ndarray:
+    return np.moveaxis(values, axis, 0).reshape(values.shape[axis], -1)
+
+
+def _norm(values: np.ndarray) -> float:
+    return float(np.linalg.norm(values.ravel()))

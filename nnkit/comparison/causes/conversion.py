@@ -1,0 +1,125 @@
+"""What a converter changed in a region. A difference is its cause if undoing it gives the reference's values."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+import numpy as np
+
+from nnkit.candidates.modules import module_of
+from nnkit.candidates.regions import Part, Region, Spread, is_arithmetic
+from nnkit.comparison.causes.cause import CONFIRMED, Blame, Cause
+from nnkit.comparison.causes.changes import Change, changes_between, run_with
+from nnkit.comparison.causes.modules import module_changes
+from nnkit.display.text import listed
+from nnkit.errors import NONSENSE, NnkitError
+from nnkit.graph import Layer, Network
+from nnkit.judging.unrounded import real, stored
+from nnkit.ops import Trait
+from nnkit.passes.dequantizing import converts, in_float, spliced
+from nnkit.passes.fusion import fuse
+from nnkit.tensor import Arrays, Tensor
+
+MOST_LAYERS = 64  # of a region, beyond which no experiments are made
+FAR_STEPS = 4
+
+
+def culprit(region: Region, theirs: Arrays) -> Blame:
+    """Of a region that does not compute what the reference's does on these values."""
+    layers, module, needed = region.ours.layers, module_of(region.theirs.form.network), []
+    entries = {entry.tensor.name for entry in region.entries.values()}
+    paths = module.chain(region.counterpart.tensor.name, entries.__contains__) if module else []
+    with suppress(NnkitError, *NONSENSE):
+        if len(layers) <= MOST_LAYERS:
+            ours = _simplest(region.ours, region.tensor)
+            if module:
+                changes = module_changes(ours.layers, {path: module.module.get_submodule(path) for path in paths})
+            else:
+                changes = changes_between(ours.layers, _simplest(region.theirs, region.counterpart.tensor).layers)
+            needed = _needed(list(changes), ours, region, theirs)
+    if needed:
+        first = needed[0]
+        words = ", and ".join(c.words if c.layer is first.layer else f"{c.layer.name} {c.words}" for c in needed)
+        words += f", in {module.described(first.source)}" if module else ""
+        blamed = next(layer for layer in layers if layer.name == first.layer.name)
+        return Blame(blamed, Cause(first.cause, CONFIRMED, words), first.source)
+    working = [layer for layer in layers if is_arithmetic(layer)] or layers
+    chief = max(reversed(working), key=lambda layer: layer.attributes.count_operations(layer.operands))
+    where = f", somewhere in the {len(layers)} layers from {layers[0].name} to {layers[-1].name}" * (len(layers) > 1)
+    kinds = listed(dict.fromkeys(layer.op for layer in region.theirs.layers if is_arithmetic(layer)))
+    what = listed(map(module.described, paths)) if module and paths else f"the reference's {kinds or 'values'}"
+    return Blame(chief, Cause("unknown", "", f"differs from {what}{where}"), paths[0] if paths else "")
+
+
+def telling_values(region: Region, theirs: Arrays) -> Arrays | None:
+    """The reference's on random data, if the region's one layer of weights has others than the reference's has."""
+    weighted = [[layer for layer in part.layers if _weights(layer)] for part in (region.ours, region.theirs)]
+    if not (len(region.ours.entries) == len(region.entries) == len(region.theirs.entries) == 1):
+        return None
+    if [len(layers) for layers in weighted] != [1, 1] or not _are_far_apart(region, *weighted[0], *weighted[1]):
+        return None
+    (source,), (entry,), form = region.theirs.entries, region.entries.values(), region.theirs.form
+    between = Part.between(form, source, entry.tensor)
+    if not (source.is_float or source.quantization) or between.entries != (source,):
+        return None
+    seen = real(source, theirs[source.name])
+    data = np.random.default_rng(0).normal(0, Spread.of(seen).rms or 1, source.shape)
+    layers = dict.fromkeys((*between.layers, *region.theirs.layers))
+    with suppress(NnkitError, *NONSENSE):
+        given = stored(source, np.abs(data) if seen.min() >= 0 else data).astype(source.dtype)
+        made = form.run(layers, {source.name: real(source, given)}, saturating=True)
+        tensors = {t.name: t for layer in layers for t in layer.outputs}
+        return {name: stored(tensor, made[name]) for name, tensor in tensors.items()} | {source.name: given}
+    return None
+
+
+def _weights(layer: Layer) -> Tensor | None:
+    has_weights = Trait.HAS_WEIGHTS in layer.attributes.traits and layer.inputs[1].is_constant
+    return layer.inputs[1] if has_weights else None
+
+
+def _are_far_apart(region: Region, ours: Layer, theirs: Layer) -> bool:
+    a, b = ours.inputs[1], theirs.inputs[1]
+    if a.shape != b.shape or a is b:
+        return False
+    x, y = (real(tensor, np.asarray(tensor.value)) for tensor in (a, b))
+    steps = region.ours.form.steps_of(ours, a) + region.theirs.form.steps_of(theirs, b)
+    return bool((np.abs(x - y) > FAR_STEPS * steps + 1e-4 * np.abs(y)).any())
+
+
+def _needed(changes: list[Change], ours: Network, region: Region, theirs: Arrays) -> list[Change]:
+    """The one change that is enough or, failing that, those that are all needed."""
+    inputs, target = region.inputs(theirs), region.target(theirs)
+    before = region.unrounded(inputs)
+    error = target.distance(before)
+    allowed = region.allowance(theirs, target, before, Spread(target.size.rms / 4, np.inf)).plus(target.float_noise, 4)
+
+    def miss(undone: Sequence[Change]) -> float:
+        with suppress(NnkitError, *NONSENSE):
+            distance = target.distance(run_with(ours, inputs, undone).reshape(before.shape))
+            if distance.is_within(allowed) and (distance.rms < error.rms / 2 or distance.peak < error.peak / 2):
+                return distance.rms
+        return np.inf
+
+    if miss([]) < np.inf:  # simplifying it has changed it
+        return []
+    misses = [miss([change]) for change in changes]
+    if min(misses, default=np.inf) < np.inf:
+        return [changes[int(np.argmin(misses))]]
+    of_layers = (
+        [c for c in changes if c.layer is layer and not (c.undo.before or c.undo.after)] for layer in ours.layers
+    )
+    if miss(changes := min((changes, *of_layers), key=miss)) == np.inf:
+        return []
+    for change in reversed(changes):
+        if miss(others := [other for other in changes if other is not change]) < np.inf:
+            changes = others
+    return changes
+
+
+def _simplest(part: Part, end: Tensor) -> Network:
+    """In float, and with padding, normalization and activations folded in, so that two spellings read alike."""
+    if not part.layers:
+        return Network((), (end,), (end,))
+    network = Network(part.layers, part.entries, (end,))
+    floats = {layer.name: in_float(layer) for layer in part.layers if not converts(layer)}
+    return fuse(spliced(network, floats, float_ends=True))

@@ -10,7 +10,7 @@ later layers meet the reference again is its counterpart, although their values 
 import heapq
 import itertools
 from collections import ChainMap, Counter
-from collections.abc import Iterator, MutableMapping
+from collections.abc import Callable, Iterator, MutableMapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -21,7 +21,7 @@ from nnkit import dtypes
 from nnkit.candidates.catalogue import Catalogue
 from nnkit.candidates.ends import Ends
 from nnkit.candidates.pairing import Counterpart, Pairing, pair_with_itself
-from nnkit.candidates.regions import Part, Region, Spread, Target, is_arithmetic, is_relabelling, origin_of
+from nnkit.candidates.regions import Part, Region, Spread, Target, common_bounds, is_arithmetic, is_relabelling, origin_of
 from nnkit.data.arrays import random_inputs
 from nnkit.errors import NONSENSE, NnkitError
 from nnkit.graph import Layer, Network
@@ -35,7 +35,7 @@ from nnkit.tensor import Arrays, Tensor
 PATIENCE = 4.5  # products in a row with no counterpart, as in an attention that the reference has as one piece
 SMALL_LAYER = 1 / 16  # what other arithmetic counts for
 NEAR = 0.7  # of the norm. Unrelated tensors are further apart.
-BETTER = 0.9
+BETTER, TIE = 0.9, 1.05  # ratios of two distances
 SHORTLIST = 12
 TELLING_SIZE = 4  # fewer values may be within each other's noise by luck
 GUESSES = (2, 8)  # for each loose tensor, in a first and a second round
@@ -129,6 +129,19 @@ class _Found(NamedTuple):
     counterpart: Counterpart
     distance: float = 0.0
     noise: Spread = Spread()
+
+
+class _Option(NamedTuple):
+    counterpart: Counterpart
+    target: Target
+    distance: Spread
+    unbounded: np.ndarray
+
+
+def _nearest(options: list[_Option], distance_of: Callable[[_Option], float]) -> list[_Option]:
+    distances = list(map(distance_of, options))
+    reach = TIE * min(distances, default=0)
+    return [one for one, far in zip(options, distances, strict=True) if far <= reach + 1e-7 * one.target.size.rms]
 
 
 @dataclass(frozen=True)
@@ -233,75 +246,67 @@ class _Aligner:
                 self._note(state, tensor, found, None, 0)
 
     def _find(self, state: _State, layer: Layer, tensor: Tensor, own: np.ndarray) -> _Found | None:
-        bounds = self._clamp_after(tensor)
-        if tensor.name in self._outputs:
-            options = [self._outputs[tensor.name]]
-        else:
-            low, high = zip(held_bounds(tensor), bounds or UNBOUNDED, strict=True)
-            nearest = list(itertools.islice(self._catalogue.nearest(own, (max(low), min(high))), SHORTLIST))
-            reach = min(1.5 * nearest[0][0] + 1e-4, NEAR) if nearest else 0
-            options = [replace(one, bounds=bounds) for distance, one in nearest if distance <= reach]
+        is_output = tensor.name in self._outputs
+        options = [self._outputs[tensor.name]] if is_output else self._shortlist(tensor, own)
         if not (best := self._best(state, layer, tensor, own, options)):
             return None
-        counterpart, target, distance = best
-        if distance.is_within(target.float_noise):
-            found = _Found(counterpart)
-        elif (self._ours.is_exact and self._theirs.is_exact) or (
-            not (_varies(target.values) and tensor.size >= TELLING_SIZE) and tensor.name not in self._outputs
-        ):
+        counterpart, target, distance, _ = best
+        if not is_output and self._is_taken(state, layer, counterpart):
             return None
-        else:
-            allowed = self._region(state, tensor, counterpart).allowance(self._values, target, own, distance)
-            if not distance.is_within(allowed):
-                return None
-            found = _Found(counterpart, distance.rms, allowed)
-        return self._unless_taken(state, layer, tensor, found)
+        if distance.is_within(target.float_noise):
+            return _Found(counterpart)
+        is_telling = is_output or (tensor.size >= TELLING_SIZE and _varies(target.values))
+        if (self._ours.is_exact and self._theirs.is_exact) or not is_telling:
+            return None
+        allowed = self._region(state, tensor, counterpart).allowance(self._values, target, own, distance)
+        return _Found(counterpart, distance.rms, allowed) if distance.is_within(allowed) else None
+
+    def _shortlist(self, tensor: Tensor, own: np.ndarray) -> list[Counterpart]:
+        bounds, is_real = self._clamp_after(tensor), dtypes.is_inexact(own.dtype)
+        low, high = zip(held_bounds(tensor), bounds or UNBOUNDED, strict=True)
+        nearest = list(itertools.islice(self._catalogue.nearest(own, (max(low), min(high))), SHORTLIST))
+        reach = min(1.5 * nearest[0][0] + 1e-4, NEAR) if nearest else 0
+        return [
+            replace(one, bounds=bounds)
+            for distance, one in nearest
+            if distance <= reach and is_real == bool(one.tensor.quantization or dtypes.is_inexact(one.tensor.dtype))
+        ]
 
     def _best(
         self, state: _State, layer: Layer, tensor: Tensor, own: np.ndarray, options: list[Counterpart]
-    ) -> tuple[Counterpart, Target, Spread] | None:
+    ) -> _Option | None:
         """Where values tie, as a ReLU's input and output may, the place in the graph decides."""
         measured = []
         for one in options:
             theirs = one.real_for(tensor, self._values[one.tensor.name])
-            if dtypes.is_inexact(own.dtype) != bool(one.tensor.quantization or dtypes.is_inexact(one.tensor.dtype)):
-                if tensor.name not in self._outputs:
-                    continue
-            low, high = zip(held_bounds(tensor), held_bounds(one.tensor), one.bounds or UNBOUNDED, strict=True)
-            target = Target(theirs, (max(low), min(high)))
-            measured.append((one, target, target.distance(own), theirs))
-        if len(measured) < 2:
-            return measured[0][:3] if measured else None
-        least = min(distance.rms for _, _, distance, _ in measured)
-        tied = [one for one in measured if one[2].rms <= 1.001 * least + 1e-7 * one[1].size.rms]
-        saturated = own.clip(*held_bounds(tensor)) if tensor.quantization else own
-
+            target = Target(theirs, common_bounds(tensor, one))
+            measured.append(_Option(one, target, target.distance(own), theirs))
+        tied = _nearest(measured, lambda option: option.distance.rms)
+        if len(tied) > 1 and tied[0].target.values is not tied[0].unbounded:
+            saturated = own.clip(*held_bounds(tensor))
+            tied = _nearest(tied, lambda option: Target(option.unbounded).distance(saturated).rms)
         read = {self._origin(state[t.name]) for t in layer.variable_inputs if t.name in state}
 
-        def rank(option: tuple[Counterpart, Target, Spread, np.ndarray]) -> tuple:
-            one, target, _, theirs = option
-            writer = self._theirs.network.producers.get(origin_of(self._theirs, one.tensor).name)
-            beyond = 0 if target.values is theirs else Target(theirs).distance(saturated).rms
+        def rank(option: _Option) -> tuple:
+            one, origin = option.counterpart, self._origin(option.counterpart)
+            writer = self._theirs.network.producers.get(origin)
             return (
-                round(beyond / (target.size.rms or 1), 5),
-                self._origin(one) not in read if is_relabelling(layer) else self._origin(one) in self._claims,
+                origin not in read if is_relabelling(layer) else origin in self._claims,
                 not writer or applied_bounds(writer) != applied_bounds(layer),
+                not writer or (writer.op, len(writer.inputs)) != (layer.op, len(layer.inputs)),
+                not option.distance.is_within(option.target.float_noise),
                 one.tensor.name != tensor.name,
-                not writer or writer.op != layer.op,
-                self._order[self._origin(one)],
+                self._order[origin],
                 bool(one.axes),
                 one.tensor.shape != tensor.shape,
             )
 
-        return min(tied, key=rank)[:3]
+        return min(tied, key=rank, default=None)
 
-    def _unless_taken(self, state: _State, layer: Layer, tensor: Tensor, found: _Found) -> _Found | None:
-        """Arithmetic that hardly changes its input meets the same tensor twice, and only one of the two is that."""
-        origin = self._origin(found.counterpart)
-        rivals = [t for t in layer.variable_inputs if t.name in state and self._origin(state[t.name]) == origin]
-        if not (rivals and is_arithmetic(layer)) or clamp_of(layer.attributes) or tensor.name in self._outputs:
-            return found
-        return None
+    def _is_taken(self, state: _State, layer: Layer, counterpart: Counterpart) -> bool:
+        """Arithmetic that hardly changes its input meets the same tensor again, and is still not that tensor."""
+        read = (self._origin(state[t.name]) for t in layer.variable_inputs if t.name in state)
+        return is_arithmetic(layer) and not clamp_of(layer.attributes) and self._origin(counterpart) in read
 
     def _clamp_after(self, tensor: Tensor) -> Bounds | None:
         readers = self._network.consumers[tensor.name]

@@ -124,6 +124,12 @@ def is_arithmetic(layer: Layer) -> bool:
     return not (converts(layer) or Trait.MOVES_VALUES in layer.attributes.traits)
 
 
+def common_bounds(tensor: Tensor, counterpart: Counterpart) -> Bounds:
+    """Beyond them the two cannot be told apart."""
+    ends = held_bounds(tensor), held_bounds(counterpart.tensor), counterpart.bounds or UNBOUNDED
+    return max(low for low, _ in ends), min(high for _, high in ends)
+
+
 def origin_of(form: Unrounded, tensor: Tensor) -> Tensor:
     while (layer := form.network.producers.get(tensor.name)) and is_relabelling(layer):
         tensor = layer.inputs[0]
@@ -165,12 +171,6 @@ class Region:
     def rounds(self) -> bool:
         return self.ours.rounds or self.theirs.rounds or bool(self.counterpart.tensor.quantization)
 
-    @cached_property
-    def bounds(self) -> Bounds:
-        """Beyond them the two cannot be told apart."""
-        ends = held_bounds(self.tensor), held_bounds(self.counterpart.tensor), self.counterpart.bounds or UNBOUNDED
-        return max(low for low, _ in ends), min(high for _, high in ends)
-
     def inputs(self, theirs: Arrays) -> Arrays:
         """The reference's real values. A state that it lacks is as it starts."""
         state = self.ours.form.network.zero_state() if len(self.entries) < len(self.ours.entries) else {}
@@ -182,7 +182,7 @@ class Region:
         }
 
     def target(self, theirs: Arrays) -> Target:
-        return Target(self.counterpart.real_for(self.tensor, theirs[self.counterpart.tensor.name]), self.bounds)
+        return Target(self.counterpart.real_for(self.tensor, theirs[self.counterpart.tensor.name]), common_bounds(self.tensor, self.counterpart))
 
     def unrounded(self, inputs: Arrays, *, saturating: bool = False) -> np.ndarray:
         return self.ours.form.run(self.ours.layers, inputs, saturating=saturating)[self.tensor.name]

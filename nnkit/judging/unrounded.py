@@ -136,13 +136,13 @@ class Unrounded:
     def _grid_of(self, layer: Layer, constant: Tensor) -> np.ndarray | float:
         """The steps of weights whose scale is applied elsewhere, or was folded into them, and otherwise 0."""
         if constant not in self._grids:
-            is_weights = Trait.SUMS_PRODUCTS in layer.attributes.traits or layer.op in ("Gather", "EmbeddingLookup")
-            if is_rounded(constant) or not is_weights or constant.rank < 2 or constant.size < TELLING_SIZE:
+            values, is_weights = np.asarray(constant.value), Trait.SUMS_PRODUCTS in layer.attributes.traits
+            if is_rounded(constant) or constant.rank < 2 or constant.size < TELLING_SIZE:
                 self._grids[constant] = 0.0
-            elif constant.is_float:
-                self._grids[constant] = _grid(np.asarray(constant.value))
+            elif constant.is_float:  # a grid of whole numbers, as a detector adds, is meant as it is
+                self._grids[constant] = _grid(values) if is_weights or (values.flat[:256] % 2**-4).any() else 0.0
             else:
-                self._grids[constant] = float(constant is layer.inputs[0] or layer.op != "Gather")
+                self._grids[constant] = float(constant.is_integer and (is_weights or constant.bits == 8))
         return self._grids[constant]
 
     def _is_coarse(self, tensor: Tensor) -> bool:
@@ -167,7 +167,8 @@ class Unrounded:
         if layer in self._in_float:
             return self._in_float[layer]
         form = None
-        if is_built_in(layer.attributes) and not converts(layer):
+        relabels_steps = layer.op == "Cast" and any(t.quantization for t in (*layer.inputs, *layer.outputs))
+        if is_built_in(layer.attributes) and not (converts(layer) or relabels_steps):
             with suppress(NnkitError, *NONSENSE):
                 form = in_float(layer)
         if self._keeps:

@@ -9,7 +9,7 @@ from shared_files import model_path
 
 import nnkit as nk
 from nnkit import ops
-from nnkit.candidates.pairing import pair_by_structure
+from nnkit.candidates.alignment import Alignment
 
 FLOAT, X = nk.examples.network("float32"), nk.examples.sample("float32")
 INT8 = nk.examples.network()
@@ -38,7 +38,7 @@ def test_separately_converted_files_pair_by_structure_whatever_the_names():
     floats, quantized = (nk.load(model_path(name)) for name in ("resnet8_f32", "resnet8_int8"))
     names = [tensor.name for tensor in floats.activations]
     misleading = dict(zip((tensor.name for tensor in quantized.activations), names[3:] + names[:3], strict=True))
-    pairing = pair_by_structure(floats, renamed(quantized, misleading))
+    pairing = Alignment(floats, renamed(quantized, misleading)).pairing
     assert [pairing[name].tensor.name for name in misleading.values()] == names
 
     x = nk.image_input(model_path("resnet8_f32").parents[1] / "inputs/photos/cat.bmp", floats, "0..255")

@@ -8,7 +8,7 @@ from nnkit.comparison.causes.cause import CLIPPING, CONFIRMED, NOT_FINITE, OVERF
 from nnkit.display.text import short
 from nnkit.graph import Layer, Network, run_reference
 from nnkit.judging.measures import span_of
-from nnkit.judging.unrounded import held_bounds, real
+from nnkit.judging.unrounded import activated, held_bounds, real
 from nnkit.tensor import Arrays, Tensor
 
 SHARED_SCALE, COARSE_STEPS = "swallowed by a shared scale", "coarse steps"
@@ -27,12 +27,9 @@ def not_finite(region: Region, fed: Arrays, inputs: Arrays) -> Blame:
             needed = np.abs(values[np.isfinite(values)]).max(initial=0)
             if np.isfinite(values).all() and (needed > largest or np.isinf(real(tensor, made[tensor.name])).any()):
                 why = f"this input needs {needed:.3g}" if needed > largest else "a sum or an input on the way is larger"
-                return layer, Cause(
-                    OVERFLOW, CONFIRMED, f"is in {tensor.dtype}, which ends at {largest:.5g}, but {why}"
-                )
-    return layers[-1], Cause(
-        NOT_FINITE, CONFIRMED, "is computed correctly, but gives NaN or infinity in this precision"
-    )
+                words = f"is in {tensor.dtype}, which ends at {largest:.5g}, but {why}"
+                return Blame(layer, Cause(OVERFLOW, CONFIRMED, words))
+    return Blame(layers[-1], Cause(NOT_FINITE, CONFIRMED, "gives NaN or infinity in this precision"))
 
 
 def clipping(region: Region, inputs: Arrays, target: Target, actual: np.ndarray, loss: Spread) -> Blame | None:
@@ -45,13 +42,14 @@ def clipping(region: Region, inputs: Arrays, target: Target, actual: np.ndarray,
 
     def clipped_share(tensor: Tensor) -> float:
         low, high = held_bounds(tensor)
-        needed = values[tensor.name] if low or tensor is region.tensor else values[tensor.name].clip(0)
+        needed = values[tensor.name] if tensor in (region.tensor, *region.ours.entries) else activated(tensor, values[tensor.name])
         return Spread.of(needed - needed.clip(low, high)).rms / (Spread.of(needed).rms or 1)
 
     tensors = (*region.ours.entries, *(tensor for layer in layers for tensor in layer.outputs))
     worst = max((tensor for tensor in tensors if tensor.quantization), key=clipped_share, default=None)
     if worst is None or not clipped_share(worst):
         return None
+    worst = next(t for t in tensors if t.quantization and clipped_share(t) >= clipped_share(worst) / 4)
     (low, high), needed = held_bounds(worst), values[worst.name]
     holds, needs = f"holds {low:.3g} to {high:.3g}", f"needs {needed.min():.3g} to {needed.max():.3g}"
     if worst in region.ours.entries:

@@ -120,6 +120,10 @@ def is_relabelling(layer: Layer) -> bool:
     return converts(layer) or (layer.op in ("Reshape", "Transpose") and bool(layer.variable_inputs))
 
 
+def is_product(layer: Layer) -> bool:
+    return Trait.SUMS_PRODUCTS in layer.attributes.traits or layer.op in ("Lstm", "Gru", "Rnn")
+
+
 def is_arithmetic(layer: Layer) -> bool:
     return not (converts(layer) or Trait.MOVES_VALUES in layer.attributes.traits)
 
@@ -152,14 +156,12 @@ class Region:
         cls,
         tensor: Tensor,
         counterpart: Counterpart,
-        ours: Unrounded,
+        own: Part,
+        entries: Mapping[str, Counterpart],
         theirs: Unrounded,
-        pairing: Mapping[str, Counterpart],
         claimed: Container[str],
     ) -> "Region":
         """`claimed` has the origins of the reference's tensors that are paired."""
-        own = Part.before(ours, tensor, pairing)
-        entries = {entry.name: pairing[entry.name] for entry in own.entries if entry.name in pairing}
         origin = origin_of(theirs, counterpart.tensor)
         if any(origin_of(theirs, entry.tensor).name == origin.name for entry in entries.values()):
             return cls(tensor, counterpart, own, Part(theirs, (), (counterpart.tensor,)), entries)
@@ -182,7 +184,10 @@ class Region:
         }
 
     def target(self, theirs: Arrays) -> Target:
-        return Target(self.counterpart.real_for(self.tensor, theirs[self.counterpart.tensor.name]), common_bounds(self.tensor, self.counterpart))
+        return Target(
+            self.counterpart.real_for(self.tensor, theirs[self.counterpart.tensor.name]),
+            common_bounds(self.tensor, self.counterpart),
+        )
 
     def unrounded(self, inputs: Arrays, *, saturating: bool = False) -> np.ndarray:
         return self.ours.form.run(self.ours.layers, inputs, saturating=saturating)[self.tensor.name]

@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from nnkit.candidates.alignment import Alignment, applied_bounds
+from nnkit.candidates.alignment import Alignment
+from nnkit.candidates.walk import applied_bounds
 from nnkit.graph import Layer, Network
 from nnkit.judging.unrounded import Bounds
 from nnkit.ops import Trait

@@ -15,6 +15,7 @@ from onnx import numpy_helper
 from shared_files import shared
 
 import nnkit as nk
+from nnkit.candidates.alignment import Alignment
 
 LLAMA = {"input_ids": (1, 4), "attention_mask": (1, 12)} | dict.fromkeys(("k0", "v0", "k1", "v1"), (1, 2, 8, 32))
 # Each with the scaling of its photos, and any shapes that it needs.
@@ -295,7 +296,7 @@ def _spoilt_tflite(path, kind, rng):
     graph, codes = model.subgraphs[0], schema.BuiltinOperator
     code = lambda op: max(
         model.operatorCodes[op.opcodeIndex].builtinCode, model.operatorCodes[op.opcodeIndex].deprecatedBuiltinCode
-    )  # noqa: E731
+    )
     types = {
         schema.TensorType.FLOAT32: "f4",
         schema.TensorType.FLOAT16: "f2",
@@ -375,3 +376,55 @@ def changed_layers(healthy, spoilt):
         )
 
     return {layer.name for layer in spoilt.layers if not is_same(layer)}
+
+
+@dataclass
+class Trial:
+    """`moved` says whether an output changed by more than thrice what the healthy form's rounding does."""
+
+    what: str
+    moved: bool
+    agrees: bool
+    is_placed: bool
+    wrong_causes: list
+    is_confirmed: bool
+    faults: list
+
+
+def _distance(ours, theirs):
+    with np.errstate(all="ignore"):
+        gaps = [
+            np.linalg.norm(a.ravel() - b.ravel()) / (np.linalg.norm(b) or 1) for a, b in zip(ours, theirs, strict=True)
+        ]
+    return np.nan_to_num(max(gaps), nan=np.inf)
+
+
+def trial(source, path, rng):
+    """None where nothing could be spoilt, or the file's own runtime refuses the result."""
+    if not (bad := spoilt(path, rng)):
+        return None
+    healthy = source.load(path)
+    inputs = Alignment(source.network, healthy, source.unseen).ends
+    inputs = {
+        t.name: inputs[t.name].for_ours(t, source.unseen[inputs[t.name].tensor.name]) for t in healthy.input_tensors
+    }
+    try:
+        network = source.load(bad.content)
+        before, after = (on_its_runtime(content, healthy, inputs) for content in (path.read_bytes(), bad.content))
+    except Exception:
+        return None
+    changed = changed_layers(healthy, network)
+    if not changed:
+        return None
+    result = nk.compare(source.network, source.unseen, network)
+    (found,) = result._findings.candidates.values()
+    faults, right = found.having("fault"), list(result.reference_outputs.values())
+    return Trial(
+        f"{source.name}/{path.name}: {bad.what}",
+        _distance(after, before) > max(3 * _distance(before, right), 1e-3),
+        result.agrees,
+        bool(faults) and any(layer.name in changed for layer in faults[0].evidence.group),
+        [one.cause for one in faults if one.cause.confidence == "confirmed" and one.cause.name not in bad.causes],
+        bool(faults) and faults[0].cause.confidence == "confirmed",
+        [(one.layer.name, len(one.evidence.group), *one.cause) for one in faults],
+    )

@@ -42,7 +42,11 @@ def clipping(region: Region, inputs: Arrays, target: Target, actual: np.ndarray,
 
     def clipped_share(tensor: Tensor) -> float:
         low, high = held_bounds(tensor)
-        needed = values[tensor.name] if tensor in (region.tensor, *region.ours.entries) else activated(tensor, values[tensor.name])
+        needed = (
+            values[tensor.name]
+            if tensor in (region.tensor, *region.ours.entries)
+            else activated(tensor, values[tensor.name])
+        )
         return Spread.of(needed - needed.clip(low, high)).rms / (Spread.of(needed).rms or 1)
 
     tensors = (*region.ours.entries, *(tensor for layer in layers for tensor in layer.outputs))

@@ -5,7 +5,7 @@ BENCH := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python
 TEST := OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadscope
 CONDA ?= $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool))))
 
-.PHONY: setup demo lab test test-full test-exhaustive test-lowest test-devices lint bench bench-all
+.PHONY: setup demo lab test test-full test-exhaustive test-lowest test-conversions test-devices lint bench bench-all
 
 setup: $(READY)
 
@@ -32,6 +32,12 @@ test-lowest: $(READY)
 		tests/backends/test_onnx_runtime.py tests/backends/test_openvino.py tests/backends/test_tflite_micro.py \
 		tests/formats/test_parts.py tests/onnx_files/test_loading.py tests/onnx_files/test_writing.py \
 		tests/tflite/test_fields.py tests/tflite/test_reading.py
+
+# With PyTorch and other people's converters. WHICH=exhaustive runs the whole campaign.
+WHICH ?= not exhaustive
+test-conversions:
+	scripts/make_converters.sh .venv/converters "$(CONDA)"
+	OMP_NUM_THREADS=1 $(subst $(BIN),.venv/converters/bin,$(TEST)) -m "$(WHICH)" tests/conversions
 
 # GpuAcc on a GPU's driver and on an Arm CPU, both in software. A child process would lack Rusticl's libraries.
 test-devices: $(READY)

@@ -53,7 +53,7 @@ class Alignment:
 
     @cached_property
     def _borrowed_sources(self) -> dict[Layer, str]:
-        found, source_of = {}, self.reference.metadata.source_of
+        found, source_of = dict[Layer, str](), self.reference.metadata.source_of
         for region in reversed(self.regions.values()):
             names = (region.counterpart.tensor.name, *(layer.name for layer in region.theirs.layers[::-1]))
             found |= dict.fromkeys(region.ours.layers, next(filter(None, map(source_of, names)), ""))

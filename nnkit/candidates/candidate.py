@@ -85,7 +85,7 @@ def named_candidates(given: Any, network: Network, runtime: Runtime) -> dict[str
 def first_model(given: Any) -> Callable[[], Network]:
     """What loads the first candidate's model, for a reference that has no layers of its own to run elsewhere."""
     specs = [given] if _is_single(given) else given.values() if isinstance(given, Mapping) else given
-    models = [None if spec is None else _spelt(spec, ()).model for spec in specs]
+    models: list[Any] = [None if spec is None else _spelt(spec, ()).model for spec in specs]
     if not models or any(model is None or isinstance(model, Dump) for model in models):
         raise InputError(
             'A PyTorch module is compared with its exports, such as "model.onnx" or ("model.tflite", "LiteRT")'

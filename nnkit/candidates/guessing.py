@@ -37,13 +37,13 @@ class Guesser:
     def pins_after(self, layer: Layer) -> Pins:
         """What should be settled, now that the layer has run."""
         walk = self._walk
+        is_region = not all(tensor.name in walk for tensor in layer.variable_inputs)
         for tensor in layer.outputs:
             if tensor.name not in walk:
                 if tensor.name in walk.outputs or walk.debt[tensor.name] > PATIENCE:
                     return self._to_meet_again(tensor)
-            elif not all(t.name in walk for t in layer.variable_inputs):
-                if pins := self._hidden_by_noise(tensor) or self._hidden_by_saturation(tensor):
-                    return pins
+            elif is_region and (pins := self._hidden_by_noise(tensor) or self._hidden_by_saturation(tensor)):
+                return pins
         return {}
 
     def _to_meet_again(self, astray: Tensor) -> Pins:
@@ -69,7 +69,7 @@ class Guesser:
                 if any((found := self._walk.found[tensor.name]) and found.distance for tensor in aliases):
                     yield [dict.fromkeys(tensor.name for tensor in aliases)]
                 yield [{tensor.name: one} for tensor in aliases[-1:] for one in self._with_more_done(tensor)]
-        later = []
+        later: list[list[Pins]] = []
         for tensor in suspects:
             likely, others = self._guesses(tensor)
             yield [{tensor.name: one} for one in likely]
@@ -85,14 +85,14 @@ class Guesser:
         inside = {tensor.name for layer in region.theirs.layers for tensor in layer.outputs}
         if sum(map(is_arithmetic, region.theirs.layers)) < 2 and self._has_graph:
             return {}
-        rounds = (
+        rounds: Iterable[list[Pins]] = (
             [{t.name: one} for one in self._guesses(t)[0] if one.tensor.name in inside]
             for t in self._loose_in(region.ours, end)
         )
         return self._first_to_lead_back(rounds, region.ours, end)
 
     def _hidden_by_saturation(self, end: Tensor) -> Pins:
-        """A softmax may hide that a product is wrong. It is then the same on both sides, and does no worse with theirs."""
+        """A softmax may hide a wrong product. It is then the same on both sides, and does no worse with theirs."""
         walk, found = self._walk, self._walk.found[end.name]
         assert found
         region = walk.region(end, found.counterpart)
@@ -125,7 +125,7 @@ class Guesser:
 
     def _with_more_done(self, tensor: Tensor) -> Iterator[Counterpart]:
         """A layer that lacks its bias or its activation meets the reference too early."""
-        if tensor.name not in self._walk:
+        if tensor.name not in self._walk or not (tensor.is_float or tensor.quantization):
             return
         one, consumers = self._walk[tensor.name], self._walk.theirs.network.consumers
         while len(readers := consumers[one.tensor.name]) == 1 and len(readers[0].variable_inputs) == 1:
@@ -193,7 +193,7 @@ class Guesser:
 
         Only weights show that the reference's tensor is the right one: any block's normalization would take it.
         """
-        walk, past_product, skipped = self._walk, set(), 0
+        walk, past_product, skipped = self._walk, set[str](), 0
         for layer, trial in self._tried(pins, part):
             self._budget -= is_arithmetic(layer)
             is_past = is_product(layer) and layer.outputs[0].name not in pins
@@ -206,6 +206,8 @@ class Guesser:
                 if is_telling and self._is_far_nearer(trial, tensor):
                     return skipped
             skipped += is_arithmetic(layer) and layer.outputs[0].name not in trial
+            if skipped and any(pin and name in walk for name, pin in pins.items()):  # only a sure guess undoes a match
+                break
             if self._has_graph and all(pins.values()) and trial.debt[layer.outputs[0].name] > PATIENCE - 1:
                 break
         return math.inf

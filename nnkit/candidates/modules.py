@@ -62,7 +62,7 @@ class Module(Operator):
 
     def chain(self, name: str, known: Callable[[str], bool]) -> list[str]:
         """The paths of the modules that lead to a record from a known one, in order."""
-        by_name, paths = {record.name: record for record in self.records}, []
+        by_name, paths = {record.name: record for record in self.records}, list[str]()
         while name in by_name and not (paths and known(name)):
             paths.append(by_name[name].path)
             name = by_name[name].reads[0] if len(by_name[name].reads) == 1 else ""

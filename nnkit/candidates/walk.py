@@ -90,7 +90,7 @@ class _Claims:
 
 
 class Walk:
-    """Each tensor so far is either `found` or `loose`. Its `debt` counts the products since the last that were found."""
+    """Each tensor so far is either `found` or `loose`. Its `debt` counts the products since any was found."""
 
     def __init__(
         self, reference: Network, candidate: Network, values: Arrays, starts: Pairing, outputs: Pairing

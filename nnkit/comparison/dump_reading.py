@@ -1,15 +1,19 @@
 """How a dump's tensors become the network's."""
 
+import itertools
 import json
 import os
 import re
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from nnkit.candidates.catalogue import Catalogue
 from nnkit.candidates.pairing import transposition_of
+from nnkit.candidates.walk import SHORTLIST, TIE, varies
 from nnkit.data.array_files import read_stored
 from nnkit.data.device_arrays import in_file_layout, in_other_layout, typed
 from nnkit.data.device_names import match_names
@@ -21,6 +25,7 @@ from nnkit.judging.measures import centre_of, identical, measure
 from nnkit.tensor import Arrays, Tensor
 
 BYTES = {np.dtype(np.int8), np.dtype(np.uint8)}
+FOUND_WITHIN = 0.3  # of the norm
 ALIKE = 20  # decibels of SQNR. A tensor that is read in the wrong layout has about none.
 
 
@@ -29,6 +34,7 @@ class DeviceTensors(NamedTuple):
 
     arrays: Arrays
     notes: tuple[str, ...] = ()
+    unplaced: tuple[str, ...] = ()  # those that neither a name nor their values gave a place
 
 
 def has_channels_first(network: Network) -> bool:
@@ -43,7 +49,13 @@ def added_transposes(network: Network) -> list[Layer]:
 
 
 def read_dump(network: Network, dump: Dump, inputs: Arrays | None) -> DeviceTensors:
-    given = _by_tensor(network, dump, inputs or {})
+    stored = _renamed(dump.source if isinstance(dump.source, Mapping) else read_stored(dump.source), dump.names)
+    constants = {tensor.name for layer in network.layers for tensor in layer.inputs if tensor.is_constant}
+    stored = {name: value for name, value in stored.items() if name in network.consumers or name not in constants}
+    matches = match_names(stored, {tensor.name: tensor for tensor in network.activations})
+    if network.producers.keys().isdisjoint(matches.values()) and (found := _by_values(network, stored, inputs)):
+        return found
+    given = _by_name(network, stored, matches, inputs or {})
     channels_first = has_channels_first(network)
     own = {t.name: a for t, array in given.items() if (a := in_file_layout(t, array)) is not None}
     other = {t.name: a for t, array in given.items() if (a := in_other_layout(t, array, channels_first)) is not None}
@@ -70,12 +82,43 @@ def read_dump(network: Network, dump: Dump, inputs: Arrays | None) -> DeviceTens
     return DeviceTensors(readings[1], (f"the dump is read as {other_layout}, which alone fits it",))
 
 
-def _by_tensor(network: Network, dump: Dump, inputs: Arrays) -> dict[Tensor, np.ndarray]:
-    stored = _renamed(dump.source if isinstance(dump.source, Mapping) else read_stored(dump.source), dump.names)
+def _by_values(network: Network, stored: Mapping[str, Any], inputs: Arrays | None) -> DeviceTensors | None:
+    """Each array stands for the nearest tensor of a run by the definitions. None unless a layer's is among those."""
+    arrays = {
+        name: a for name, a in stored.items() if isinstance(a, np.ndarray) and a.dtype.kind in "fiu" and varies(a)
+    }
+    if inputs is None:
+        return None
+    values = inputs | network.zero_state()
+    with np.errstate(all="ignore"):
+        values |= run_reference(network.layers, values)
+    catalogues = {
+        True: Catalogue(network.activations, values),
+        False: Catalogue((replace(t, quantization=None) for t in network.activations if not t.is_float), values),
+    }
+    tensors, placed, unplaced = {tensor.name: tensor for tensor in network.activations}, Arrays(), []
+    for name, array in arrays.items():
+        centre = 0 if array.dtype.kind == "f" else array.mean()  # a zero point makes all tensors look alike
+        nearest = list(itertools.islice(catalogues[array.dtype.kind == "f"].nearest(array), SHORTLIST))
+        reach = FOUND_WITHIN * float(np.linalg.norm(array - centre) / np.linalg.norm(array.astype(float)))
+        near = [one for distance, one in nearest if distance <= min(reach, TIE * nearest[0][0] + 1e-6)]
+        if free := [one for one in near if one.tensor.name not in placed]:
+            one = min(free, key=lambda one: (one.tensor.shape != array.shape, bool(one.axes)))
+            placed[one.tensor.name] = typed(tensors[one.tensor.name], one.as_theirs(array))
+        elif not near:
+            unplaced.append(name)
+    if network.producers.keys().isdisjoint(placed):
+        return None
+    note = f"its names mean nothing to the network, so {len(placed)} of its {len(stored)} tensors go by their values"
+    unplaced += [name for name in stored if name not in arrays]
+    return DeviceTensors(_filled(network, placed), (note,), tuple(unplaced))
+
+
+def _by_name(
+    network: Network, stored: dict[str, Any], matches: Mapping[str, str], inputs: Arrays
+) -> dict[Tensor, np.ndarray]:
     tensors = {tensor.name: tensor for tensor in network.activations}
-    constants = {tensor.name for layer in network.layers for tensor in layer.inputs if tensor.is_constant}
-    matches = match_names((name for name in stored if name in tensors or name not in constants), tensors)
-    unknown = [name for name in stored if name not in matches and name not in constants]
+    unknown = [name for name in stored if name not in matches]
     hint = f" It has no {unknown[0]!r}. {suggest(unknown[0], tensors)}".rstrip() if unknown else ""
     hint += " nk.Dump(..., names=) maps a dump's names to the network's." if unknown else ""
     if not any(name in network.producers for name in matches.values()):

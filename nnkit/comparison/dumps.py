@@ -21,7 +21,7 @@ from nnkit.comparison.dump_reading import ALIKE, DeviceTensors, added_transposes
 from nnkit.comparison.explanation import explain
 from nnkit.comparison.findings import JUDGED, MISSING, CandidateFindings, Evidence, LayerFinding
 from nnkit.comparison.judge import unjudged
-from nnkit.display.text import count, short
+from nnkit.display.text import count, listed, short
 from nnkit.errors import BackendError, InputError, NnkitError
 from nnkit.graph import Layer, Network, Subgraph, run_reference
 from nnkit.judging.measures import centre_of, identical, measure, saturation
@@ -71,6 +71,11 @@ def compare_dump(
             f"the outputs are right and do not follow from {count(len(stale), 'wrong tensor')} before them, so that "
             "memory was reused before it was dumped. Dump each tensor before a later layer overwrites it, as LiteRT "
             "allows with experimental_preserve_all_tensors=True"
+        )
+    if dump.unplaced and not findings.unjudged:
+        findings.unjudged = (
+            f"the dump's {listed(dump.unplaced)} cannot be placed by values, and so may be wrong. "
+            "Say which tensors they are with nk.Dump(..., names=)"
         )
     may_be_state = run.network.states and findings.having(FAULT)
     findings.notes = [*dump.notes, *filter(None, [why]), *[STATE_HINT] * bool(may_be_state)]

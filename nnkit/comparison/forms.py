@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nnkit import dtypes
-from nnkit.candidates.regions import FITTED_ROUNDINGS, Region, Spread, Target
+from nnkit.candidates.regions import FITTED_ROUNDINGS, FLOAT_NOISE, Region, Target
 from nnkit.comparison.causes import conversion, storage
 from nnkit.comparison.causes.cause import CHANGED, CONFIRMED, LIKELY, NOISE, Blame, Cause
 from nnkit.comparison.findings import MISSING, Evidence, LayerFinding
@@ -16,7 +16,7 @@ from nnkit.judging.measures import saturation, span_of, stored_alike
 from nnkit.judging.standard import EXACT, FAULT, Limit, Noise, Observation, Standard
 from nnkit.judging.unrounded import held_bounds, real
 from nnkit.passes.dequantizing import is_rounded
-from nnkit.tensor import Arrays
+from nnkit.tensor import Arrays, Tensor
 
 # Of the norm on the whole, and of the range in some value. An unseen input often passes a calibrated range by less.
 HARMFUL_LOSS, HARMFUL_PEAK = 0.1, 0.24
@@ -54,7 +54,7 @@ class FormJudge:
         tensor, layers = region.tensor, region.ours.layers
         entries = {t.name: fed[t.name] for t in (*region.ours.entries, *layers[-1].variable_inputs)}
         if region.rounds and not _is_like_for_like(region):
-            seen = _in_other_precision(region, own[tensor.name], entries, theirs)
+            seen = _in_other_precision(region, self._regions, own[tensor.name], entries, theirs)
         else:
             sides = region.counterpart.comparable(tensor, own[tensor.name], theirs[region.counterpart.tensor.name])
             seen = _Seen(Observation(tensor, *sides, near_inputs=entries, declared=declared))
@@ -135,7 +135,9 @@ def _is_same_function(region: Region, theirs: Arrays) -> bool:
     return distance.is_within(allowed)
 
 
-def _in_other_precision(region: Region, own: np.ndarray, fed: Arrays, theirs: Arrays) -> _Seen:
+def _in_other_precision(
+    region: Region, regions: Mapping[str, Region], own: np.ndarray, fed: Arrays, theirs: Arrays
+) -> _Seen:
     """First without any rounding of its results, which shows its function. Then what its types make of that."""
     tensor, inputs, target = region.tensor, region.inputs(theirs), region.target(theirs)
     unrounded, actual = region.unrounded(inputs), region.counterpart.bounded(real(tensor, own))
@@ -149,7 +151,7 @@ def _in_other_precision(region: Region, own: np.ndarray, fed: Arrays, theirs: Ar
     expected, on_fed = _moved(region, right, unrounded, on_fed)
     if tensor.is_float:  # a mask that is too deep for the type still masks
         floor = -float(dtypes.bounds(tensor.dtype).max) * tensor.scale
-        actual, expected = (np.maximum(side, floor) for side in (actual, expected))
+        actual, expected, on_fed = (np.maximum(side, floor) for side in (actual, expected, on_fed))
 
     def seen(is_explained: bool, blame: Blame | None, held_to: np.ndarray = expected) -> _Seen:
         noise = Noise(allowed.peak / span_of(held_to) if target.is_real else 0, is_explained)
@@ -162,26 +164,33 @@ def _in_other_precision(region: Region, own: np.ndarray, fed: Arrays, theirs: Ar
         return seen(True, Blame(last, ROUNDED))
     if (np.isfinite(actual) != np.isfinite(expected)).any():
         return seen(False, storage.not_finite(region, fed, inputs))
-    if blame := storage.swallowing(region, theirs) or storage.coarse_steps(region, expected):
+    if blame := storage.swallowing(region, regions, theirs) or storage.coarse_steps(region, expected):
         return seen(False, blame, right)
-    whole = Target(expected)
-    loss = whole.distance(actual)
-    if loss.is_within(allowed) and loss.rms < HARMFUL_LOSS * whole.size.rms:
-        return seen(True, Blame(last, ROUNDED))
-    is_harmful = loss.rms > HARMFUL_LOSS * whole.size.rms and loss.peak > HARMFUL_PEAK * span_of(expected)
-    step = float(np.max(tensor.scale)) if tensor.quantization else 0
-    if loss.peak > 2 * step and (blame := storage.clipping(region, inputs | lossy, whole, actual, loss)):
-        return seen(not is_harmful, blame)
-    if is_harmful or loss.rms > allowed.rms:
-        rounding = region.own_noise(inputs, whole, unrounded).plus(Spread(step / 4, step / 2))
-        allowed = allowed.plus(rounding, FITTED_ROUNDINGS)
-    if loss.rms <= allowed.rms:
-        return seen(True, Blame(last, ROUNDED))
-    return (
-        seen(False, Blame(last, UNEXPLAINED))
-        if is_harmful
-        else seen(True, Blame(last, ROUNDED._replace(confidence=LIKELY)))
-    )
+    return seen(*_by_what_storing_loses(region, inputs | lossy, actual, on_fed))
+
+
+def _by_what_storing_loses(
+    region: Region, inputs: Arrays, actual: np.ndarray, unrounded: np.ndarray
+) -> tuple[bool, Blame]:
+    """Whether the loss is harmless or no more than rounding, and its cause."""
+    tensor, last, whole = region.tensor, region.ours.layers[-1], Target(unrounded)
+    loss, step = whole.distance(actual), float(np.max(tensor.scale)) if tensor.quantization else 0
+    if loss.peak <= step + (0 if step else _resolution(tensor) * whole.size.peak):
+        return True, Blame(last, ROUNDED)
+    span = min(span_of(unrounded), 2 * whole.size.peak)
+    is_harmful = loss.rms > HARMFUL_LOSS * whole.size.rms and loss.peak > HARMFUL_PEAK * span
+    if loss.peak > 2 * step and (blame := storage.clipping(region, inputs, whole, actual, loss)):
+        return not is_harmful, blame
+    if (
+        loss.rms <= region.noise.rms
+        or loss.rms <= FITTED_ROUNDINGS * region.own_noise(inputs, whole, unrounded).rms + step
+    ):
+        return True, Blame(last, ROUNDED)
+    return (False, Blame(last, UNEXPLAINED)) if is_harmful else (True, Blame(last, ROUNDED._replace(confidence=LIKELY)))
+
+
+def _resolution(tensor: Tensor) -> float:
+    return max(dtypes.resolution(tensor.dtype), FLOAT_NOISE) if tensor.is_float else 0
 
 
 def _moved(region: Region, right: np.ndarray, before: np.ndarray, after: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -30,6 +30,7 @@ MODELS = {
     "resnet8": ("models/resnet8_f32.tflite", "0..255", None),
     "mobilenet": ("models/mobilenet_v1_025_224_f32.tflite", "-1..1", None),
     "lstm": ("models/mnist_lstm_f32.tflite", None, None),
+    "silero": ("models/silero_vad_f32.onnx", None, {"input": (1, 576), "state": (2, 1, 128)}),
     "autoencoder": ("models/autoenc_f32.tflite", None, None),
 }
 CALIBRATED = 12
@@ -59,6 +60,8 @@ class Source:
             ]
         else:
             samples = [nk.random_inputs(network, seed) for seed in range(CALIBRATED + 1)]
+        if name == "silero":
+            samples = [sample | {"sr": np.array(16000)} for sample in samples] if "sr" in network.inputs else samples
         if name == "llama":
             samples = [sample | {"attention_mask": np.ones((1, 12), np.int64)} for sample in samples]
         return cls(name, path, shapes, network, samples[1:], samples[0])
@@ -141,15 +144,15 @@ def _ai_edge(recipe_name):
     def convert(source, folder):
         from ai_edge_quantizer import quantizer, recipe
 
-        tool = quantizer.Quantizer(str(source.tflite_file(folder)))
+        if not nk.load(file := source.tflite_file(folder)).metadata.signature:  # its calibration needs one
+            source.network.save(file := folder / "signed.tflite")
+        tool = quantizer.Quantizer(str(file))
         tool.load_quantization_recipe(getattr(recipe, recipe_name)())
         calibration = None
         if tool.need_calibration:
-            ((key, signature),) = Interpreter(str(source.tflite_file(folder))).get_signature_list().items()
-            names = nk.load(source.tflite_file(folder)).metadata.input_aliases
-            calibration = tool.calibrate(
-                {key: [{a: x[b] for a, b in names if a in signature["inputs"]} for x in source.samples]}
-            )
+            key, signature = next(iter(Interpreter(str(file)).get_signature_list().items()))
+            names = [(a, b) for a, b in nk.load(file).metadata.input_aliases if a in signature["inputs"]]
+            calibration = tool.calibrate({key: [{a: x[b] for a, b in names} for x in source.samples]})
         (folder / f"{recipe_name}.tflite").write_bytes(tool.quantize(calibration).quantized_model)
         return folder / f"{recipe_name}.tflite"
 
@@ -294,9 +297,11 @@ def _spoilt_onnx(path, kind, rng):
 def _spoilt_tflite(path, kind, rng):
     model = schema.ModelT.InitFromPackedBuf(bytearray(path.read_bytes()), 0)
     graph, codes = model.subgraphs[0], schema.BuiltinOperator
-    code = lambda op: max(
-        model.operatorCodes[op.opcodeIndex].builtinCode, model.operatorCodes[op.opcodeIndex].deprecatedBuiltinCode
-    )
+
+    def code(op):
+        entry = model.operatorCodes[op.opcodeIndex]
+        return max(entry.builtinCode, entry.deprecatedBuiltinCode)
+
     types = {
         schema.TensorType.FLOAT32: "f4",
         schema.TensorType.FLOAT16: "f2",

@@ -41,7 +41,7 @@ class Cause(NamedTuple):
 
 
 class Blame(NamedTuple):
-    """The layer of a region that a cause lies in and, if the reference is a module, the path of the part that differs."""
+    """The layer of a region that a cause lies in and, if the reference is a module, the submodule that differs."""
 
     layer: Layer
     cause: Cause

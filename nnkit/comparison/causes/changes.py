@@ -41,7 +41,7 @@ class Change(NamedTuple):
 
 def changes_between(ours: Sequence[Layer], theirs: Sequence[Layer]) -> Iterator[Change]:
     ours, theirs = ([layer for layer in side if layer.op != "Reshape"] for side in (ours, theirs))
-    matcher = difflib.SequenceMatcher(None, *([layer.op for layer in side] for side in (ours, theirs)), autojunk=False)
+    matcher = difflib.SequenceMatcher(a=[one.op for one in ours], b=[one.op for one in theirs], autojunk=False)
     for kind, start, end, their_start, their_end in matcher.get_opcodes():
         own, other = ours[start:end], theirs[their_start:their_end]
         if kind == "equal":
@@ -95,6 +95,8 @@ def _constant_changes(ours: Layer, theirs: Layer) -> Iterator[Change]:
         a, b = np.asarray(own[index]), np.asarray(other[index])
         if a.size != b.size or np.array_equal(a, b := b.reshape(a.shape).astype(a.dtype)):
             continue
+        if has_weights and index == 1 and a.any() and not (a % 1).any() and (b % 1).any():  # its scale is applied later
+            b = b * (np.linalg.norm(a) / np.linalg.norm(b))
         is_bias = index == 2 if has_weights else ours.op == "Addition" and a.size > 1 and a.size == max(a.shape)
         is_weights = a.size > 1 and (has_weights or ours.op in ("BatchMatMul", "Gather") or len(ours.outputs) > 1)
         cause = WRONG_BIAS if is_bias else WRONG_WEIGHTS if is_weights and a.dtype.kind == "f" else WRONG_CONSTANT

@@ -1,17 +1,20 @@
 """Where a region computes the right function, and its types or ranges still lose the result."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from nnkit import dtypes
-from nnkit.candidates.regions import Region, Spread, Target, is_relabelling
+from nnkit.candidates.regions import Region, Spread, Target, is_relabelling, origin_of
 from nnkit.comparison.causes.cause import CLIPPING, CONFIRMED, NOT_FINITE, OVERFLOW, Blame, Cause
 from nnkit.display.text import short
-from nnkit.graph import Layer, Network, run_reference
+from nnkit.graph import Network, run_reference
 from nnkit.judging.measures import span_of
 from nnkit.judging.unrounded import activated, held_bounds, real
 from nnkit.tensor import Arrays, Tensor
 
 SHARED_SCALE, COARSE_STEPS = "swallowed by a shared scale", "coarse steps"
+JOINS = ("Concat", "Select", "Addition", "Subtraction")
 FEW_STEPS = 8  # that the whole of a small operand spans, if it is swallowed
 ALONE_SHARE = 0.02  # of a sum's places, where the large operand is zero, as a mask's is
 TELLING_SIZE = 64
@@ -35,6 +38,8 @@ def not_finite(region: Region, fed: Arrays, inputs: Arrays) -> Blame:
 def clipping(region: Region, inputs: Arrays, target: Target, actual: np.ndarray, loss: Spread) -> Blame | None:
     """If saturating, with no rounding at all, gives most of the loss."""
     form, layers = region.ours.form, region.ours.layers
+    if not any(tensor.quantization for layer in layers for tensor in (*layer.variable_inputs, *layer.outputs)):
+        return None
     values = form.run(layers, inputs, saturating=True)
     if target.distance(actual, values[region.tensor.name].clip(*held_bounds(region.tensor))).rms > loss.rms / 2:
         return None
@@ -86,13 +91,17 @@ def _comes_so(region: Region) -> bool:
     return any(reader.op == "Concat" for reader in readers)
 
 
-def swallowing(region: Region, theirs: Arrays) -> Blame | None:
+def swallowing(region: Region, regions: Mapping[str, Region], theirs: Arrays) -> Blame | None:
     """Small values that are joined with large ones on one scale, as scores are with boxes, or attention with a mask."""
-    network = region.ours.form.network
-    for layer in region.ours.layers:
-        if layer.op not in ("Concat", "Select", "Addition", "Subtraction") or not (step := _step_after(network, layer)):
+    form = region.ours.form
+    for storing in (layer for layer in region.ours.layers if layer.outputs[0].quantization):
+        is_from_float = storing.op == "Quantize" and storing.inputs[0].is_float
+        joined = origin_of(form, storing.inputs[0]) if is_from_float else storing.outputs[0]
+        layer, home = form.network.producers.get(joined.name), regions.get(joined.name, region)
+        if not (layer and layer.op in JOINS and layer in home.ours.layers) or (is_from_float and joined.quantization):
             continue
-        values = region.ours.form.run(region.ours.layers[: region.ours.layers.index(layer)], region.inputs(theirs))
+        step = float(np.max(storing.outputs[0].scale))
+        values = form.run(home.ours.layers[: home.ours.layers.index(layer)], home.inputs(theirs))
         operands = {
             t: values[t.name] if t.value is None else real(t, t.value) for t in layer.inputs if t.dtype != np.bool_
         }
@@ -101,20 +110,10 @@ def swallowing(region: Region, theirs: Arrays) -> Blame | None:
             is_sum = layer.op in ("Addition", "Subtraction")
             if not others or (is_sum and np.mean(others[0] == 0) < ALONE_SHARE):
                 continue
-            if (span := _own_span(network, small, operands[small], step)) < FEW_STEPS * step:
+            if (span := _own_span(form.network, small, operands[small], step)) < FEW_STEPS * step:
                 words = f"puts {short(small.name)}, which spans {span:.3g}, on one scale with far larger values"
-                return Blame(layer, Cause(SHARED_SCALE, CONFIRMED, f"{words}, in steps of {step:.3g}"))
+                return Blame(storing, Cause(SHARED_SCALE, CONFIRMED, f"{words}, in steps of {step:.3g}"))
     return None
-
-
-def _step_after(network: Network, layer: Layer) -> float:
-    """Of its output, which may be quantized only by what follows."""
-    tensor = layer.outputs[0]
-    while (
-        not tensor.quantization and len(readers := network.consumers[tensor.name]) == 1 and is_relabelling(readers[0])
-    ):
-        tensor = readers[0].outputs[0]
-    return float(np.max(tensor.scale)) if tensor.quantization else 0.0
 
 
 def _own_span(network: Network, tensor: Tensor, values: np.ndarray, step: float) -> float:

@@ -1,0 +1,243 @@
+"""Two forms of a model, aligned by their values."""
+
+from dataclasses import replace
+
+import numpy as np
+import onnx
+import pytest
+
+import nnkit as nk
+from nnkit import ops
+from nnkit.candidates.alignment import Alignment
+
+FLOAT, X = nk.examples.network("float32"), nk.examples.sample("float32")
+INT8 = nk.examples.network()
+RNG = np.random.default_rng(0)
+W = {name: RNG.normal(size=(16, 16)).astype(np.float32) / 4 for name in "uvw"}
+ROWS = RNG.normal(size=(24, 8, 16)).astype(np.float32)
+
+
+def onnx_file(text, **constants):
+    file = onnx.parser.parse_model('<ir_version: 10, opset_import: ["": 21]> g ' + text)
+    file.graph.initializer.extend(onnx.numpy_helper.from_array(value, name) for name, value in constants.items())
+    return file.SerializeToString()
+
+
+def model(body, ends="(float[8,16] x) => (float[8,16] y)", **constants):
+    constants = {name: value for name, value in (W | constants).items() if f" {name})" in body or f" {name}," in body}
+    return nk.load(onnx_file(f"{ends} {{ {body} }}", **constants))
+
+
+def faults(result):
+    return result.layers.query("verdict == 'fault'").set_index("layer")
+
+
+def edited(network, name, index, change):
+    layer = network.layer(name)
+    inputs = [*layer.inputs]
+    inputs[index] = replace(inputs[index], value=np.ascontiguousarray(change(inputs[index].value)))
+    return replace(network, layers=[replace(layer, inputs=inputs) if one is layer else one for one in network.layers])
+
+
+def as_is(network):
+    return network
+
+
+def in_int8(network):
+    return nk.quantize(network, ROWS)
+
+
+def in_float16(network):
+    return nk.Candidate(network, nk.Config("CpuRef", reduce_fp32_to_fp16=True))
+
+
+PRECISIONS = pytest.mark.parametrize("precision", [as_is, in_int8, in_float16])
+CHAIN = "a = MatMul(x, u)  b = Relu(a)  c = MatMul(b, v)  d = Relu(c)  y = MatMul(d, w)"
+
+
+@PRECISIONS
+def test_equalized_and_permuted_channels_raise_no_alarm(precision):
+    gains, order = RNG.uniform(0.5, 2, 16).astype(np.float32), RNG.permutation(16)
+    other = model(CHAIN, u=W["u"] * gains, v=(W["v"] / gains[:, None])[:, order], w=W["w"][order])
+    result = nk.compare(model(CHAIN), ROWS[0], precision(other))
+    assert faults(result).empty
+    assert "exact" not in set(result.layers.query("layer == 'a'").verdict) or precision is as_is
+
+
+@PRECISIONS
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        (np.transpose, "transposed"),
+        (lambda weights: weights[:, ::-1], "output channels permuted"),
+        (lambda weights: weights / 2, "times 0.5"),
+        (np.zeros_like, "of zeros"),
+    ],
+)
+def test_wrong_weights_are_described(precision, change, words):
+    other = model(CHAIN, v=np.ascontiguousarray(change(W["v"])))
+    fault, *others = faults(nk.compare(model(CHAIN), ROWS[0], precision(other))).itertuples()
+    assert not others or change is np.zeros_like  # which leaves nothing to calibrate later ranges on
+    assert (fault.Index, fault.cause, fault.confidence) == ("c", "wrong weights", "confirmed")
+    assert words in fault.explanation
+
+
+@PRECISIONS
+def test_after_a_fault_the_next_is_found(precision):
+    other = model(CHAIN, u=W["u"].T.copy(), w=W["w"].T.copy())
+    assert list(faults(nk.compare(model(CHAIN), ROWS[0], precision(other))).index) == ["a", "y"]
+
+
+@PRECISIONS
+@pytest.mark.parametrize(
+    ("right", "wrong", "cause", "words"),
+    [
+        ("Gelu(a)", "Elu(a)", "wrong operator", "elu where the reference has gelu"),
+        (
+            "Softmax<axis = 1>(a)",
+            "Softmax<axis = 0>(a)",
+            "wrong attribute",
+            "axis 0, where the reference works along axis 1",
+        ),
+        (
+            "LeakyRelu<alpha = 0.1>(a)",
+            "LeakyRelu<alpha = 0.2>(a)",
+            "wrong attribute",
+            "0.2 where the reference has 0.1",
+        ),
+        ("Tanh(a)", "Identity(a)", "missing operator", "tanh"),
+        ("Identity(a)", "Tanh(a)", "extra operator", "tanh"),
+    ],
+)
+def test_what_differs_is_said_in_the_models_terms(precision, right, wrong, cause, words):
+    source, other = (model(f"a = MatMul(x, u)  b = {op}  y = MatMul(b, v)") for op in (right, wrong))
+    (fault,) = faults(nk.compare(source, ROWS[0], precision(other))).itertuples()
+    assert fault.Index != "y"
+    assert (fault.cause, fault.confidence) == (cause, "confirmed")
+    assert words in fault.explanation
+
+
+@pytest.mark.parametrize(("root", "is_right"), [(2**0.5, True), (2, False)])
+def test_a_spelt_out_operator_is_one_region(root, is_right):
+    numbers = {"root": np.float32(root), "one": np.float32(1), "half": np.float32(0.5)}
+    spelt = "d = Div(a, root)  e = Erf(d)  p = Add(e, one)  m = Mul(a, p)  g = Mul(m, half)"
+    source, other = (model(f"a = MatMul(x, u)  {ops}  y = MatMul(g, v)", **numbers) for ops in ("g = Gelu(a)", spelt))
+    layers = nk.compare(source, ROWS[0], other).layers.set_index("layer")
+    assert layers.verdict["y"] == "exact"
+    assert ("fault" not in set(layers.verdict)) == is_right
+    assert is_right or set(layers.verdict[list("depmg")]) == {"missing", "fault"}
+
+
+def test_wrong_weights_are_a_fault_where_the_input_hides_them():
+    swapped = edited(INT8, "dense", 1, lambda weights: weights[[0, 1, 2, 8, 4, 5, 6, 7, 3, 9]])
+    for image in nk.examples.samples("float32")[0][:4]:
+        (fault,) = faults(nk.compare(FLOAT, image, swapped)).itertuples()
+        assert (fault.Index, fault.cause) == ("dense", "wrong weights")
+    blind = W["u"].copy()
+    blind[0] = 1
+    x = ROWS[0] * (np.arange(16) > 0)
+    assert list(faults(nk.compare(model(CHAIN), x, model(CHAIN, u=blind))).cause) == ["wrong weights"]
+
+
+def test_a_blank_input_misleads_no_later_sample():
+    samples = [np.zeros((8, 16), np.float32), *ROWS[:3]]
+    assert nk.evaluate(model(CHAIN), samples, in_int8(model(CHAIN))).scores.samples_with_faults[0] == 0
+
+
+def test_a_lone_logit_near_zero_is_close():
+    source = model("a = MatMul(x, u)  y = MatMul(a, s)", "(float[1,16] x) => (float[1,1] y)", s=W["v"][:, :1].copy())
+    rows = ROWS.reshape(-1, 1, 16)
+    result = nk.evaluate(source, rows[:40], nk.quantize(source, rows))
+    assert result.scores.samples_with_faults[0] == 0
+
+
+ATTENTION = "s = MatMul(x, u)  m = Add(s, mask)  p = Softmax(m)  y = MatMul(p, v)"
+
+
+def masked(depth):
+    return model(ATTENTION, mask=np.triu(np.full((8, 16), depth, np.float32), 4))
+
+
+def test_a_float16_mask_is_close():
+    assert nk.compare(masked(-1e9), ROWS[0], in_float16(masked(-1e9))).agrees
+    assert nk.compare(masked(-3e38), ROWS[0], in_float16(masked(-1e4))).agrees
+
+
+def test_small_values_on_one_scale_with_large_ones_are_a_fault():
+    builder = nk.Builder()
+    x = builder.input("x", (8, 16))
+    scores = builder.apply(ops.Activation(function="sigmoid"), x)
+    source = builder.build(
+        builder.apply(ops.Concat(axis=1), builder.apply(ops.ElementwiseUnary(function="exp"), x), scores)
+    )
+    join = source.layers[-1]
+    coarse = nk.TensorInfo((8, 32), np.int8, nk.Quantization(0.5, -128)).named("coarse")
+    other = nk.Network([*source.layers, nk.Layer("store", ops.Quantize(), join.outputs, [coarse])], [x], [coarse])
+    assert list(faults(nk.compare(source, ROWS[0], other)).cause) == ["swallowed by a shared scale"]
+
+
+def test_inputs_and_outputs_are_matched_and_their_order_is_told():
+    body = "{p} = MatMul({a}, u)  t = MatMul({b}, v)  {q} = Sub({p}, t)"
+    ends = "(float[8,16] {}, float[8,16] {}) => (float[8,16] {}, float[8,16] {})"
+    source = model(body.format(a="a", b="b", p="p", q="q"), ends.format("a", "b", "p", "q"))
+    other = model(body.format(a="i1", b="i0", p="o1", q="o0"), ends.format("i0", "i1", "o0", "o1"))
+    result = nk.compare(source, {"a": ROWS[0], "b": ROWS[1]}, other)
+    text = " ".join(str(result).split())
+    assert result.agrees
+    assert "input 0 (i0) is the reference's 1 (b)" in text
+    assert "output 0 (o0) is the reference's 1 (q)" in text
+
+
+def test_too_many_inputs_that_nothing_tells_apart_are_refused():
+    def summing(prefix):
+        names = [f"{prefix}{number}" for number in range(5)]
+        return model(f"y = Sum({', '.join(names)})", f"({', '.join(f'float[4] {n}' for n in names)}) => (float[4] y)")
+
+    with pytest.raises(nk.NnkitError, match="Export it with the input names"):
+        nk.compare(summing("a"), None, summing("b"))
+
+
+def test_the_work_of_aligning_is_linear_in_depth(monkeypatch):
+    def chain(depth):
+        builder, rng = nk.Builder(), np.random.default_rng(0)
+        x = builder.input("x", (8, 16))
+        for _ in range(depth):
+            x = builder.apply(
+                ops.Activation(function="relu"), builder.dense(x, rng.normal(size=(16, 16)) / 3, np.ones(16))
+            )
+        return builder.build(x)
+
+    calls, compute = [], nk.Layer.reference
+    monkeypatch.setattr(
+        nk.Layer, "reference", lambda layer, *arrays, **kw: calls.append(layer) or compute(layer, *arrays)
+    )
+    source = chain(100)
+    fused = nk.optimize(source)
+    assert len(Alignment(source, fused).regions) == 100
+    assert len(calls) == len(source.layers) + len(fused.layers)
+
+
+def test_layers_have_the_source_that_their_file_records():
+    file = onnx.load_from_string(
+        onnx_file("(float[8,16] x) => (float[8,16] y) { a = MatMul(x, u)  y = Tanh(a) }", u=W["u"])
+    )
+    file.graph.node[0].name = "/encoder/encoder.0/dense/MatMul"
+    file.graph.node[1].name = "node_tanh"
+    file.graph.node[1].metadata_props.add(key="pkg.torch.onnx.name_scopes", value="['', 'pool', 'pool.act', 'tanh']")
+    source = nk.load(file.SerializeToString())
+    assert list(nk.compare(source, None, "CpuRef").layers.source) == ["encoder.0.dense", "pool.act"]
+    bare = model("a = MatMul(x, u)  y = Tanh(a)")
+    assert list(nk.compare(source, None, bare).layers.source) == ["encoder.0.dense", "pool.act"]
+
+
+@pytest.mark.parametrize(("network", "x"), [(FLOAT, X), (INT8, nk.examples.sample())], ids=["float", "int8"])
+def test_a_dump_with_other_names_goes_by_its_values(network, x, runtime):
+    tensors = runtime.load(network).tensors(x)
+    dump = {f"blob{number}": tensors[layer.outputs[0].name] for number, layer in enumerate(network.layers)}
+    assert nk.compare(network, x, {"device": dump}).agrees
+    slightly = dump | {"blob2": dump["blob2"].copy()}
+    slightly["blob2"][0, 0, 0, 0] += 20 if network is INT8 else 0.1
+    assert faults(nk.compare(network, x, {"device": slightly})).index[0] == network.layers[2].name
+    result = nk.compare(network, x, {"device": dump | {"blob2": dump["blob2"][:, ::-1, ::-1, ::-1].copy()}})
+    assert not result.agrees
+    assert "blob2" in str(result)

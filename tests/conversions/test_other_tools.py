@@ -1,0 +1,61 @@
+"""Real models through other people's tools: no healthy form has a fault, and a spoilt one is traced to its place."""
+
+import zlib
+from collections import Counter
+
+import numpy as np
+import pytest
+from conversions import MODELS, TOOLS, Source, trial
+
+import nnkit as nk
+
+pytest.importorskip("onnxslim")
+pytest.importorskip("ai_edge_quantizer")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
+
+QUICK = ("mnist", "resnet8", "llama", "lstm")
+# These drop the note by which an ONNX file keeps a state between runs.
+SKIPPED = {("lstm", "onnxslim"), ("lstm", "ort static"), ("lstm", "ort dynamic")}
+# Its ranges are running averages, which real inputs pass by far. It has no other fault.
+CLIPS = "ai-edge static"
+
+
+def forms_of(source, folder):
+    for tool, convert in TOOLS.items():
+        if (source.name, tool) not in SKIPPED:
+            yield tool, convert(source, folder)
+
+
+def campaign(names, seeds, folder):
+    """Returns the counts, and what went wrong."""
+    counts, wrong = Counter(), []
+    for source in map(Source.named, names):
+        (folder / source.name).mkdir()
+        for tool, path in forms_of(source, folder / source.name):
+            found = nk.compare(source.network, source.unseen, source.load(path)).layers.query("verdict == 'fault'")
+            counts.update(["forms", *["forms that clip"] * (tool == CLIPS and not found.empty)])
+            if set(found.cause) - ({"clipping"} if tool == CLIPS else set()):
+                wrong.append((source.name, tool, found[["layer", "cause"]].values.tolist()))
+            for seed in seeds if found.empty else ():
+                rng = np.random.default_rng([seed, zlib.crc32(f"{source.name} {tool}".encode())])
+                if one := trial(source, path, rng):
+                    counts.update(spoilt=1, moved=one.moved, placed=one.moved and one.is_placed)
+                    counts.update(confirmed=one.moved and one.is_confirmed)
+                    wrong += [one] * bool((one.moved and one.agrees) or one.wrong_causes)
+                    print(one) if one.moved and not one.is_placed else None
+        print(source.name, dict(counts), flush=True)
+    return counts, wrong
+
+
+def test_a_quick_part(tmp_path):
+    counts, wrong = campaign(QUICK, range(1), tmp_path)
+    assert not wrong
+    assert counts["placed"] == counts["moved"] > 20
+
+
+@pytest.mark.exhaustive
+def test_the_whole_campaign(tmp_path):
+    counts, wrong = campaign(MODELS, range(1, 4), tmp_path)
+    assert not wrong
+    assert counts["spoilt"] >= 300
+    assert counts["placed"] >= 0.98 * counts["moved"]

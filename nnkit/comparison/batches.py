@@ -4,11 +4,11 @@ from collections.abc import Container
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from nnkit.comparison.guards import run_guarded
 from nnkit.comparison.real_run import FAILURES
 from nnkit.graph import Layer
 from nnkit.progress import Progress
 from nnkit.runtime import LoadedNetwork, Step
+from nnkit.runtime.guards import run_guarded
 from nnkit.runtime.joining import can_join, join
 from nnkit.tensor import Arrays
 

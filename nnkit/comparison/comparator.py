@@ -16,7 +16,6 @@ from nnkit.comparison.dump_reading import DeviceTensors
 from nnkit.comparison.dumps import compare_dump
 from nnkit.comparison.explanation import explain
 from nnkit.comparison.findings import CandidateFindings, LayerFinding
-from nnkit.comparison.guards import WeightGuard
 from nnkit.comparison.judge import Judge
 from nnkit.comparison.layerwise import LayerwiseRun
 from nnkit.comparison.load_failures import LoadFailures, find_load_failures, to_rescue
@@ -26,6 +25,7 @@ from nnkit.judging.standard import FAULT, Standard
 from nnkit.judging.tolerance import Tolerance
 from nnkit.progress import Progress
 from nnkit.runtime import MEND, InputOverwritten, LoadedNetwork, Runtime
+from nnkit.runtime.guards import WeightGuard
 from nnkit.runtime.hooks import apply_passes
 from nnkit.tasks.reading import Reading
 from nnkit.tensor import Arrays

@@ -12,7 +12,6 @@ from nnkit.comparison.attribution import judge_real_run
 from nnkit.comparison.batches import LayerBatch
 from nnkit.comparison.causes.cause import CONFIRMED, NOT_FINITE, Cause
 from nnkit.comparison.findings import MISSING, CandidateFindings, Evidence, LayerFinding
-from nnkit.comparison.guards import run_guarded
 from nnkit.comparison.judge import Judge
 from nnkit.comparison.real_run import FAILURES, Trace, run_traced
 from nnkit.errors import BackendError, warn
@@ -20,6 +19,7 @@ from nnkit.graph import Layer, Unit, run_reference
 from nnkit.judging.measures import Difference, identical
 from nnkit.judging.standard import FAULT
 from nnkit.progress import Progress
+from nnkit.runtime.guards import run_guarded
 from nnkit.tensor import Arrays
 
 

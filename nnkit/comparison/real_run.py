@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from nnkit import dtypes
-from nnkit.comparison.guards import has_same_bytes, restore
 from nnkit.errors import BackendError, InputError
 from nnkit.runtime import ExecutionPlan, InputOverwritten, Step
+from nnkit.runtime.guards import has_same_bytes, restore
 from nnkit.runtime.joining import DistantSteps, in_stages
 from nnkit.runtime.step import poison
 from nnkit.tensor import Arrays, Tensor

@@ -12,10 +12,12 @@ import numpy as np
 
 from nnkit.data.arrays import random_inputs
 from nnkit.extras import Run, Trial
-from nnkit.graph import Network
+from nnkit.graph import Layer, Network
 from nnkit.judging.standard import FAULT, Observation, Standard
 from nnkit.judging.tolerance import Tolerance
-from nnkit.runtime import NOT_THE_BACKENDS, Workload, describe
+from nnkit.runtime import NOT_THE_BACKENDS, InputOverwritten, Step, Workload, describe
+from nnkit.runtime.guards import WeightGuard, run_guarded
+from nnkit.runtime.step import as_workload
 from nnkit.tensor import Tensor
 from nnkit.tuning.kernel import TunableKernel
 
@@ -46,8 +48,8 @@ class KernelTester:
 
     def __init__(self, kernel: TunableKernel, stack: ExitStack) -> None:
         self._kernel, self._stack, self.build_ahead = kernel, stack, kernel.build_ahead
-        last = kernel.layers[-1]
-        self._standard = Standard(Network((last,), _distinct(last.variable_inputs), last.outputs), TOLERANCE)
+        self._standard = Standard(_alone(kernel.layers[-1]), TOLERANCE)
+        self._weights = WeightGuard(*map(_alone, kernel.layers))
         self.default = self._build(kernel.schedules(0)[0])
         # Two inputs, or an output that is never written could pass with what an earlier program left in its memory.
         self._inputs = [_seeded_inputs(kernel, seed) for seed in (0, 1)]
@@ -59,6 +61,8 @@ class KernelTester:
             outputs = self._outputs_of(run := self._build(schedule))
         except NOT_THE_BACKENDS:
             raise
+        except InputOverwritten as breach:
+            raise Rejected("wrong", f"it {breach}") from None
         except Exception as failure:
             raise Rejected("failed", " ".join(describe(failure).split())[:300]) from None
         for tensor, actual, expected in zip(self._kernel.outputs * 2, outputs, self._expected, strict=True):
@@ -77,7 +81,21 @@ class KernelTester:
         return run
 
     def _outputs_of(self, run: Run) -> list[np.ndarray]:
-        return [np.array(output) for arrays in self._inputs for output in run(*arrays)]
+        """It is held to the contract of any workload, and what it spoils is put back."""
+        kernel = self._kernel
+        step = Step("it", kernel.layers, kernel.inputs, kernel.outputs, as_workload(run))
+        given = ({t.name: array for t, array in zip(kernel.inputs, arrays, strict=True)} for arrays in self._inputs)
+        try:
+            outputs = [output.copy() for values in given for output in run_guarded(step, values).values()]
+        finally:
+            spoilt = self._weights.repair()
+        if spoilt:
+            raise InputOverwritten(min(spoilt.values()))
+        return outputs
+
+
+def _alone(layer: Layer) -> Network:
+    return Network((layer,), _distinct(layer.variable_inputs), layer.outputs)
 
 
 def _distinct(tensors: tuple[Tensor, ...]) -> tuple[Tensor, ...]:

@@ -8,13 +8,13 @@ import pytest
 
 import nnkit as nk
 from nnkit import ops
-from nnkit.comparison.guards import restore
 from nnkit.ops import convolution
 from nnkit.ops.accumulators import stored_sums
 from nnkit.ops.activation import FUNCTIONS
 from nnkit.ops.fixed_point import rescale, shift_right_half_away
 from nnkit.ops.functions import erfc
 from nnkit.ops.fused import REAL_BOUNDS, finish
+from nnkit.runtime.guards import restore
 
 INT8, UINT8 = np.dtype(np.int8), np.dtype(np.uint8)
 

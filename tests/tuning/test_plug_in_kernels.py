@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import nnkit as nk
+from nnkit.runtime.guards import restore
 
 
 @dataclass(frozen=True)
@@ -14,15 +15,17 @@ class Hasty:
     on: bool
 
 
-def tuned(net, error):
-    """On a backend whose faster schedule adds `error` to its results."""
+def tuned(net, error=0, hasty=lambda layer, x, y: (y,)):
+    """On a backend whose faster schedule adds `error` to its results, and returns what `hasty` makes of them."""
 
     class Kernel(nk.TunableKernel):
         def schedules(self, level):
             return [Hasty(False), Hasty(True)][: level + 1]
 
         def build(self, schedule):
-            return nk.Workload(lambda x: (self.layers[0].reference(x)[0] + error * schedule.on,), vars(schedule))
+            (layer,) = self.layers
+            run = (lambda x: hasty(layer, x, layer.reference(x)[0] + error)) if schedule.on else layer.reference
+            return nk.Workload(run, vars(schedule))
 
         def time(self, run, inputs):
             return 1e-4 if run.artifacts["on"] else 1e-3
@@ -67,3 +70,21 @@ def test_integers_must_be_exact_and_floats_within_1e_4_of_their_range(storage, e
 
 def test_kernels_of_one_shape_share_a_search_only_if_their_attributes_are_equal():
     assert list(tuned(activations("relu", "tanh", "relu"), 0).kernels.uses) == [2, 1]
+
+
+@pytest.mark.parametrize(
+    ("hasty", "detail"),
+    [
+        (lambda layer, x, y: (y.astype(np.float64),), "returned float64"),
+        (lambda layer, x, y: (y, y), "returned 2"),
+        (lambda layer, x, y: restore(x, x * 0) or (y,), "writes into its input 'x'"),
+        (lambda layer, x, y: restore(layer.inputs[1].value, np.zeros((4, 4), np.float32)) or (y,), "writes into"),
+    ],
+)
+def test_a_schedule_keeps_to_the_contract_of_a_workload(hasty, detail):
+    builder = nk.Builder()
+    net = builder.build(builder.dense(builder.input("x", (1, 4)), np.eye(4)))
+    trial = tuned(net, hasty=hasty).trials.iloc[1]
+    assert trial.status in ("failed", "wrong")
+    assert detail in trial.detail
+    np.testing.assert_array_equal(net.layers[0].inputs[1].value, np.eye(4))

@@ -5,7 +5,9 @@ import ctypes
 import numpy as np
 
 from nnkit.graph import Layer, Network
-from nnkit.runtime import InputOverwritten, Step, run_step
+from nnkit.runtime.blame import InputOverwritten
+from nnkit.runtime.execution import run_step
+from nnkit.runtime.step import Step
 from nnkit.tensor import Arrays
 
 

@@ -180,3 +180,16 @@ def test_noise_of_that_size_is_not_confirmed_as_a_narrower_float():
         return y * np.random.default_rng(0).normal(1, 3e-4, y.shape).astype(np.float32)
 
     assert cause_of(noisy, "float32")[1] != "confirmed"
+
+
+@pytest.mark.parametrize(
+    ("edit", "is_float16"),
+    [(lambda y: y + np.float32(0.5) - np.float32(0.5), False), (lambda y: y.astype("f2").astype("f4"), True)],
+)
+def test_tiny_results_that_are_flushed_do_not_prove_float16(edit, is_float16):
+    """ONNX Runtime's sigmoid adds a half to an odd function."""
+    builder = nk.Builder()
+    network = builder.build(builder.apply(nk.ops.Activation(function="sigmoid"), builder.input("x", (1, 64)), name="y"))
+    with nk.dynamic_backends(Acme=backend_with({"y": editing(edit)})):
+        row = nk.compare(network, np.linspace(-40, -20, 64, dtype=np.float32), "Acme").layers.iloc[0]
+    assert ((row.cause, row.confidence) == ("float16 precision", "confirmed")) == is_float16

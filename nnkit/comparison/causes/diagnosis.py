@@ -14,7 +14,7 @@ from nnkit.comparison.causes.cause import CONFIRMED, LIKELY, SHIFT, Cause, Hypot
 from nnkit.comparison.causes.mistakes import mistakes
 from nnkit.comparison.causes.pairs import saturating_pairs
 from nnkit.errors import BackendError, InputError
-from nnkit.judging.measures import largest_error
+from nnkit.judging.measures import largest_error, span_of
 from nnkit.judging.mismatch import Mismatch
 
 Rerun = Callable[..., Sequence[np.ndarray]]
@@ -116,9 +116,19 @@ def _by_experiment(mismatch: Mismatch, rerun: Rerun | None) -> list[Cause]:
             break
         fitting = [hypothesis for hypothesis in fitting if _survives(hypothesis, probe, 0 if exact else mismatch.slack)]
         evidence += np.count_nonzero(probe.actual != probe.expected)
+    fitting = [one for one in fitting if one.cause != precision.FLOAT16 or _holds_in_range(one, mismatch, rerun)]
     # Short of an exact match, it takes many errors that were larger than rounding and no longer are.
     is_reproduced = bool(exact) or patterns.wrong_values(mismatch).sum() >= AMPLE_EVIDENCE
     return [Cause(cause, CONFIRMED if is_reproduced else LIKELY, explanation) for cause, explanation, _ in fitting]
+
+
+def _holds_in_range(hypothesis: Hypothesis, mismatch: Mismatch, rerun: Rerun | None) -> bool:
+    """Anything that flushes tiny results looks like float16, whose range they lie below. Ordinary inputs tell."""
+    if rerun is None or span_of(mismatch.expected) > np.finfo(np.float16).smallest_normal:
+        return True
+    inputs = tuple(x / np.float32(span_of(x)) if x.dtype == np.float32 else x for x in mismatch.inputs)
+    probe = _probe(mismatch, rerun, inputs)
+    return probe is None or _miss(hypothesis, probe) <= mismatch.slack
 
 
 def _have_rivals(fitting: Sequence[Hypothesis]) -> bool:
@@ -143,9 +153,15 @@ def _probes(mismatch: Mismatch, rerun: Rerun | None) -> Iterator[Mismatch]:
     rng = np.random.default_rng(0)
     for _ in range(MOST_PROBES):
         inputs = tuple(rng.permuted(x) if x.ndim else x.copy() for x in mismatch.inputs)
-        with contextlib.suppress(BackendError, InputError):
-            expected = mismatch.layer.reference(*inputs)[mismatch.index]
-            yield replace(mismatch, inputs=inputs, expected=expected, actual=np.array(rerun(*inputs)[mismatch.index]))
+        if probe := _probe(mismatch, rerun, inputs):
+            yield probe
+
+
+def _probe(mismatch: Mismatch, rerun: Rerun, inputs: tuple[np.ndarray, ...]) -> Mismatch | None:
+    with contextlib.suppress(BackendError, InputError):
+        expected = mismatch.layer.reference(*inputs)[mismatch.index]
+        return replace(mismatch, inputs=inputs, expected=expected, actual=np.array(rerun(*inputs)[mismatch.index]))
+    return None
 
 
 def _by_pattern(mismatch: Mismatch, rerun: Rerun | None) -> Cause:

@@ -32,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="append",
         type=float,
         metavar="N",
-        help="what counts as close: steps (default 1) or, below 1, a share of a float tensor's range (default 1e-4)",
+        help="any error up to this is close: steps or, below 1, a share of a float's range (default: only rounding is)",
     )
     shared.add_runtime(parser)
     shared.add_reports(parser)

@@ -44,7 +44,7 @@ def compare(
     `(model, backends)`; or as tensors from a device, in a dict, a file or a folder.
 
     Without inputs, a dump's own are used, or else seeded random data. `tolerance` is the largest error that counts as
-    close: a number of steps (default 1), a share of a float tensor's range (default 1e-4), or a pair of both.
+    close: a number of steps, a share of a float tensor's range, or a pair of both. By default only rounding is close.
     `metrics` maps the names of extra columns to functions of `(actual, expected)`. `class_names` is a list, a dict by
     index or a labels file, for the summary; the default is the network's own. `task` is one of `nk.tasks`, and says
     what the outputs mean where the model does not make that clear.

@@ -16,7 +16,7 @@ from nnkit.candidates.candidate import Candidate
 from nnkit.comparison.comparator import Comparator
 from nnkit.comparison.findings import FALLBACK, LayerFinding
 from nnkit.errors import BackendError, InputError, suggest
-from nnkit.judging.standard import FAULT, USUAL_SHARE, USUAL_STEPS
+from nnkit.judging.standard import FAULT
 from nnkit.judging.tolerance import Tolerance
 from nnkit.progress import Progress, reporting
 from nnkit.runtime import Backend, BackendOptions, Config, Runtime, given_or_new
@@ -34,8 +34,8 @@ def check_backend(
     operators: str | Iterable[str] | None = None,
     dtypes: str | Iterable[str] | None = None,
     cases: int | None = None,
-    steps: float = 1,
-    of_range: float = 1e-4,
+    steps: float | None = None,
+    of_range: float | None = None,
     seed: int = 0,
     runtime: Runtime | None = None,
     progress: Progress | None = None,
@@ -43,16 +43,16 @@ def check_backend(
     """Generates layers, edge cases included, and compares those that the backend accepts with CpuRef.
 
     `backend` is an id, a `Backend` subclass, instance or factory, or a plug-in file. `operators` and `dtypes` narrow
-    what is generated, and `cases` is the most to run for each operator. Each is judged as by `compare`, and other
-    `steps` or another share `of_range` than the usual ones are its `tolerance`.
+    what is generated, and `cases` is the most to run for each operator. Each is judged as by `compare`, and
+    `steps` and a share `of_range` are its `tolerance`.
     """
     if cases is not None and not (isinstance(cases, Integral) and cases >= 1):
         raise InputError(f"cases must be at least 1, but is {cases!r}")
-    if not all(isinstance(limit, Real) and limit >= 0 for limit in (steps, of_range)):
+    if not all(limit is None or (isinstance(limit, Real) and limit >= 0) for limit in (steps, of_range)):
         raise InputError(f"steps and of_range must be numbers, 0 or more, but are {steps!r} and {of_range!r}")
     if not (isinstance(seed, Integral) and seed >= 0):
         raise InputError(f"seed must be an integer, 0 or more, but is {seed!r}")
-    tolerance = Tolerance(None if steps == USUAL_STEPS else steps, None if of_range == USUAL_SHARE else of_range)
+    tolerance = Tolerance(steps, of_range)
     chosen = _choose(operators, dtypes, int(seed) if cases else None)
     with ExitStack() as stack:
         runtime = given_or_new(runtime, stack)

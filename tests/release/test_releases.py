@@ -33,7 +33,16 @@ def now():
     return release.describe()
 
 
+# These defaults became None, so that stating their values can mean what it does in `compare`.
+UNSTATED = {
+    "steps KEYWORD_ONLY None": "steps KEYWORD_ONLY 1",
+    "of_range KEYWORD_ONLY None": "of_range KEYWORD_ONLY 0.0001",
+}
+
+
 def accepts_the_same_calls(new, old):
+    new = [UNSTATED.get(parameter, parameter) for parameter in new]
+
     def positional(parameters):
         return [parameter for parameter in parameters if parameter.split()[1] in POSITIONAL]
 

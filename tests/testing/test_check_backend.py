@@ -96,7 +96,7 @@ def test_tolerances_can_be_stated_or_declared():
     off_by = {steps: changing(lambda y, steps=steps: np.maximum(y, steps) - np.uint8(steps)) for steps in (1, 3)}
     scope = {"operators": "Tile", "dtypes": "uint8"}
     assert not check_backend(backend_with(off_by[1]), **scope)  # no rounding moves every value
-    assert check_backend(backend_with(off_by[1]), steps=2, **scope)
+    assert check_backend(backend_with(off_by[1]), steps=1, **scope)  # as with compare's tolerance=1
     assert not check_backend(backend_with(off_by[3]), steps=2, **scope)
     lossy = backend_with(lambda layer: nk.Workload(off_by[3](layer), tolerance=3, tolerance_reason="lossy"))
     assert check_backend(lossy, **scope).cases[["verdict", "detail"]].values.tolist() == [["close", "lossy"]]

@@ -23,6 +23,7 @@ from nnkit.tensor import Arrays, Tensor
 
 ODDS = 1.5  # a class is near the top one if that is at most this much likelier
 LEAST_GAP = 0.01  # between probabilities: a few steps of 8 bits
+OVERTURNED = 0.5  # by which a class that has a sigmoid of its own may not move
 TOP = 5
 PROBABILITIES = ("Softmax", "sigmoid", "hard_sigmoid")
 CLASS_LABELS, VALUE_LABELS = "classes", "values"  # clues: what the labels look like
@@ -99,6 +100,7 @@ class Classification(Choosing):
     width = 0  # of a row, or 0 if the output is the class itself
     rows = 1
     shown = 0  # the row that is drawn
+    is_multiple = False  # several classes may hold at once
 
     def found_in(self, clues: Clues, tensor: Tensor, is_stated: bool) -> Self | None:
         function, inputs = clues.function(tensor), clues.network.input_tensors
@@ -109,7 +111,8 @@ class Classification(Choosing):
             return self.of_scores(clues, tensor, 0, "a class's index") if fits else None
         sizes = [size for size in tensor.shape if size != 1]
         is_batch = batch > 1 and tensor.shape[:1] == (batch,)
-        if not tensor.size or function == "TopK" or (len(sizes) > 1 + is_batch and not is_stated):
+        is_sequence = tensor.rank == 3 and function == "Softmax" and len(clues.network.outputs) == 1  # as of letters
+        if not tensor.size or function == "TopK" or (len(sizes) > 1 + is_batch and not (is_stated or is_sequence)):
             return None
         others = (t for t in clues.network.output_tensors if t is not tensor and t.rank == tensor.rank == 3)
         if not is_stated and any(t.shape[1] == tensor.shape[1] > 1 == tensor.shape[2] for t in others):
@@ -119,9 +122,8 @@ class Classification(Choosing):
         if not (is_clear or (width > 1 and self._may_be_scores(clues, tensor))):
             return None
         assumed = "one score for two classes" if width == 1 else f"scores for {width:,} classes"
-        return self.of_scores(
-            clues, tensor, max(width, 2), assumed, width=width, rows=tensor.size // width, is_guess=not is_clear
-        )
+        layout = {"width": width, "rows": tensor.size // width, "is_multiple": width > 1 and "sigmoid" in function}
+        return self.of_scores(clues, tensor, max(width, 2), assumed, is_guess=not is_clear, **layout)
 
     def _is_clear(self, clues: Clues, tensor: Tensor, width: int) -> bool:
         """Labels speak for the first output, unless another plainly has classes."""
@@ -149,6 +151,19 @@ class Classification(Choosing):
         return self.choices(values.reshape(-1, self.width))
 
     def change(self, ours: Choices, theirs: Choices, span: float) -> Change:
+        change = self._of_top(ours, theirs)
+        if change.state == CHANGED or ours.scores is None or theirs.scores is None:
+            return change
+        is_flat = (ours.scores == ours.scores[:, :1]).all(-1)  # the first class is then on top only by its place
+        if self.clear_changes(Choices(np.where(is_flat, theirs.scores.argmin(-1), theirs.classes)), theirs).any():
+            return Change(CHANGED, "The answer is none: all its scores are equal.", 1)
+        if self.is_multiple and (moved := np.abs(ours.scores - theirs.scores)).max() > OVERTURNED:
+            at = np.unravel_index(moved.argmax(), moved.shape)
+            words = f"{self.name(int(at[-1]))} is {ours.scores[at]:.2f}, not {theirs.scores[at]:.2f}"
+            return Change(CHANGED, f"The score of {words}.", float(moved[at]))
+        return change
+
+    def _of_top(self, ours: Choices, theirs: Choices) -> Change:
         if not (differs := ours.classes != theirs.classes).any():
             return Change()
         clear = self.clear_changes(ours, theirs)
@@ -185,6 +200,11 @@ class Classification(Choosing):
         with suppress(TypeError, ValueError):
             values = np.asarray(label, np.float64)
             if values.shape[-1:] == (self.classes,) and (values.ndim > 1 or self.rows != self.classes):
+                if np.any(np.sum(values == values.max(-1, keepdims=True), -1) > 1):
+                    raise InputError(
+                        f"The label {text.excerpt(repr(label), 60)} marks no single class, and top-1 needs one. "
+                        "For several at once, pass answer=."
+                    )
                 values = values.argmax(-1)
             if np.all(values == np.rint(values)) and values.size:
                 if values.min() < 0 or values.max() >= (self.classes or math.inf):

@@ -10,6 +10,7 @@ from nnkit import ops
 from nnkit.display import text
 from nnkit.errors import InputError
 from nnkit.graph import run_reference
+from nnkit.tasks.classes import PROBABILITIES
 from nnkit.tasks.task import Clues, called, is_real
 from nnkit.tensor import Arrays, Tensor
 
@@ -145,6 +146,8 @@ def _boxes_beside_scores(clues: Clues, boxes: Tensor, free: Sequence[Tensor]) ->
 def _one_tensor(clues: Clues, tensor: Tensor) -> Head | None:
     """YOLO's: a box, maybe an objectness, and each class's score. After suppression: a box, a score and a class."""
     if tensor.rank != 3 or min(tensor.shape[1:]) < 5 or max(tensor.shape[1:]) < FEWEST_ROWS:
+        return None
+    if clues.function(tensor) in PROBABILITIES:  # all through, as for each letter of a line or each frame of a sound
         return None
     for is_planar in (tensor.shape[1] < tensor.shape[2], tensor.shape[1] >= tensor.shape[2]):
         rows = clues.outputs[tensor.name][0].T if is_planar else clues.outputs[tensor.name][0]

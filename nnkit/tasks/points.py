@@ -102,8 +102,11 @@ class Keypoints(Task):
         is_sure, scores = theirs[:, 2] >= SEEN + margin, ours[:, 2]
         # One point's score is noisy in 8 bits, so it counts as lost only well below the threshold, unless most are.
         are_most_lost = np.sum(is_sure & (scores < SEEN)) > max(is_sure.sum() / 2, 2)
-        is_kept = (scores >= SEEN - margin * (not are_most_lost)) & self._is_near(ours, theirs, self.size)
-        return (is_sure & ~is_kept) | ((theirs[:, 2] < SEEN - margin) & (scores >= SEEN + margin))
+        is_near, is_seen = self._is_near(ours, theirs, self.size), theirs[:, 2] >= SEEN
+        is_kept = (scores >= SEEN - margin * (not are_most_lost)) & is_near
+        have_most_moved = np.sum(is_seen & ~is_near) > max(is_seen.sum() / 2, len(theirs) / 4, 2)
+        is_new = (theirs[:, 2] < SEEN - margin) & (scores >= SEEN + margin)
+        return ((is_seen if have_most_moved else is_sure) & ~is_kept) | is_new
 
     def _is_near(self, ours: np.ndarray, theirs: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
         return np.hypot(*((ours[:, :2] - theirs[:, :2]) * size).T) <= self.distance * max(size)

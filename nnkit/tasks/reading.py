@@ -27,6 +27,8 @@ Records = tuple[Record | None, ...]  # one sample's, for each part
 
 KNOWN = (Detection(), Keypoints(), Segmentation(), Tokens(), Embedding(), Classification())
 FACTOR = 1.25  # by which outputs that are only guessed to be scores may not grow or shrink
+LEAST_SIZE = 0.25  # that their error is held against, since scores may all be near zero
+MOSTLY_LOST = 0.25  # an agreement of boxes or points that no near ties account for
 SPOILT = Change(CHANGED, "The outputs have a NaN or an infinity.", 1)
 
 
@@ -133,7 +135,7 @@ class Reading:
             if change.state == CHANGED and theirs.tensors and not ours.is_spoilt:
                 closer = part.seen_from_inside(expected, theirs.tensors)
                 change = change if closer is expected else part.change(answer, closer, 0)
-            if change.state != CHANGED and (misfit := _misfit(part, ours.real, theirs.real)):
+            if change.state != CHANGED and (misfit := _misfit(part, ours.real, theirs.real, spans)):
                 change, answer = misfit, self.nothing(theirs).parts[len(changes)]
             changes.append(change)
             records.append(
@@ -174,10 +176,14 @@ class Reading:
         return min(found, key=lambda one: one[0], default=(math.nan, self.main, []))
 
     def drift(self, samples: Sequence[Records]) -> str:
-        """What only many samples show: a small column that is lost, where one sample has one value of it."""
-        value, part, records = self.weakest(samples) if type(self.main) is Values else (1, self.main, [])
-        is_far = type(part) is Values and len(records) >= FEW and value < 1 - LOST
-        return f"over all samples, {short(part.outputs[0])} is off by {percent(1 - value)} or more" * is_far
+        """What only many samples show: a small column that is lost, or near ties that all go against the reference."""
+        least = {Values: 1 - LOST, Detection: MOSTLY_LOST, Keypoints: MOSTLY_LOST}
+        value, part, records = self.weakest(samples) if type(self.main) in least else (1, self.main, [])
+        if not (len(records) >= FEW and value < least.get(type(part), 0)):
+            return ""
+        if type(part) is Values:
+            return f"over all samples, {short(part.outputs[0])} is off by {percent(1 - value)} or more"
+        return f"over all samples, the agreement by {part.metric} is only {percent(value)}"
 
     def movements(self, ours: Answers, theirs: Answers, spans: Mapping[str, float]) -> dict[str, float]:
         """By output, for those whose norm does not tell how far the answer has moved."""
@@ -194,7 +200,7 @@ class Reading:
         if ours.is_spoilt:
             return -1.0
         moved = self.movements(ours, theirs, spans)
-        scaled = (part.outputs[0] for part in self.parts if _misfit(part, ours.real, theirs.real))
+        scaled = (part.outputs[0] for part in self.parts if _misfit(part, ours.real, theirs.real, spans))
         moved |= {name: relative_error(norms(ours.real[name], theirs.real[name])) for name in scaled}
         plain = (cosine(ours.real[name], theirs.real[name]) for name in theirs.real.keys() - moved.keys())
         return min([*plain, *(max(1 - distance**2 / 2, -1.0) for distance in moved.values())])
@@ -255,12 +261,20 @@ def _stated(network: Network, task: TaskLike, answer: AnswerFunction | None) -> 
     return tasks
 
 
-def _misfit(part: Task, ours: Arrays, theirs: Arrays) -> Change | None:
-    """A top class is blind to a factor, which matters if the outputs were no scores after all."""
+def _misfit(part: Task, ours: Arrays, theirs: Arrays, spans: Mapping[str, float]) -> Change | None:
+    """What a top class is blind to, which matters if the outputs were no scores after all.
+
+    One of many in a row seldom stays on top by luck, so there only a factor counts.
+    """
     if not part.is_guess:
         return None
     a, b = ours[part.outputs[0]], theirs[part.outputs[0]]
     with np.errstate(all="ignore"):
         factor = float(np.linalg.norm(a.ravel()) / np.linalg.norm(b.ravel()))
-    is_scaled = (factor > FACTOR or factor < 1 / FACTOR) and cosine(a, b) > 0.98
-    return Change(CHANGED, f"The values are {figure(factor)} times the reference's.", 1) if is_scaled else None
+    if (factor > FACTOR or factor < 1 / FACTOR) and cosine(a, b) > 0.98:
+        return Change(CHANGED, f"The values are {figure(factor)} times the reference's.", 1)
+    if isinstance(part, Classification) and (part.classes >= FEW or part.holds_probabilities(b)):
+        return None
+    error, size = (float(np.linalg.norm(columns)) for columns in norms(a, b)[:2])
+    share = error / max(size, max(LEAST_SIZE, spans.get(part.outputs[0], 0) / 10) * b.size**0.5)
+    return Change(CHANGED, f"The values are off by {percent(share)}.", 1) if share > LOST else None

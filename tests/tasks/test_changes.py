@@ -3,7 +3,7 @@
 import numpy as np
 import onnx.parser
 import pytest
-from outputs_as_given import changing, evaluated, passing, yolo
+from outputs_as_given import PHOTO, changing, evaluated, passing, yolo
 
 import nnkit as nk
 from nnkit.cli import main
@@ -30,6 +30,7 @@ def pose(shift=0.0, score=0.9):
 
 
 COLUMNS = np.random.default_rng(0).uniform(0.2, 1, (1, 50, 7)) * ([640] * 4 + [1] * 3)
+DEPTHS = np.random.default_rng(0).uniform(0, 0.45, (1, 32, 32, 1))
 CHANGES = {
     "class": ([[0.7, 0.2, 0.1]], [[0.2, 0.7, 0.1]], "changed"),
     "class at a tie": ([[0.48, 0.42, 0.1]], [[0.2, 0.7, 0.1]], "tie"),
@@ -38,6 +39,12 @@ CHANGES = {
     "logits at a tie": ([[3.0, 2.9, -4]], [[2.9, 3, -4]], "tie"),
     "tiny scores": ([[0.03, 0.01, -0.04]], [[0.01, 0.03, -0.04]], "changed"),
     "a factor on a bare row": ([[3.0, 1, 2, 4]], [[6.0, 2, 4, 8]], "changed"),
+    "a bare row that keeps only its largest": ([[0.2, 0.3, 0.9, 0.6]], [[0.7, 0.0, 0.9, 0.1]], "changed"),
+    "two logits near zero": ([[0.04, -0.02]], [[0.05, 0.03]], "same"),
+    "no scores at all": (np.eye(1, 10), np.zeros((1, 10)), "changed"),
+    "depths that never reach a half": (DEPTHS, DEPTHS[:, ::-1], "changed"),
+    "an empty mask in 8 bits": (DEPTHS / 1000, DEPTHS * 0, "same"),
+    "features that keep only their largest": (mask(16), mask(16) * (mask(16) > 5), "changed"),
     "NaN beside the right class": ([[0.9, 0.1, 0]], [[0.9, 0.1, np.nan]], "changed"),
     "box lost": (yolo((BOX, 0, 0.9)), yolo(), "changed"),
     "box sinks": (yolo((BOX, 0, 0.9)), yolo((BOX, 0, 0.4)), "changed"),
@@ -56,6 +63,7 @@ CHANGES = {
     "point moves": (pose(), pose(0.2), "changed"),
     "point lost": (pose(), pose(score=0.02), "changed"),
     "unsure point moves": (pose(score=0.35), pose(0.2, 0.35), "same"),
+    "all unsure points move": (pose() * [1, 1, 0.5], pose() * [0.2, 1, 0.5], "changed"),
     "small columns": (COLUMNS, COLUMNS * ([1] * 4 + [0] * 3), "changed"),
     "small rows": (COLUMNS.swapaxes(1, 2), (COLUMNS * ([1] * 4 + [0] * 3)).swapaxes(1, 2), "changed"),
     "noise": (COLUMNS, COLUMNS * 1.03, "same"),
@@ -77,7 +85,7 @@ def test_every_entry_point_says_the_same(case):
     assert (comparison.changes_answer, comparison.is_near_tie) == (expected == "changed", expected == "tie")
     assert quick.scores.agreement.equals(full.scores.agreement)
     if expected == "changed":
-        assert quick.scores.agreement[0] != 1 or case in ("box appears", "box sinks")  # mAP goes by rank
+        assert quick.scores.agreement[0] != 1 or case in ("box appears", "box sinks", "no scores at all")  # by rank
         assert "on other" in repr(quick.worst())
 
 
@@ -116,6 +124,39 @@ def test_a_tie_that_an_argmax_hides_is_found(scores, is_tie):
     net = nk.load(onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": 21]> {text}').SerializeToString())
     row = nk.evaluate(net, [np.float32([scores])], changing(lambda name, y: y + (name == "y")), layers=False).samples
     assert row[["flipped", "near_tie"]].values.tolist() == [[True, is_tie]]
+
+
+def ending_in(function, shape):
+    b = nk.Builder()
+    b.input("photo", PHOTO.shape)
+    return b.build(b.apply(function, b.input("x", shape), name="y"))
+
+
+def test_a_second_class_that_holds_is_part_of_the_answer():
+    net, x = ending_in(nk.ops.Activation(function="sigmoid"), (1, 10)), np.float32([[5, 3] + [-5] * 8])
+    for factor, changed in ((0.9, 0), (0.1, 1)):
+        candidate = changing(lambda _, y, factor=factor: y * [1, factor, *[1] * 8])
+        assert nk.evaluate(net, [{"photo": PHOTO, "x": x}], candidate, layers=False).scores.changed[0] == changed
+
+
+def test_a_line_of_letters_is_not_taken_for_boxes():
+    net, x = ending_in(nk.ops.Softmax(), (1, 40, 12)), np.eye(12, dtype=np.float32)[None, np.arange(40) % 12] * 9
+    candidate = changing(lambda _, y: y[:, [1, *range(1, 40)]])
+    score = nk.evaluate(net, [{"photo": PHOTO, "x": x}], candidate, layers=False).scores.iloc[0]
+    assert (score.metric, score.agreement, score.changed) == ("top-1", 39 / 40, 1)
+
+
+def test_near_ties_do_not_excuse_a_detector_that_loses_every_box():
+    net, inputs = passing(y=yolo((BOX, 0, 0.4)))
+    result = nk.evaluate(net, [inputs] * 8, changing(lambda *_: yolo()), tolerance=0.9, layers=False)
+    assert (result.scores.changed[0], result.agrees) == (0, False)
+    assert "mAP is only 0" in " ".join(repr(result).split())
+
+
+@pytest.mark.parametrize("label", [[0, 0, 0], [1, 1, 0]])
+def test_a_row_that_marks_no_single_class_is_not_read_as_the_first(label):
+    with pytest.raises(nk.InputError, match="no single class"):
+        evaluated({"y": np.eye(1, 3)}, {}, label=np.float32(label), task=nk.tasks.Classification())
 
 
 def test_every_output_counts():

@@ -153,7 +153,7 @@ class Finder:
 
     def _from_table(self, table: Table, folder: Path, origin: Path) -> Contents:
         samples = self._samples_among(files := _files_in(folder), folder)
-        if len(table.rows[0]) == 1:
+        if table.goes_by_order(samples):
             return replace(self, labels=table.path).labelled(self._listed(folder, origin, samples, files))
         known = set(samples)
         labels, missing = table.by_file([f for f in files if f in known or f.suffix.lower() not in BESIDE_SAMPLES])

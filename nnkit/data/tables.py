@@ -18,6 +18,7 @@ LABEL_TITLES = (
     r"y( true)?",
 )
 FILE_TITLE = r"(file|image|img|photo|sample|path|f?name|id)s? ?(name|path|file|id)?"
+REMARK = r"|-?\d*\.[\de-]+|[^.]* [^.]*\.?"  # nothing, a fraction or some words
 FILE_THEN_LABEL = re.compile(r"(.+?\.\w{3,4}) +(.+)")  # Caffe's lists
 
 # What a table may call a file: its path within the folder, a longer path, its name, or that without the suffix.
@@ -50,6 +51,24 @@ class Table:
         if numbering:
             rows = sorted(rows, key=lambda row: int(row[numbering[-1]]))
         return [row[label] for row in rows]
+
+    def goes_by_order(self, files: Sequence[PurePosixPath]) -> bool:
+        """Whether it plainly has no column for the files, whose rows might be in any order."""
+        if len(self.rows[0]) == 1:
+            return True
+        if self._label is None or len(self.rows) != len(files):
+            return False
+        known = {key(file) for key in KEYS[:4] for file in files}
+        return not any(self._may_name_files(at, known) for at in range(len(self.header)) if at != self._label)
+
+    def _may_name_files(self, column: int, known: set[str]) -> bool:
+        cells, title = [row[column] for row in self.rows], plain(self.header[column])
+        if cells in ([str(first + at) for at in range(len(cells))] for first in (0, 1)):
+            return bool(re.fullmatch(FILE_TITLE, title))  # or else it counts the rows, as pandas' index does
+        if any(cell in known and not cell.isdecimal() for cell in cells):
+            return True
+        is_remark = re.fullmatch(LABEL_TITLES[1], title) or all(re.fullmatch(REMARK, cell) for cell in cells)
+        return len(set(cells)) > len(cells) / 2 and not is_remark
 
     def by_file(self, files: Sequence[PurePosixPath]) -> tuple[dict[PurePosixPath, str], list[str]]:
         """The labels of those files that it lists, and the names that it lists in vain."""
@@ -123,7 +142,8 @@ def _rows(path: Path, titles: str) -> tuple[list[str], list[list[str]]]:
     if not rows:
         raise InputError(f"{path} is empty")
     least = min(2, max(sum(map(bool, row)) for row in rows[len(rows) // 2 :]))  # a title or a remark stands alone
-    starts = [at for at, row in enumerate(rows[:MOST_TITLE_ROWS]) if sum(map(bool, row)) >= least] or [0]
+    sizes = (sum(map(bool, row)) + (len(row) == 2 and not row[0]) for row in rows[:MOST_TITLE_ROWS])  # pandas' index
+    starts = [at for at, size in enumerate(sizes) if size >= least] or [0]
     are_words = [not re.search(r"[\d.]", "".join(row)) for row in rows]  # with no number, and no file's suffix
     titled = [at for at in starts if any(re.fullmatch(titles, plain(cell)) for cell in rows[at])]
     titled = [at for at in titled if at == starts[0] or are_words[at]]

@@ -304,3 +304,30 @@ def test_a_mask_that_holds_no_classes_is_refused(colour, message):
         Image.new("RGB", (20, 30), colour).save(f"{folder}/a.png")
     with pytest.raises(nk.InputError, match=message):
         evaluated("photos", net, labels="truth", preprocess=lambda _: inputs)
+
+
+@pytest.mark.parametrize(
+    ("header", "row"),
+    [
+        ("label,weight", "{n},0.{n}"),
+        (",label", "{n},{n}"),
+        ("row,label,camera", "{after},{n},front"),
+        ("label,note", "{n},seen on day {n}"),
+        ("label,class name", "{n},{word}"),
+    ],
+)
+def test_a_table_in_the_samples_order_may_have_other_columns(header, row):
+    photos(lambda digit: f"photos/{digit + 1}.png")  # so that no count of the rows passes for their names
+    rows = (row.format(n=n, after=n + 1, word=WORDS[n]) for n in range(10))
+    write("photos/labels.csv", "\n".join([header, *rows]))
+    result = evaluated()
+    assert is_right(result)
+    assert "in the samples' order" in words(result)
+
+
+@pytest.mark.parametrize("row", ["a{n}f,{n}\n", "{n}00,{n}\n", "my img{n}.jpg,{n}\n"])
+def test_a_table_with_keys_that_fit_no_file_is_not_read_in_order(row):
+    photos()
+    table("key,label\n", row)
+    with pytest.raises(nk.InputError, match="names of the files"):
+        evaluated()

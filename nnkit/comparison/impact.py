@@ -1,7 +1,8 @@
 """What a layer's own error does to the outputs, when it alone is put into the reference's run.
 
 Any disturbance at all reshuffles the roundings after it, which would give every error the same large impact. So later
-layers pass on the change that the error makes to their exact result, and round no differently than they did.
+layers pass on the change that the error makes to their exact result, and round no differently than they did. Where a
+file quantizes in its own operators, a change thus passes through integer tensors as real values.
 """
 
 import heapq
@@ -12,7 +13,7 @@ from functools import cached_property
 
 import numpy as np
 
-from nnkit import dtypes
+from nnkit import dtypes, ops
 from nnkit.candidates.deployment import outputs_among
 from nnkit.comparison.baseline import Baseline
 from nnkit.comparison.causes.diagnosis import is_float_noise
@@ -109,6 +110,7 @@ class Probe:
             for name in (t.name for t in layer.variable_inputs if network.consumers[t.name][-1] is layer):
                 if name not in network.sink_names:
                     changed.pop(name, None)
+        changed = {t.name: _whole(t, changed[t.name]) for t in network.sinks if t.name in changed}
         changes = {t.name: _change(changed[t.name], self._original(t)) for t in network.sinks if t.name in changed}
         if self._run.reading.parts and 0 < max(changes.values(), default=0) < math.inf:
             changes |= self._run.reading.movements(self._answers(changed), self._original_answers, {})
@@ -126,6 +128,9 @@ class Probe:
     def _passed_on(self, layer: Layer, changed: Arrays) -> Arrays:
         """Those of the layer's outputs that change."""
         inputs = [changed[t.name] if t.name in changed else self._original(t) for t in layer.variable_inputs]
+        if (moved := self._through_steps(layer, inputs)) is not None:
+            return {layer.outputs[0].name: moved}
+        inputs = list(map(_whole, layer.variable_inputs, inputs))
         if layer not in self._unrounded:
             self._unrounded[layer] = self._without_rounding(layer)
         if unrounded := self._unrounded[layer]:
@@ -135,6 +140,20 @@ class Probe:
         made = run_step(self._run.loaded.step_for(layer), stored)
         differing = (t for t in layer.outputs if not identical(made[t.name], self._run.values[t.name]))
         return {tensor.name: _real(tensor, made[tensor.name].copy()) for tensor in differing}
+
+    def _through_steps(self, layer: Layer, inputs: Sequence[np.ndarray]) -> np.ndarray | None:
+        """For a rounding to whole numbers, and the casts and moves that those then go through."""
+        (x, *_), (y, *others) = layer.inputs, layer.outputs
+        if others or layer.variable_inputs != (x,) or x.quantization or y.quantization or inputs[0].dtype.kind != "f":
+            return None
+        before, after = self._original(x), self._original(y)
+        if isinstance(layer.attributes, ops.ElementwiseUnary) and layer.attributes.function == "round":
+            return _moved(after, inputs[0], before)
+        if layer.op == "Cast" and (x.is_integer or y.is_integer) and y.dtype != bool and np.array_equal(before, after):
+            return inputs[0].astype(after.dtype if y.is_float else np.float64)
+        if x.is_integer and layer.attributes.traits & ops.Trait.REARRANGES:
+            return layer.reference(inputs[0])[0]
+        return None
 
     def _without_rounding(self, layer: Layer) -> tuple[Layer, list[np.ndarray]] | None:
         """None if the layer rounds nothing, or has no form in real numbers."""
@@ -150,6 +169,12 @@ class Probe:
 
 def _real(tensor: Tensor, values: np.ndarray) -> np.ndarray:
     return tensor.dequantize(values) if is_rounded(tensor) and values.dtype == tensor.dtype else values
+
+
+def _whole(tensor: Tensor, values: np.ndarray) -> np.ndarray:
+    """As integers again, where a plain integer tensor has carried real values."""
+    is_carried = tensor.is_integer and not tensor.quantization and values.dtype.kind == "f"
+    return np.rint(np.nan_to_num(values)).astype(tensor.dtype) if is_carried else values
 
 
 def _stored(tensor: Tensor, real: np.ndarray) -> np.ndarray:
@@ -172,6 +197,8 @@ def _moved(values: np.ndarray, actual: np.ndarray, expected: np.ndarray) -> np.n
     """The values, with the difference between the other two."""
     if not dtypes.is_inexact(values.dtype):  # an index or a flag has no small change
         return np.where(actual == expected, values, actual).astype(values.dtype)
+    if actual.dtype.kind in "iu":
+        actual, expected = actual.astype(values.dtype), expected.astype(values.dtype)
     if identical(values, expected):
         return actual.astype(values.dtype, copy=False)
     moved = (values + (actual - expected)).astype(values.dtype, copy=False)

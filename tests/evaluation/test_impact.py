@@ -1,4 +1,5 @@
 import numpy as np
+import onnx.parser
 import pytest
 from planting import backend_with, editing
 
@@ -71,3 +72,20 @@ def test_the_summary_and_the_plot_lead_with_the_most_impact():
     assert repr(result).index("b changes the outputs") < repr(result).index("a changes the outputs")
     with pytest.raises(nk.NnkitError, match="no candidate 'r'"):
         result.plot_impact("r")
+
+
+@pytest.mark.parametrize(("operator", "shape"), [("MatMulInteger", (8, 8)), ("ConvInteger", (8, 8, 1, 1))])
+def test_a_file_that_quantizes_as_it_runs_has_no_floor_of_reshuffled_roundings(operator, shape):
+    blocks = "".join(
+        f"q{n}, s{n}, z{n} = DynamicQuantizeLinear(x{n})  i{n} = {operator}(q{n}, w, z{n})  f{n} = Cast<to = 1>(i{n}) "
+        f"t{n} = Mul(s{n}, k)  x{n + 1} = Mul(f{n}, t{n}) "
+        for n in range(4)
+    )
+    graph = f"g (float[1,8,32,8] x) => (float[1,8,32,8] x4) <float k = {{0.01}}> {{ x0 = Tanh(x) {blocks} }}"
+    model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": 21]> {graph}')
+    model.graph.initializer.append(onnx.numpy_helper.from_array(RNG.integers(-60, 60, shape, np.int8), "w"))
+    for size in (1e-5, 1e-3):
+        noisy = editing(lambda y, size=size: y * (1 + size * np.sin(1e4 * y)).astype(np.float32))
+        with nk.dynamic_backends(Npu=backend_with({"x0": noisy})):
+            impact = nk.compare(nk.load(model.SerializeToString()), None, "Npu").layers.set_index("layer").impact["x0"]
+        assert size / 3 < impact < 2 * size

@@ -30,7 +30,7 @@ class Kind(Enum):
     HTML_REPORT = "an HTML report", rb'<!doctype html><html lang="en"><head><meta charset.*"color-scheme"', ".html .htm"
     JSON_REPORT = "a JSON report", rb'\s*\{\s*("format": *"nnkit-(?!tuning)|"version": *1,\s*"variant")', ".json"
     CSV_REPORT = "a table of layers", rb"layer,op,[^\n]*accepted,[^\n]*cycles", ".csv"
-    PLOT = "a plot", rb"\x89PNG.*Matplotlib", ".png"
+    PLOT = "a plot", rb"\x89PNG.*tEXtSoftware\0nnkit", ".png"
     TRACE = "a trace", rb'\s*\{\s*"traceEvents"', ".json"
     CAPTURE = "a capture", rb'\[\{[^\n]*"nnkit_capture"', ".json"
     REPRODUCER = "a reproducer", rb'"""[^\n]*Written by nnkit', ""

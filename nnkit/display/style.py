@@ -34,10 +34,9 @@ class NotebookFigure(Figure):
     def png(self) -> bytes:
         content = io.BytesIO()
         background = self.get_facecolor()[:3]
+        dpi, mark = _DOTS_PER_INCH * _SHARPNESS, {"Software": "nnkit"}  # by which a later plot may replace it
         with _rendering:
-            self.savefig(
-                content, format="png", dpi=_DOTS_PER_INCH * _SHARPNESS, facecolor=background, transparent=False
-            )
+            self.savefig(content, format="png", dpi=dpi, facecolor=background, transparent=False, metadata=mark)
         return content.getvalue()
 
     def fit(self, pixels: int) -> "NotebookFigure":

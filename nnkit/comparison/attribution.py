@@ -3,9 +3,12 @@
 from collections.abc import Sequence
 from contextlib import suppress
 
-from nnkit.comparison.findings import CandidateFindings
-from nnkit.comparison.fusion import Search, SearchStopped
+from nnkit.comparison.causes.cause import ERROR
+from nnkit.comparison.findings import CandidateFindings, LayerFinding
+from nnkit.comparison.fusion import Search, SearchStopped, pieces_of
+from nnkit.comparison.judge import unjudged
 from nnkit.comparison.real_run import FAILURES, Trace
+from nnkit.display.text import count
 from nnkit.judging.measures import identical
 from nnkit.judging.standard import FAULT, Standard
 from nnkit.progress import Progress
@@ -30,6 +33,14 @@ def judge_real_run(
         if not all(tensor.name in traces[0].values for tensor in step.inputs):
             break
         search = Search(loaded, step, {t.name: traces[0].values[t.name] for t in step.inputs}, standard, progress)
+        cut = [by_layer[layer] for layer in step.layers if layer in loaded.unit_of]
+        if cut and step.outputs[0].name in traces[0].values and _excuse_parts(findings, cut, search):
+            whole = search.judge_whole({tensor.name: traces[0].values[tensor.name] for tensor in step.outputs})
+            if whole.judgement.verdict == FAULT:  # which may as well be rounding that adds up
+                findings.unjudged = f"its outputs differ, and {findings.notes[-1]}"
+                continue
+            last = by_layer[pieces_of(step.layers, loaded.unit_of)[-1].chief]
+            last.observed, last.is_added = [whole], False
         has_fault = any(by_layer[layer].verdict == FAULT for layer in step.layers)
         try:
             _search(search, step, traces, chained)
@@ -45,9 +56,26 @@ def judge_real_run(
         for layer, evidence in search.culprits:
             if layer:
                 by_layer[layer].observed.append(evidence)
+                by_layer[layer].is_added &= evidence.judgement.verdict != FAULT
             elif evidence.judgement.verdict == FAULT:
                 unblamed = "the whole file fails or differs where no part of it does, so no layer is to blame"
     return unblamed
+
+
+def _excuse_parts(findings: CandidateFindings, cut: Sequence[LayerFinding], search: Search) -> bool:
+    """The runtime has run these layers in the user's file, so it is no fault that it fails on a part that nnkit cut.
+
+    Returns whether that leaves none of them judged.
+    """
+    if not (failed := [one for one in cut if one.evidence.cause.name == ERROR and not one.evidence.actual]):
+        return False
+    why, layers = failed[0].evidence.cause.explanation, count(len(failed), "layer")
+    findings.notes = [*findings.notes, f"only the real run judges the {layers} that it cannot run alone: {why}"]
+    for finding in failed:
+        search.defined.update(finding.evidence.group)
+        excused = unjudged(finding.layer, finding.backend, finding.evidence.cause.explanation, is_added=True)
+        finding.observed, finding.cumulative, finding.is_added = excused.observed, excused.cumulative, True
+    return all(finding.is_added for finding in cut)
 
 
 def _search(search: Search, step: Step, traces: Sequence[Trace], chained: Arrays) -> None:

@@ -8,9 +8,8 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from nnkit.comparison.causes.cause import CONFIRMED, ERROR, FUSION, OVERWRITTEN, REAL_RUN, STALE_STATE, Cause
+from nnkit.comparison.causes.cause import CONFIRMED, ERROR, FUSION, LIKELY, OVERWRITTEN, REAL_RUN, STALE_STATE, Cause
 from nnkit.comparison.findings import Evidence
-from nnkit.comparison.guards import run_guarded
 from nnkit.comparison.real_run import Trace, run_traced
 from nnkit.errors import BackendError
 from nnkit.graph import Layer, Subgraph, Unit, run_reference
@@ -18,6 +17,7 @@ from nnkit.judging.measures import STEPS, identical, measure
 from nnkit.judging.standard import FAULT, Judgement, Limit, Observation, Standard, worst_of
 from nnkit.progress import Progress
 from nnkit.runtime import LoadedNetwork, Step, compile_subgraph
+from nnkit.runtime.guards import run_guarded
 from nnkit.tensor import Arrays
 
 NARROWING = "Narrowing down a fused group"
@@ -131,6 +131,7 @@ class Search:
         self._standard, self._progress = standard, progress
         self._tensors = {tensor.name: tensor for layer in step.layers for tensor in layer.outputs}
         self._budget = MOST_COMPILED_PER_LAYER * len(step.layers)
+        self.defined: set[Layer] = set()  # they cannot run alone, so their definitions stand in
         self.culprits: list[tuple[Layer | None, Evidence]] = []
 
     def assess(self, actual: Arrays, expected: Arrays, group: tuple[Layer, ...] = ()) -> Judgement:
@@ -152,6 +153,11 @@ class Search:
             return
         start = _Cut(0, self._inputs)
         self._explain(start, start, len(self._pieces), outputs)
+
+    def judge_whole(self, outputs: Arrays) -> Evidence:
+        """For a step of which no piece runs alone."""
+        expected = {name: self._alone[name] for name in outputs}
+        return Evidence(self.assess(outputs, self._alone), self._step.layers, self._inputs, expected, outputs)
 
     def find_failure(self, message: str) -> None:
         self._charge_failure(self._narrowed(lambda traces, _: bool(traces[-1].failure)), message, ERROR)
@@ -253,7 +259,7 @@ class Search:
         if found.verdict != FAULT and not (found.difference.unit == STEPS and found.difference.error):
             return
         if len(pieces) > 1:
-            shorter = self._outputs(start, end) if start is not origin else None
+            shorter = self._outputs(start, end) if start is not origin and not self.defined else None
             if shorter and all(identical(array, (expected | shorter)[name]) for name, array in outputs.items()):
                 origin = start  # nothing is fused across the cut, so the parts can be compiled without what precedes it
             middle = (start.position + end) // 2
@@ -342,6 +348,8 @@ class Search:
         names = [name for name in actual if name == found.tensor.name or name in {t.name for t in part.outputs}]
         inputs = {tensor.name: given[tensor.name] for tensor in part.inputs}
         expected, actual = ({name: side[name] for name in names} for side in (expected, actual))
+        if cause.name == FUSION and (unseen := [piece.chief for piece in group if piece.chief in self.defined]):
+            blamed, cause = unseen[-1], Cause(REAL_RUN, LIKELY, "differs among its neighbours, and cannot run alone")
         evidence = Evidence(found, part.layers, inputs, expected, actual, cause)
         self.culprits.append((blamed or self._blamed_in(group), evidence))
 
@@ -358,7 +366,8 @@ class Search:
     def _run_alone(self, pieces: Sequence[Piece], given: Arrays) -> Arrays:
         values = dict(given)
         for step in self._loaded.steps_for(layers_in(pieces)):
-            values |= {name: array.copy() for name, array in run_guarded(step, values).items()}
+            made = run_reference(step.layers, values) if step.layers[0] in self.defined else run_guarded(step, values)
+            values |= {name: array.copy() for name, array in made.items()}
         return values
 
     def _outputs(self, start: _Cut, end: int) -> Arrays | None:

@@ -144,6 +144,9 @@ class Parts:
         found = (self._ends[name] if self._key_of(t) in given else self._count(t) for name, t in made.items())
         results = list(filter(None, found))
         wanted = {end.key: self._by_key[end.key] for end in results}
+        # nnkit has folded these, but the runtime works them out for itself. Only ONNX's keys are names.
+        folded = (t for t in self.network.output_tensors if t.is_constant and is_passable(t) and self.is_own)
+        wanted |= {t.name: End(t, t.name, t.info) for t in folded if not dtypes.is_complex(t.dtype)}
         outputs = [wanted.get(key) for key in self._listing.outputs]
         positions = range(len(self._listing.operators))
         return Part(Cut(self.origin.file.content, self.origin.data), inputs, outputs, inputs, results, positions)

@@ -6,8 +6,19 @@ from dataclasses import replace
 
 import file_backends
 import numpy as np
+import onnx.parser
 import pytest
-from file_backends import Caching, Crashing, Interpreting, operators_in, refusing, wrong_with
+from file_backends import (
+    Caching,
+    Crashing,
+    Hanging,
+    Interpreting,
+    Misfolding,
+    failing_alone,
+    operators_in,
+    refusing,
+    wrong_with,
+)
 from tflite_files import File, accumulator
 
 import nnkit as nk
@@ -35,6 +46,9 @@ def content(gain=2):
     total = file.add("ADD", bent, halves[1], outputs=[file.tensor((1, 4), name="total")], version=2)
     file.add("NEG", total, outputs=[file.tensor((1, 4), name="y")])
     return file.content()
+
+
+KINDS = ("MUL", "SPLIT", "TANH", "ADD", "NEG")
 
 
 def compared(backend, network=None, candidate="Acme"):
@@ -77,7 +91,7 @@ def test_a_fault_that_needs_two_operators_is_narrowed_to_them(tmp_path):
 
 
 def test_a_fault_that_only_the_whole_file_shows_is_put_on_no_layer():
-    result = compared(wrong_with("MUL", "SPLIT", "TANH", "ADD", "NEG"))
+    result = compared(wrong_with(*KINDS))
     assert (result.agrees, faults(result)) == (False, {})
 
 
@@ -99,6 +113,30 @@ def test_no_copy_is_offered_that_would_not_run():
 def test_a_crash_ends_only_the_worker():
     result = compared(Crashing)
     assert (list(faults(result)), "SIGABRT" in summary(result)) == (["bent"], True)
+
+
+@pytest.mark.slow
+def test_a_worker_that_hangs_is_stopped(monkeypatch):
+    monkeypatch.setattr(nk.limits, "worker_seconds", 5)
+    result = compared(Hanging)
+    assert (list(faults(result)), "nk.limits.worker_seconds=5 s" in summary(result)) == (["bent"], True)
+
+
+@pytest.mark.parametrize("kinds", [["TANH"], pytest.param(KINDS, marks=pytest.mark.slow)])
+def test_a_part_that_fails_only_alone_is_no_fault_and_hides_none(kinds):
+    result = compared(failing_alone(*kinds))
+    assert (result.agrees, result.layers.set_index("layer").verdict["bent"]) == (True, "missing")
+    assert "too small a graph" in summary(result)
+    result = compared(failing_alone(*kinds, base=wrong_with("TANH")))
+    assert (result.agrees, list(faults(result))) == (False, ["bent"] * (len(kinds) == 1))
+
+
+def test_an_output_that_nnkit_folds_is_checked_too():
+    graph = "g (float[1,2] x) => (float[1,2] y, float[2] c) <float[2] k = {1, 2}> { y = Relu(x)  c = Exp(k) }"
+    file = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": 21]> {graph}').SerializeToString()
+    assert compared(Interpreting, nk.load(file)).agrees
+    result = compared(Misfolding, nk.load(file))
+    assert (result.agrees, "the constant output 'c'" in summary(result)) == (False, True)
 
 
 def test_a_network_without_a_file_is_saved_and_the_summary_says_so():

@@ -1,6 +1,7 @@
 """File backends whose runtime is nnkit itself, so that a test can give them any fault."""
 
 import os
+import time
 from pathlib import Path
 
 from ai_edge_litert.schema_py_generated import BuiltinOperator
@@ -79,3 +80,27 @@ class Caching(Interpreting):
                 Path(cache).write_bytes(Path(path).read_bytes())
             path = cache
         return super().open(path)
+
+
+def failing_alone(*kinds, base=Interpreting):
+    class Fussy(base):
+        def open(self, path):
+            present = operators_in(path)
+            if len(present) == 1 and present[0][0] in kinds:
+                raise RuntimeError("too small a graph")
+            return super().open(path)
+
+    return Fussy
+
+
+class Hanging(Interpreting):
+    def open(self, path):
+        return (lambda *arrays: time.sleep(600)) if ("TANH", 1) in operators_in(path) else super().open(path)
+
+
+class Misfolding(Interpreting):
+    """Gets the last output wrong, in a file that has two."""
+
+    def open(self, path):
+        run = super().open(path)
+        return lambda *arrays: [output + place for place, output in enumerate(run(*arrays))]

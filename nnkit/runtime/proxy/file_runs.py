@@ -15,7 +15,7 @@ from nnkit.errors import BackendError
 from nnkit.extras import Run
 from nnkit.formats.parts import End, Part, carrier
 from nnkit.graph import Network, Origin
-from nnkit.judging.measures import identical
+from nnkit.judging.measures import identical, largest_error
 from nnkit.runtime.backend import Call
 from nnkit.runtime.proxy import opened
 from nnkit.runtime.proxy.frames import Damaged
@@ -23,7 +23,7 @@ from nnkit.runtime.proxy.payloads import size_of
 from nnkit.runtime.proxy.peer import Handle, Hung, Peer
 from nnkit.runtime.proxy.shipping import shipments_to
 from nnkit.runtime.proxy.workloads import believing, leave_out_transit, whole
-from nnkit.tensor import Shape
+from nnkit.tensor import Shape, Tensor
 from nnkit.timing import clock, discount
 
 Division = tuple[str, bool, list[tuple[str, int | str]]]  # as `Opened.division` gives it
@@ -139,6 +139,9 @@ def _run_each(calls: Sequence[Call], *arrays: np.ndarray) -> list[np.ndarray]:
             results.append((end, by_key[end.key]))
     if runs:
         values |= zip(made, _exchange(runs, wiring, values, list(made.values())), strict=True)
+    for slot, end in made.items():
+        if end.tensor.value is not None and largest_error(values[slot], end.tensor.value) > _leeway(end.tensor):
+            raise BackendError(f"it gives the constant output {end.tensor.name!r} other values than the file defines")
     return [end.from_file(values[slot]) for end, slot in results]
 
 
@@ -162,6 +165,11 @@ def _exchange(
             if not all(size == room or (axis == end.open_axis and 0 <= size < room) for axis, (size, room) in sizes):
                 raise Damaged(f"an output has {math.prod(shape):,} values")
         return whole(payload, [(shape, end.info.dtype) for end, shape in zip(ends, shapes, strict=True)])
+
+
+def _leeway(constant: Tensor) -> float:
+    """A runtime may fold constants in bfloat16."""
+    return 2**-6 if constant.is_float else int(bool(constant.quantization))
 
 
 def _wanted(end: End) -> opened.Wanted:

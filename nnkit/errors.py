@@ -19,7 +19,8 @@ _EXHAUSTED = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.ENOMEM, errno.EMFIL
 # Native libraries pass these on as text.
 _EXHAUSTED_TEXT = re.compile(
     "bad_alloc|Cannot allocate memory|Failed to allocate memory|OUT_OF_HOST_MEMORY|No space left on device"
-    "|File too large|Too many open files|can't start new thread"
+    "|File too large|Too many open files|can't start new thread|MemoryError|failed to map segment"
+    "|The machine is nearly out of"
 )
 
 

@@ -21,6 +21,7 @@ class Limits:
 
     folding_operations: int = 10**10  # the arithmetic of one layer that is computed at load
     loop_turns: int = 10_000  # in one run of a loop whose end depends on the data
+    worker_seconds: float = 600  # that a runtime in a worker process may take to open or run a file
 
     def check(self, limit: Limit, found: int, what: str) -> None:
         """Internal: raises an error that names `what`, if `found` is past this limit."""

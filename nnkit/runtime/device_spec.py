@@ -3,7 +3,7 @@
 from contextlib import suppress
 from dataclasses import dataclass
 
-from nnkit.errors import BackendError, InputError, LinkLost
+from nnkit.errors import BackendError, InputError, LinkLost, ResourceError
 from nnkit.runtime.host import Host
 from nnkit.runtime.options import Option
 
@@ -68,5 +68,5 @@ def _describe(host: Host, backend_id: str) -> BackendInfo:
     try:
         options = tuple(host.create(backend_id).options)
         return BackendInfo(entry.origin, entry.dynamic, True, str(host.start(backend_id).probe() or ""), options)
-    except (BackendError, InputError, LinkLost) as error:
+    except (BackendError, InputError, LinkLost, ResourceError) as error:
         return BackendInfo(entry.origin, entry.dynamic, False, str(error), options)

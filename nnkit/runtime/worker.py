@@ -22,7 +22,7 @@ class Worker:
     environment: ClassVar[dict[str, str]] = {}
 
     def __init__(self) -> None:
-        self._peer = Peer(self.title)
+        self._peer = Peer.worker(self.title)
         self._answer = self._peer.handle(_load, str(self.script), self.environment)
 
     def ask(self, request: object) -> Any:

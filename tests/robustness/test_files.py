@@ -4,17 +4,21 @@ import csv
 import errno
 import os
 import resource
+import shutil
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
 import pytest
+from matplotlib.figure import Figure
 from planting import backend_with
 
 import nnkit as nk
 from nnkit.cli import main
+from nnkit.display.style import NotebookFigure
 
 FLOATS, IMAGES = nk.examples.network("float32"), nk.examples.samples("float32")[0][:4]
 PROFILE = "profile --backends CpuRef --runs 1"
@@ -144,6 +148,46 @@ def test_nor_is_a_workers_full_disk():
     assert "File too large" in done.stderr
 
 
+def far_side(kibibytes):
+    prelude = f"ulimit -v {kibibytes}; export OPENBLAS_NUM_THREADS=1"
+    return nk.remote(command=["sh", "-c", f'{prelude}; exec "$0" "$@"', sys.executable], name="pi", plugins="plugins")
+
+
+def plug_in(body):
+    Path("plugins").mkdir()
+    Path("plugins/Acme_Npu_backend.py").write_text(f"""
+import os, nnkit as nk
+class Npu(nk.Backend):
+    def is_layer_supported(self, layer): return nk.Support(True)
+    def create_workload(self, layer): return lambda *arrays: {body}
+def get_backend_id(): return "Npu"
+def get_version(): return (1, 0)
+backend_factory = Npu
+""")
+
+
+@pytest.mark.parametrize("body", ["os.abort()", "next(iter(()))"], ids=["dies", "fails"])
+def test_nor_is_what_a_far_side_does_without_a_word_when_its_memory_is_low(body):
+    plug_in(body)
+    with far_side(500_000), pytest.raises(nk.ResourceError, match="of memory"):
+        nk.compare(FLOATS, None, "Npu@pi")
+
+
+def test_nor_is_a_workers_death_on_a_full_disk(monkeypatch):
+    plug_in("os.abort()")
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=4096))
+    with nk.dynamic_backends("plugins", isolated=True), pytest.raises(nk.ResourceError, match="4 KiB free"):
+        nk.compare(FLOATS, None, "Npu")
+
+
+def test_gpu_acc_does_not_compile_on_a_full_disk(monkeypatch, runtime, capsys):
+    if "Portable Computing Language" not in runtime.device_spec.backends["GpuAcc"].description:
+        pytest.skip("only PoCL compiles through files")
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=4096))
+    assert main(["compare", "--backends", "GpuAcc"]) == 2
+    assert "4 KiB free" in capsys.readouterr().err
+
+
 def test_an_exception_while_a_far_backend_compiles_arrives():
     source = """
 import nnkit as nk
@@ -177,3 +221,12 @@ def test_names_stay_text_in_csv_and_html():
     nk.compare(network, None, {"c\x07": "CpuRef"}).save("r.html")
     for page in (Path("r.html").read_text(), network._repr_html_(), nk.Runtime().load(network)._repr_html_()):
         assert not set(page) & set("\x1b\u202e\x00\x07")
+
+
+def test_a_plot_replaces_only_a_plot_that_nnkit_wrote():
+    Figure().savefig("mine.png")
+    before = contents()
+    assert main(["estimate", "-o", "mine.png"]) == 2
+    assert contents() == before
+    Path("plot.png").write_bytes(NotebookFigure().png())
+    assert main(["estimate", "-o", "plot.png"]) == 0

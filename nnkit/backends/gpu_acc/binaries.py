@@ -10,7 +10,7 @@ from typing import Any
 import platformdirs
 
 from nnkit.backends.gpu_acc.driver import cl
-from nnkit.errors import InputError
+from nnkit.errors import NnkitError
 from nnkit.files import real_path, replace_file
 
 VERSION = 1
@@ -27,7 +27,7 @@ def build_with_cache(context: Any, source: str, options: Sequence[str]) -> Any:
         if binary := _read(path):
             return cl.Program(context, [handle], [binary]).build(options)
     program = cl.Program(context, source).build(options, cache_dir=False)
-    with suppress(OSError, InputError, cl.Error):
+    with suppress(OSError, NnkitError, cl.Error):
         _write(path, program.binaries[0])
     return program
 

@@ -13,9 +13,10 @@ from typing import Any
 import numpy as np
 
 from nnkit.backends.gpu_acc.binaries import build_with_cache
-from nnkit.backends.gpu_acc.driver import cl, first_error, idle_drivers, list_devices
+from nnkit.backends.gpu_acc.driver import check_room_for_pocl, cl, first_error, idle_drivers, list_devices
 from nnkit.backends.gpu_acc.source import Defines, source_of
-from nnkit.errors import BackendError
+from nnkit.errors import BackendError, ResourceError
+from nnkit.headroom import memory_shortage
 
 # The instruction sets that have code of their own, best first, with the lanes of their vectors.
 X86_LANES = {"avx512_vnni": 16, "avx512bw": 16, "avx2": 8}
@@ -112,6 +113,8 @@ class Device:
         return True
 
     def build(self, source: str, options: Sequence[str] = ()) -> Any:
+        if self.handle.platform.name == POCL:
+            check_room_for_pocl()
         if self._is_simulator:  # it lacks an intrinsic that inlining restrict pointers needs
             options = [*options, "-Drestrict="]
         with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
@@ -170,6 +173,8 @@ def choose_device(wanted: str = "") -> Choice:
     try:
         handles = list_devices()
     except cl.Error as error:
+        if why := memory_shortage():
+            raise ResourceError(f"No OpenCL driver can start. {why}") from error
         return Choice(None, (f"No OpenCL driver answered ({error})",))
     if not handles:
         return Choice(None, ("There is no OpenCL device", *idle_drivers()))

@@ -7,7 +7,9 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from nnkit.errors import BackendError
+from nnkit.errors import BackendError, ResourceError
+from nnkit.files import expanded
+from nnkit.headroom import MIB, disk_shortage, memory_shortage
 
 HOW_TO_GET_A_DRIVER = (
     "Install your GPU's OpenCL driver or, to run on the CPU, `conda install -c conda-forge pocl-cpu`, "
@@ -18,6 +20,7 @@ HOW_TO_ENABLE_RUSTICL = (
     "Mesa's Rusticl is installed, but offers a device only if RUSTICL_ENABLE names its driver: "
     "panfrost for Mali, freedreno for Adreno, iris for Intel, radeonsi for AMD"
 )
+COMPILER_BYTES = 128 * MIB
 POCL_THREAD_SETTING = re.compile(r"POCL_(AFFINITY|\w+_(COUNT|THREADS|UNITS))")
 
 
@@ -46,6 +49,13 @@ def refuse_after_fork() -> None:
             "OpenCL cannot run in a process that was forked after its parent had used it. "
             "Start workers with multiprocessing's 'spawn' or 'forkserver' method"
         )
+
+
+def check_room_for_pocl() -> None:
+    """Its compiler ends the whole process where it runs out."""
+    cache = os.environ.get("POCL_CACHE_DIR") or Path(os.environ.get("XDG_CACHE_HOME") or expanded("~/.cache"), "pocl")
+    if why := disk_shortage(cache) or memory_shortage(least=COMPILER_BYTES):
+        raise ResourceError(f"GpuAcc cannot compile its kernels. {why}")
 
 
 def list_devices() -> list[Any]:

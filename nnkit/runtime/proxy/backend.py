@@ -217,7 +217,7 @@ class InWorker(Proxy):
 
     def create_context(self) -> FarContext:
         location = f"{self.inner.__module__}:{self.inner.__qualname__}"
-        return _WorkerContext(Peer(self.title), type(self).__name__, (service.built_in, location))
+        return _WorkerContext(Peer.worker(self.title), type(self).__name__, (service.built_in, location))
 
     def probe(self) -> str:
         return self._here.probe()

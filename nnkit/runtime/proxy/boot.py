@@ -42,8 +42,12 @@ def boot(archive_size: int) -> NoReturn:
     folder = Path(tempfile.mkdtemp(prefix="nnkit-"))
     watched, lifeline = os.pipe()
     janitor = _fork(lambda: _clean_up(folder, watched), closing=[lifeline])
-    zipfile.ZipFile(io.BytesIO(archive)).extractall(folder)
+    try:
+        zipfile.ZipFile(io.BytesIO(archive)).extractall(folder)
+    except OSError as error:
+        sys.exit(f"It cannot unpack nnkit in {folder.parent}: {error.strerror}.")
     frames = runpy.run_path(str(folder / "nnkit/runtime/proxy/frames.py"))
+    headroom = runpy.run_path(str(folder / "nnkit/headroom.py"))
     log = os.open(folder / "log", os.O_RDWR | os.O_CREAT | os.O_APPEND)
     os.write(1, frames["GREETING"])
     server = _fork(lambda: _serve(folder, log), closing=[lifeline, watched])
@@ -58,8 +62,9 @@ def boot(archive_size: int) -> NoReturn:
             finally:
                 fcntl.lockf(log, fcntl.LOCK_UN)
 
-    status = _supervise(server, lambda: say("beat", None))
-    say("ended", [status, os.pread(log, MOST_PRINTED, 0).decode(errors="replace")])
+    status, shortage = _supervise(server, lambda: say("beat", None), headroom["memory_shortage"])
+    shortage = shortage or headroom["disk_shortage"](folder)  # the log then lacks the last words
+    say("ended", [status, f"{shortage}\n{os.pread(log, MOST_PRINTED, 0).decode(errors='replace')}"])
     os.close(lifeline)
     os.waitpid(janitor, 0)
     os._exit(0)
@@ -74,7 +79,7 @@ def _fork(work: Callable[[], object], closing: list[int]) -> int:
             os.close(descriptor)
         work()
     except BaseException as error:
-        print(error, file=sys.stderr, flush=True)
+        print(f"{type(error).__name__}: {error}", file=sys.stderr, flush=True)
     finally:
         os._exit(1)
 
@@ -103,11 +108,12 @@ def _serve(folder: Path, log: int) -> None:
     server.serve()
 
 
-def _supervise(server: int, beat: Callable[[], None]) -> int:
-    """The server's exit status. It is ended when the host hangs up."""
-    hang_up, due, last_beat = select.poll(), None, 0.0
+def _supervise(server: int, beat: Callable[[], None], shortage_of: Callable[[int], str]) -> tuple[int, str]:
+    """The server's exit status, and what it was short of. It is ended when the host hangs up."""
+    hang_up, due, last_beat, shortage = select.poll(), None, 0.0, ""
     hang_up.register(0, getattr(select, "POLLRDHUP", select.POLLHUP))
     while not (ended := os.waitpid(server, os.WNOHANG))[0]:
+        shortage = shortage_of(server) or shortage
         if due:
             time.sleep(0.01)
             if time.monotonic() > due:
@@ -118,7 +124,7 @@ def _supervise(server: int, beat: Callable[[], None]) -> int:
         elif time.monotonic() > last_beat + BEAT_SECONDS:
             last_beat = time.monotonic()
             beat()
-    return -os.WTERMSIG(ended[1]) if os.WIFSIGNALED(ended[1]) else os.WEXITSTATUS(ended[1])
+    return -os.WTERMSIG(ended[1]) if os.WIFSIGNALED(ended[1]) else os.WEXITSTATUS(ended[1]), shortage
 
 
 def _clean_up(folder: Path, watched: int) -> None:

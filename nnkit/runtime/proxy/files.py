@@ -83,7 +83,7 @@ class FileProxy(Backend):
             raise BackendError("its backend does not define open")
 
         def reach() -> tuple[Peer, FarCall]:
-            return Peer(type(backend).__name__), (opened.pickled, _pickled(factory, backend))
+            return Peer.worker(type(backend).__name__), (opened.pickled, _pickled(factory, backend))
 
         return cls(reach, backend.format, backend.options, backend)
 

@@ -29,6 +29,7 @@ from nnkit.errors import (
     raise_if_exhausted,
     warn,
 )
+from nnkit.limits import limits
 from nnkit.runtime.proxy import process, server
 from nnkit.runtime.proxy.frames import Damaged
 from nnkit.runtime.proxy.payloads import layout_of, reduced
@@ -110,8 +111,10 @@ class Peer:
     _known: set[int]  # the handles whose objects the far side has
     _is_busy: bool
 
-    def __init__(self, title: str, command: Sequence[str] = (), timeout: float | None = None) -> None:
-        self.title, self.command, self.timeout = title, tuple(command), timeout
+    def __init__(
+        self, title: str, command: Sequence[str] = (), timeout: float | None = None, setting: str = "timeout"
+    ) -> None:
+        self.title, self.command, self.timeout, self._setting = title, tuple(command), timeout, setting
         self._ended = self._lost = ""
         self._holders = 0
         # Both go with the next request, since the garbage collector may add to them in the middle of one.
@@ -119,6 +122,11 @@ class Peer:
         self._told: deque[FarCall] = deque()
         self._start_afresh()
         _peers.add(self)
+
+    @classmethod
+    def worker(cls, title: str) -> "Peer":
+        """A child process that the user did not ask for, and so gave no timeout."""
+        return cls(title, timeout=limits.worker_seconds, setting="nk.limits.worker_seconds")
 
     @property
     def is_remote(self) -> bool:
@@ -197,7 +205,7 @@ class Peer:
         self._interrupt()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Peer, (self.title, self.command, self.timeout), {"_ended": self._ended}
+        return Peer, (self.title, self.command, self.timeout, self._setting), {"_ended": self._ended}
 
     def _exchange(self, request: _Request, is_cleaning_up: bool = False) -> list[Reply | NnkitError]:
         with self._lock:
@@ -292,7 +300,7 @@ class Peer:
                 status, printed = self._process.last_words()
                 if isinstance(error, EOFError):
                     raise self._death(status, printed) from None
-                stopped = f"{self._subject} hung: it was stopped after timeout={self.timeout:g} s without news."
+                stopped = f"{self._subject} hung: it was stopped after {self._setting}={self.timeout:g} s without news."
                 raise Hung(f"{stopped} {news_in(printed)}".strip()) from None
         except EOFError:
             raise LinkLost(self._ended) if self._ended else self._broken("the connection has closed") from None
@@ -310,8 +318,10 @@ class Peer:
     def _broken(self, cause: str) -> NnkitError:
         """Here it can only be the backend's doing. Between machines, no layer is to blame."""
         cause = f"{cause}. {news_in(self._process.printed()) if self._process else ''}".strip()
+        if exhaustion_in(Died(cause)):
+            return ResourceError(f"{self.title} failed: {cause}")
         if not self.is_remote:
-            return (Starved if exhaustion_in(Died(cause)) else Died)(f"{self.title} failed: {cause}")
+            return Died(f"{self.title} failed: {cause}")
         self._lost = f"There is no link to {self.title}: {cause}"
         return LinkLost(self._lost)
 

@@ -20,6 +20,7 @@ from typing import Any
 
 import numpy as np
 
+from nnkit.headroom import shortage
 from nnkit.progress import check_cancelled
 from nnkit.runtime.alignment import allocate_aligned
 from nnkit.runtime.proxy import frames, plain
@@ -180,7 +181,7 @@ class Child(Process):
 
     def last_words(self) -> tuple[int, str]:
         self._child.terminate()
-        return self._status(), self.printed()
+        return self._status(), f"{shortage()}\n{self.printed()}"
 
     def printed(self) -> str:
         self._log.seek(0)

@@ -21,6 +21,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nnkit.errors import InputError, NnkitError, causes_of, collecting_warnings, exhaustion_in
+from nnkit.headroom import shortage
 from nnkit.runtime.alignment import allocate_aligned
 from nnkit.runtime.blame import describe
 from nnkit.runtime.proxy import frames
@@ -127,8 +128,9 @@ class Server:
                 yield
             except (Exception, SystemExit) as error:
                 self._pass_on_warnings()
-                message = f"{_explained(error)} {_printed()}".strip()
-                self.say(kind, [serial, _whose(error), message] if serial else message)
+                lack = "" if isinstance([*causes_of(error)][-1], (NnkitError, ModuleNotFoundError)) else shortage()
+                message = " ".join(filter(None, (_explained(error), _printed(), lack)))
+                self.say(kind, [serial, "machine" if lack else _whose(error), message] if serial else message)
             self._pass_on_warnings()
 
     def _pass_on_warnings(self) -> None:

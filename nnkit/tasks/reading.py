@@ -271,10 +271,10 @@ def _misfit(part: Task, ours: Arrays, theirs: Arrays, spans: Mapping[str, float]
     a, b = ours[part.outputs[0]], theirs[part.outputs[0]]
     with np.errstate(all="ignore"):
         factor = float(np.linalg.norm(a.ravel()) / np.linalg.norm(b.ravel()))
+        error, size = (float(np.linalg.norm(columns)) for columns in norms(a, b)[:2])
     if (factor > FACTOR or factor < 1 / FACTOR) and cosine(a, b) > 0.98:
         return Change(CHANGED, f"The values are {figure(factor)} times the reference's.", 1)
     if isinstance(part, Classification) and (part.classes >= FEW or part.holds_probabilities(b)):
         return None
-    error, size = (float(np.linalg.norm(columns)) for columns in norms(a, b)[:2])
     share = error / max(size, max(LEAST_SIZE, spans.get(part.outputs[0], 0) / 10) * b.size**0.5)
     return Change(CHANGED, f"The values are off by {percent(share)}.", 1) if share > LOST else None

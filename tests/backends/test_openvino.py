@@ -2,6 +2,7 @@
 
 import re
 import sys
+from pathlib import Path
 
 import pytest
 from shared_files import load_shared, model_path
@@ -21,7 +22,10 @@ def test_in_float32_it_agrees_on_the_own_file_of_either_format(runtime, name):
     with runtime.load(network, config) as model:
         (step,) = model.loaded.steps
     assert list(step.workload.artifacts.values()) == [model_path(name).read_bytes()]
-    assert nk.compare(network, None, config, runtime=runtime).agrees
+    result = nk.compare(network, None, config, runtime=runtime)
+    if "16-bit pair saturation" in set(result.layers.cause) and "vnni" not in Path("/proc/cpuinfo").read_text():
+        pytest.skip("OpenVINO's 8-bit products saturate on this CPU, which has no VNNI")
+    assert result.agrees
 
 
 @pytest.mark.slow

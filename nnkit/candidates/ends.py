@@ -66,18 +66,20 @@ class Ends:
     def _options(self, kind: str, theirs: Sequence[Tensor], ours: Sequence[Tensor]) -> dict[str, list[Counterpart]]:
         """For each of ours, those that it may be."""
         fits = {t.name: [pair for other in theirs if (pair := _as_end(t, other))] for t in ours}
-        if len(theirs) != len(ours) or not _can_all_be_paired(fits, theirs):
+        # An exporter drops an input that nothing reads.
+        if len(ours) > len(theirs) or (kind == "outputs" and len(ours) < len(theirs)) or not _can_all_be_paired(fits):
             shapes, wanted = ([tensor.shape for tensor in side] for side in (ours, theirs))
             raise InputError(
-                f"The {kind} of {self._candidate.name} have the shapes {shapes}, but {self._reference.name}'s {wanted}"
+                f"The {kind} of {self._candidate.name} have the shapes {shapes}, but {self._reference.name}'s {wanted}. "
+                "Pass two forms with the same ends: nk.load takes shapes= and outputs=."
             )
-        if {tensor.name for tensor in theirs} == set(fits):
+        if {tensor.name for tensor in theirs} >= set(fits):
             named = {name: [pair for pair in pairs if pair.tensor.name == name] for name, pairs in fits.items()}
         elif kind == "inputs":
             named = {name: self._namesakes(name, pairs) or pairs for name, pairs in fits.items()}
         else:  # a converter numbers its outputs afresh, so that like names mean nothing
             named = fits
-        return named if _can_all_be_paired(named, theirs) else fits
+        return named if _can_all_be_paired(named) else fits
 
     def _namesakes(self, name: str, pairs: list[Counterpart]) -> list[Counterpart]:
         ours = _names(self._candidate, name)
@@ -118,11 +120,10 @@ def _as_end(ours: Tensor, theirs: Tensor) -> Counterpart | None:
     return Counterpart(theirs, ours.shape, axes or ())
 
 
-def _can_all_be_paired(options: dict[str, list[Counterpart]], theirs: Sequence[Tensor]) -> bool:
-    """Ends that fit each other form groups, which must be as large on both sides."""
+def _can_all_be_paired(options: dict[str, list[Counterpart]]) -> bool:
+    """Ends that fit each other form groups, which must be no larger on our side."""
     groups = [frozenset(pair.tensor.name for pair in pairs) for pairs in options.values()]
-    is_enough = all(sum(other <= group for other in groups) <= len(group) for group in groups)
-    return is_enough and {tensor.name for tensor in theirs} == frozenset().union(*groups)
+    return all(sum(other <= group for other in groups) <= len(group) for group in groups)
 
 
 def _orders(options: dict[str, list[Counterpart]], taken: frozenset[str] = frozenset()) -> Iterator[Pairing]:

@@ -69,6 +69,8 @@ class Guesser:
                 if any((found := self._walk.found[tensor.name]) and found.distance for tensor in aliases):
                     yield [dict.fromkeys(tensor.name for tensor in aliases)]
                 yield [{tensor.name: one} for tensor in aliases[-1:] for one in self._with_more_done(tensor)]
+            for tensor in list(self._before(entry, _is_pointwise, inclusive=True))[-1:]:
+                yield [{tensor.name: one} for one in self._untransposed(tensor)]
         later: list[list[Pins]] = []
         for tensor in suspects:
             likely, others = self._guesses(tensor)
@@ -123,12 +125,22 @@ class Guesser:
         is_settled = copy.name in self._walk.pins or copy.name in self._walk.outputs
         return copy.name in self._walk and not (is_settled or converts(self._producers[copy.name]))
 
+    def _untransposed(self, tensor: Tensor) -> Iterator[Counterpart]:
+        """A product of swapped operands is the reference's, transposed."""
+        if tensor.name in self._walk and tensor.name not in self._walk.pins:
+            one = self._walk[tensor.name]
+            if one.axes and one.tensor.shape == tensor.shape:
+                yield replace(one, axes=())
+
     def _with_more_done(self, tensor: Tensor) -> Iterator[Counterpart]:
         """A layer that lacks its bias or its activation meets the reference too early."""
         if tensor.name not in self._walk or not (tensor.is_float or tensor.quantization):
             return
         one, consumers = self._walk[tensor.name], self._walk.theirs.network.consumers
+        own_readers = {layer.op for layer in self._walk.ours.network.consumers[tensor.name] if _is_pointwise(layer)}
         while len(readers := consumers[one.tensor.name]) == 1 and len(readers[0].variable_inputs) == 1:
+            if readers[0].op in own_readers:
+                return
             if Trait.ELEMENTWISE not in readers[0].attributes.traits or readers[0].outputs[0].shape != one.tensor.shape:
                 return
             if (one := replace(one, tensor=readers[0].outputs[0])).tensor.name not in self._walk.claimed:
@@ -241,3 +253,7 @@ class Guesser:
 
 def _moves(layer: Layer) -> bool:
     return not is_arithmetic(layer)
+
+
+def _is_pointwise(layer: Layer) -> bool:
+    return Trait.ELEMENTWISE in layer.attributes.traits and len(layer.variable_inputs) == 1

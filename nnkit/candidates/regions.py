@@ -23,6 +23,7 @@ FITTED_ROUNDINGS = 4
 HIDDEN_ROUNDINGS = 0.5
 SLACK = 0.5  # more on any other input than was allowed when aligning, so that no pair lies at the edge
 FLOAT_NOISE = 2e-5
+LEAST_GAIN = 0.03  # clipped or fitted weights may shrink a result by less
 MASK_SIZE = 1e3
 AMPLE_VALUES, MOST_SHAKES = 256, 12
 LOST_SHARE, LOST_SIZE = 0.5, 16  # no rounding excuses an error of this share of the norm, among this many values
@@ -73,6 +74,16 @@ class Target:
         if self._sizes is not None:
             errors = np.where((a == b) | ((a != a) & (b != b)), 0, errors / self._sizes)
         return Spread.of(errors)
+
+    def gain_error(self, values: np.ndarray) -> float:
+        """The part of their distance that a factor on the whole would explain, if they are enough to tell."""
+        if self._sizes is not None or self.values.dtype.kind != "f" or self.values.size < AMPLE_VALUES:
+            return 0.0
+        rows = [side.reshape(-1, side.shape[-1]) for side in (self.values, self._bounded(values) - self.values)]
+        signal, errors = (side - side.mean(0) for side in rows)
+        norm = float(np.linalg.norm(signal))
+        along = abs(float(np.vdot(signal, errors))) / norm if norm else 0
+        return along / self.values.size**0.5 if along > LEAST_GAIN * norm else 0.0
 
     @property
     def float_noise(self) -> Spread:

@@ -9,7 +9,7 @@ import numpy as np
 from nnkit import dtypes
 from nnkit.candidates.regions import FITTED_ROUNDINGS, FLOAT_NOISE, Region, Target
 from nnkit.comparison.causes import conversion, storage
-from nnkit.comparison.causes.cause import CHANGED, CONFIRMED, LIKELY, NOISE, Blame, Cause
+from nnkit.comparison.causes.cause import CHANGED, CLIPPING, CONFIRMED, LIKELY, NOISE, Blame, Cause
 from nnkit.comparison.findings import MISSING, Evidence, LayerFinding
 from nnkit.graph import Layer
 from nnkit.judging.measures import saturation, span_of, stored_alike
@@ -83,16 +83,21 @@ class FormJudge:
         )
 
     def _hidden_fault(self, region: Region, theirs: Arrays) -> Blame | None:
-        """Wrong weights that this input does not bring out, and random data does."""
+        """Wrong constants that this input does not bring out."""
         if self._standard.tolerance.share is not None or self._standard.tolerance.steps is not None:
             return None
         if region not in self._hidden:
-            self._hidden[region] = None
-            if (values := conversion.telling_values(region, theirs)) and not _is_same_function(region, values):
-                layer, cause, _ = conversion.culprit(region, values)
-                shown = cause._replace(explanation=f"{cause.explanation}, which this input hardly brings out")
-                self._hidden[region] = Blame(layer, shown) if cause.confidence else None
-        return self._hidden[region]
+            blame = conversion.plain_mistake(region, theirs)
+            if (
+                not blame
+                and (values := conversion.telling_values(region, theirs))
+                and not _is_same_function(region, values)
+            ):
+                blame = conversion.culprit(region, values)
+            if blame and blame.cause.confidence:
+                words = f"{blame.cause.explanation}, which this input hardly brings out"
+                self._hidden[region] = blame._replace(cause=blame.cause._replace(explanation=words))
+        return self._hidden.setdefault(region, None)
 
 
 def as_regions(findings: Sequence[LayerFinding], regions: Mapping[str, Region]) -> None:
@@ -110,6 +115,7 @@ def as_regions(findings: Sequence[LayerFinding], regions: Mapping[str, Region]) 
             finding.observed = [one for one in finding.observed if one is not evidence]
             finding.observed = finding.observed or [Evidence.none(finding.layer, f"is judged with {blamed.layer.name}")]
             finding.is_added = finding.verdict == MISSING
+    _excuse_ranges_after_faults(findings)
     for finding in findings:
         layer = finding.layer
         if finding.judgement.verdict == EXACT and layer not in is_exact and not finding.evidence.is_other_form:
@@ -117,6 +123,20 @@ def as_regions(findings: Sequence[LayerFinding], regions: Mapping[str, Region]) 
             unchecked = Evidence.none(layer, why or "has no counterpart, so it was not checked against the reference")
             finding.observed = [replace(unchecked, cause=finding.cause) if finding.fell_back else unchecked]
             finding.is_added = not finding.fell_back
+
+
+def _excuse_ranges_after_faults(findings: Sequence[LayerFinding]) -> None:
+    """A range was calibrated on what a wrong layer before it gave, so it need not fit the reference's values."""
+    after: dict[str, Layer] = {}
+    for finding in findings:
+        wrong = next((after[t.name] for t in finding.layer.variable_inputs if t.name in after), None)
+        if finding.verdict == FAULT and finding.evidence.is_other_form:
+            if finding.cause.name not in storage.CAUSES:
+                wrong = wrong or finding.layer
+            elif wrong and finding.cause.name in (CLIPPING, storage.COARSE_STEPS):
+                why = f"has a range that does not fit, but which follows from the fault in {wrong.name}"
+                finding.observed, finding.is_added = [Evidence.none(finding.layer, why)], True
+        after |= {tensor.name: wrong for tensor in finding.layer.outputs if wrong}
 
 
 def _is_like_for_like(region: Region) -> bool:
@@ -158,7 +178,8 @@ def _in_other_precision(
         return _Seen(Observation(tensor, actual, held_to, other_precision=True, noise=noise), blame, on_fed)
 
     last = region.ours.layers[-1]
-    if not distance.is_within(allowed):
+    # Noise does not follow the signal, so far less of that is allowed.
+    if not distance.is_within(allowed) or target.gain_error(unrounded) > allowed.rms / FITTED_ROUNDINGS:
         return seen(False, conversion.culprit(region, theirs))
     if not target.is_real:
         return seen(True, Blame(last, ROUNDED))

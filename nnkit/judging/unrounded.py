@@ -117,7 +117,13 @@ class Unrounded:
     def steps_of(self, layer: Layer, constant: Tensor) -> np.ndarray | float:
         """The distance from each of its values to the next that it could have held."""
         if constant.quantization and constant.is_integer:
-            return np.abs(constant.quantization.for_shape(constant.shape)[0])
+            scale, zero_point = constant.quantization.for_shape(constant.shape)
+            # A quantizer gives zeros any scale, often 1.
+            shared = tuple(axis for axis, size in enumerate(scale.shape) if size == 1)
+            is_used = (
+                True if constant.quantization.block_size else (constant.value != zero_point).any(shared, keepdims=True)
+            )
+            return np.abs(scale) * is_used
         if not constant.is_float:
             return self._grid_of(layer, constant)
         values = real(constant, np.asarray(constant.value))

@@ -241,3 +241,33 @@ def test_a_dump_with_other_names_goes_by_its_values(network, x, runtime):
     result = nk.compare(network, x, {"device": dump | {"blob2": dump["blob2"][:, ::-1, ::-1, ::-1].copy()}})
     assert not result.agrees
     assert "blob2" in str(result)
+
+
+def test_a_factor_is_told_from_noise_of_its_size():
+    source = model("a = MatMul(x, u)  y = MatMul(a, v)", "(float[192,16] x) => (float[192,16] y)")
+    other, x = edited(source, "a", 1, lambda weights: weights * np.float32(1.06)), ROWS.reshape(192, 16)
+    (fault,) = faults(nk.compare(source, x, nk.quantize(other, [x]))).itertuples()
+    assert "times 1.06" in fault.explanation
+
+
+def test_the_scale_of_zeros_excuses_nothing():
+    source = model("a = MatMul(x, u)  b = Tanh(a)  y = Add(b, c)", c=np.full(16, 0.2, np.float32))
+    *before, last = in_int8(source).layers
+    zeros = nk.Tensor.constant("zeros", np.zeros(16, np.int8), nk.Quantization(1.0))
+    last = replace(last, inputs=(last.variable_inputs[0], zeros))
+    other = nk.Network([*before, last], before[0].variable_inputs, last.outputs)
+    assert list(faults(nk.compare(source, ROWS[0], other)).cause) == ["wrong bias"]
+
+
+def test_swapped_queries_and_keys_are_not_put_on_the_softmax():
+    body = "q = MatMul(x, u)  k = MatMul(x, v)  t = Transpose(k)  s = MatMul(q, t)  p = Softmax(s)  y = MatMul(p, x)"
+    assert list(faults(nk.compare(model(body), ROWS[0], model(body, u=W["v"], v=W["u"]))).index) == ["s"]
+
+
+def test_a_range_that_was_calibrated_after_a_fault_is_no_second_one():
+    assert list(faults(nk.compare(model(CHAIN), ROWS[0], in_int8(model(CHAIN, u=W["u"] / 4)))).index) == ["a"]
+
+
+def test_an_input_that_nothing_reads_may_be_dropped():
+    source = model("y = MatMul(x, u)", "(float[8,16] unused, float[8,16] x) => (float[8,16] y)")
+    assert nk.compare(source, {"unused": ROWS[1], "x": ROWS[0]}, model("y = MatMul(x, u)")).agrees

@@ -36,6 +36,7 @@ class Change(NamedTuple):
     cause: str
     words: str
     undo: Edit
+    is_no_rounding: bool = False  # whatever its effect
     source: str = ""  # the path of the module that it differs from
 
 
@@ -97,12 +98,14 @@ def _constant_changes(ours: Layer, theirs: Layer) -> Iterator[Change]:
             continue
         if has_weights and index == 1 and a.any() and not (a % 1).any() and (b % 1).any():  # its scale is applied later
             b = b * (np.linalg.norm(a) / np.linalg.norm(b))
-        is_bias = index == 2 if has_weights else ours.op == "Addition" and a.size > 1 and a.size == max(a.shape)
+        is_vector = 1 < a.size == max(a.shape) or (len(ours.outputs) > 1 and a.ndim > 0 and a.size <= 2 * a.shape[-1])
+        is_bias = index == 2 if has_weights else is_vector and (ours.op == "Addition" or len(ours.outputs) > 1)
         is_weights = a.size > 1 and (has_weights or ours.op in ("BatchMatMul", "Gather") or len(ours.outputs) > 1)
         cause = WRONG_BIAS if is_bias else WRONG_WEIGHTS if is_weights and a.dtype.kind == "f" else WRONG_CONSTANT
         noun = {WRONG_BIAS: "bias", WRONG_WEIGHTS: "weights"}.get(cause, "constant")
         axis = getattr(ours.attributes, "channel_axis", 0) if cause == WRONG_WEIGHTS else a.ndim - 1
-        yield Change(ours, cause, how_constants_differ(noun, a, b, axis), Edit(constants={index: b}))
+        words, is_exact = how_constants_differ(noun, a, b, axis)
+        yield Change(ours, cause, words, Edit(constants={index: b}), is_exact)
 
 
 def _with_bias(layer: Layer) -> Iterator[tuple[int, Tensor]]:

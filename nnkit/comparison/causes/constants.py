@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,27 +10,38 @@ from nnkit.display.text import figure, listed, percent
 
 EXPLAINED = 0.2  # of the difference, that an account of it may leave
 EXACTLY = 0.3  # of the constant's own norm, likewise
+PLAIN_GAP, TELLING_SIZE, NEXT_TO_NOTHING = 0.02, 8, 1e-2
+BY_CHANNEL = "scaled by a factor for each channel"
 
 
-def how_constants_differ(noun: str, ours: np.ndarray, theirs: np.ndarray, channel_axis: int) -> str:
-    """What the layer "has". Both have one shape."""
+class Account(NamedTuple):
+    """`words` say what the layer "has". `is_exact` if they tell the whole difference, which then is no rounding."""
+
+    words: str
+    is_exact: bool = False
+
+
+def how_constants_differ(noun: str, ours: np.ndarray, theirs: np.ndarray, channel_axis: int) -> Account:
+    """Both have one shape."""
     if ours.size == 1:
-        return f"has the constant {ours.item():.6g} where the reference has {theirs.item():.6g}"
+        return Account(f"has the constant {ours.item():.6g} where the reference has {theirs.item():.6g}")
     ours, theirs = ours.astype(np.float64), theirs.astype(np.float64)
     subject, gap, size = noun if noun == "weights" else f"a {noun}", _norm(ours - theirs), _norm(theirs)
     if not ours.any():
-        return "lacks the reference's bias" if noun == "bias" else f"has {subject} of zeros"
+        words = "lacks the reference's bias" if noun == "bias" else f"has {subject} of zeros"
+        return Account(words, np.abs(theirs).max() > NEXT_TO_NOTHING)
     if not theirs.any():
-        return f"has {subject} where the reference has {'none' if noun == 'bias' else 'zeros'}"
-    for words, a, b in _accounts(ours, theirs, channel_axis):
+        return Account(f"has {subject} where the reference has {'none' if noun == 'bias' else 'zeros'}")
+    is_plain = gap > PLAIN_GAP * size and ours.size >= TELLING_SIZE
+    for words, a, b in itertools.islice(_accounts(ours, theirs, channel_axis), None if gap > PLAIN_GAP * size else 1):
         if _norm(a - b) <= min(EXPLAINED * gap, EXACTLY * _norm(ours)):
-            return f"has the reference's {noun} {words}"
+            return Account(f"has the reference's {noun} {words}", is_plain and words != BY_CHANNEL)
     differ = f"has {subject} that {'differ' if noun == 'weights' else 'differs'} from the reference's"
     gaps = np.linalg.norm(_rows(ours - theirs, channel_axis), axis=1)
     wrong = np.flatnonzero(gaps > EXPLAINED * gaps.max())
-    if len(wrong) <= len(gaps) / 4 and ours.ndim:
-        return f"{differ} in channel{'s' * (len(wrong) > 1)} {listed(map(str, wrong))}"
-    return f"{differ} by {percent(gap / size)} of {'their' if noun == 'weights' else 'its'} size"
+    if len(wrong) <= len(gaps) / 4:
+        return Account(f"{differ} in channel{'s' * (len(wrong) > 1)} {listed(map(str, wrong))}")
+    return Account(f"{differ} by {percent(gap / size)} of {'their' if noun == 'weights' else 'its'} size")
 
 
 def _accounts(ours: np.ndarray, theirs: np.ndarray, axis: int) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
@@ -45,7 +57,7 @@ def _accounts(ours: np.ndarray, theirs: np.ndarray, axis: int) -> Iterator[tuple
     if other.shape[1] > 2:
         gains = (own * other).sum(1, keepdims=True) / np.maximum((other * other).sum(1, keepdims=True), 1e-300)
         if (np.abs(gains - 1) > 0.01).mean() > 1 / 4:
-            yield "scaled by a factor for each channel", own, gains * other
+            yield BY_CHANNEL, own, gains * other
     for one in dict.fromkeys((axis % ours.ndim, ours.ndim - 1)) if ours.ndim > 1 else ():
         own, other = _rows(ours, one), _rows(theirs, one)
         nearest = ((other * other).sum(1) - 2 * own @ other.T).argmin(1) if len(own) <= 4096 else np.arange(len(own))

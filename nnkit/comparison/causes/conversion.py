@@ -20,34 +20,67 @@ from nnkit.passes.fusion import fuse
 from nnkit.tensor import Arrays, Tensor
 
 MOST_LAYERS = 64  # of a region, beyond which no experiments are made
+FEW_LAYERS = 4
 FAR_STEPS = 4
 
 
 def culprit(region: Region, theirs: Arrays) -> Blame:
     """Of a region that does not compute what the reference's does on these values."""
-    layers, module, needed = region.ours.layers, module_of(region.theirs.form.network), []
-    entries = {entry.tensor.name for entry in region.entries.values()}
-    paths = module.chain(region.counterpart.tensor.name, entries.__contains__) if module else []
     with suppress(NnkitError, *NONSENSE):
-        if len(layers) <= MOST_LAYERS:
+        if len(region.ours.layers) <= MOST_LAYERS:
             ours = _simplest(region.ours, region.tensor)
-            if module:
-                changes = module_changes(ours.layers, {path: module.module.get_submodule(path) for path in paths})
-            else:
-                changes = changes_between(ours.layers, _simplest(region.theirs, region.counterpart.tensor).layers)
-            needed = _needed(list(changes), ours, region, theirs)
-    if needed:
-        first = needed[0]
-        words = ", and ".join(c.words if c.layer is first.layer else f"{c.layer.name} {c.words}" for c in needed)
-        words += f", in {module.described(first.source)}" if module else ""
-        blamed = next(layer for layer in layers if layer.name == first.layer.name)
-        return Blame(blamed, Cause(first.cause, CONFIRMED, words), first.source)
+            if needed := _needed(_changes(ours, region), ours, region, theirs):
+                return _confirmed(needed, region)
+    layers, module, paths = region.ours.layers, module_of(region.theirs.form.network), _paths(region)
     working = [layer for layer in layers if is_arithmetic(layer)] or layers
     chief = max(reversed(working), key=lambda layer: layer.attributes.count_operations(layer.operands))
     where = f", somewhere in the {len(layers)} layers from {layers[0].name} to {layers[-1].name}" * (len(layers) > 1)
+    if module and paths:
+        weighted = (
+            path for path in paths if path and any(True for _ in module.module.get_submodule(path).parameters())
+        )
+        words = f"differs from {listed(map(module.described, paths))}{where}"
+        return Blame(chief, Cause("unknown", "", words), next(weighted, paths[0]))
     kinds = listed(dict.fromkeys(layer.op for layer in region.theirs.layers if is_arithmetic(layer)))
-    what = listed(map(module.described, paths)) if module and paths else f"the reference's {kinds or 'values'}"
-    return Blame(chief, Cause("unknown", "", f"differs from {what}{where}"), paths[0] if paths else "")
+    return Blame(chief, Cause("unknown", "", f"differs from the reference's {kinds or 'values'}{where}"))
+
+
+def plain_mistake(region: Region, theirs: Arrays) -> Blame | None:
+    """A constant that was scaled, lost or reordered, though the region's values pass.
+
+    The rest of a region may make up for that, as after folding. It does not if undoing it does no harm.
+    """
+    working = [layer for layer in region.ours.layers if is_arithmetic(layer)]
+    if len(working) > FEW_LAYERS or not any(t.is_constant and t.size > 1 for layer in working for t in layer.inputs):
+        return None
+    with suppress(NnkitError, *NONSENSE):
+        ours = _simplest(region.ours, region.tensor)
+        for change in (change for change in _changes(ours, region) if change.is_no_rounding):
+            inputs, target = region.inputs(theirs), region.target(theirs)
+            before, after = (run_with(ours, inputs, undone).reshape(target.values.shape) for undone in ([], [change]))
+            if target.distance(after).rms <= 0.9 * target.distance(before).rms + target.float_noise.rms:
+                return _confirmed([change], region)
+    return None
+
+
+def _paths(region: Region) -> list[str]:
+    """Of the modules that it stands for, if the reference is one."""
+    entries, module = {entry.tensor.name for entry in region.entries.values()}, module_of(region.theirs.form.network)
+    return module.chain(region.counterpart.tensor.name, entries.__contains__) if module else []
+
+
+def _changes(ours: Network, region: Region) -> list[Change]:
+    if module := module_of(region.theirs.form.network):
+        return list(module_changes(ours.layers, {path: module.module.get_submodule(path) for path in _paths(region)}))
+    return list(changes_between(ours.layers, _simplest(region.theirs, region.counterpart.tensor).layers))
+
+
+def _confirmed(changes: Sequence[Change], region: Region) -> Blame:
+    first, module = changes[0], module_of(region.theirs.form.network)
+    words = ", and ".join(c.words if c.layer is first.layer else f"{c.layer.name} {c.words}" for c in changes)
+    words += f", in {module.described(first.source)}" if module else ""
+    blamed = next(layer for layer in region.ours.layers if layer.name == first.layer.name)
+    return Blame(blamed, Cause(first.cause, CONFIRMED, words), first.source)
 
 
 def telling_values(region: Region, theirs: Arrays) -> Arrays | None:

@@ -20,7 +20,7 @@ from nnkit.comparison.causes.changes import (
 )
 from nnkit.errors import NONSENSE, NnkitError
 from nnkit.graph import Layer
-from nnkit.ops import Trait
+from nnkit.ops import Activation, Trait
 from nnkit.tensor import Tensor
 
 WEIGHT_AXES = {"FullyConnected": (0, 1), "Convolution2d": (0, 2, 3, 1), "DepthwiseConvolution2d": (1, 2, 3, 0)}
@@ -71,6 +71,9 @@ def _activation(layers: Sequence[Layer], module: Any) -> Iterator[Change]:
         if fused:
             words = f"ends in a {fused} where the reference has {kind}"
             yield Change(layer, WRONG_OPERATOR, words, Edit({"activation": None}, after=run))
+        elif isinstance(own := layer.attributes, Activation) and own.function.replace("_", "") == kind.lower():
+            words = f"has alpha {own.alpha:.6g}" if own.alpha else f"is {own.function}"
+            yield Change(layer, WRONG_ATTRIBUTE, f"{words} where the reference has {module!r}", Edit(instead=run))
         elif layer.op == "Activation":
             yield Change(
                 layer, WRONG_OPERATOR, f"is {kind_of(layer)} where the reference has {kind}", Edit(instead=run)

@@ -14,6 +14,7 @@ from nnkit.judging.unrounded import activated, held_bounds, real
 from nnkit.tensor import Arrays, Tensor
 
 SHARED_SCALE, COARSE_STEPS = "swallowed by a shared scale", "coarse steps"
+CAUSES = (SHARED_SCALE, COARSE_STEPS, CLIPPING, OVERFLOW, NOT_FINITE)
 JOINS = ("Concat", "Select", "Addition", "Subtraction")
 FEW_STEPS = 8  # that the whole of a small operand spans, if it is swallowed
 ALONE_SHARE = 0.02  # of a sum's places, where the large operand is zero, as a mask's is

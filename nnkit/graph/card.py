@@ -22,10 +22,13 @@ def network_html(network: Network) -> Markup:
         (index, html.name(layer.name), layer.op, ", ".join(map(_kind, layer.outputs)))
         for index, layer in enumerate(network.layers)
     ]
+    kept = [(html.name(name), reason) for name, reason in network.kept_float.items()]
+    floats = html.table(["layer", "why"], kept, limit=MOST_ROWS)
     return html.card(
         html.name(network.name),
         html.table(["", "", "", ""], rows),
         html.paragraph(", ".join(f"{number} {op}" for op, number in counts)),
+        *[html.details(f"{text.count(len(kept), 'layer')} kept in float", floats)] * bool(kept),
         html.details("Layers", html.table(["", "layer", "op", "output"], layers, limit=MOST_ROWS)),
         subtitle=size_of(network),
     )

@@ -46,6 +46,9 @@ class Metadata:
     # ONNX's `metadata_props`, and those fields of its model that describe it, such as `doc_string`.
     properties: tuple[tuple[str, str], ...] = field(default=(), repr=False)
     description: tuple[tuple[str, str | int], ...] = field(default=(), repr=False)
+    graph_doc_string: str = field(default="", repr=False)
+    # The layers that `nk.quantize` left in float32, each with the reason. No file holds them.
+    kept_float: tuple[tuple[str, str], ...] = field(default=(), repr=False, compare=False)
 
     def scaling_for(self, image: Tensor) -> tuple[tuple[float, ...], tuple[float, ...]] | None:
         """An input's mean and deviation. uint8 takes pixels as they are, whatever its float form was trained on."""
@@ -131,6 +134,11 @@ class Network:
         return self.metadata.class_names
 
     @property
+    def kept_float(self) -> dict[str, str]:
+        """For each layer that `nk.quantize` left in float32, by its name, the reason."""
+        return {name: reason for name, reason in self.metadata.kept_float if name in self._layers_by_name}
+
+    @property
     def sources(self) -> tuple[Tensor, ...]:
         """What a run starts from: the inputs and the state."""
         return (*self.input_tensors, *(state.before for state in self.states))
@@ -203,7 +211,8 @@ class Network:
             ", ".join(f"{tensor.name}: {tensor.dtype}{list(tensor.shape)}" for tensor in tensors)
             for tensors in (self.input_tensors, self.output_tensors)
         )
-        return printable(f"<Network {self.name!r}: {len(self.layers)} layers, {inputs} -> {outputs}>")
+        kept = f" ({len(self.kept_float)} in kept_float)" if self.kept_float else ""
+        return printable(f"<Network {self.name!r}: {len(self.layers)} layers{kept}, {inputs} -> {outputs}>")
 
     def _repr_html_(self) -> str:
         from nnkit.graph.card import network_html

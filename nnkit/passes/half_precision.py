@@ -1,5 +1,6 @@
 """Storing float32 tensors as float16."""
 
+from collections.abc import Container
 from dataclasses import replace
 
 import numpy as np
@@ -13,8 +14,8 @@ HALF = np.dtype(np.float16)
 HALF_MAX = float(np.finfo(HALF).max)
 
 
-def reduce_to_float16(network: Network) -> Network:
-    """Inputs, outputs and state stay float32. So do layers with a constant that float16 cannot hold."""
+def reduce_to_float16(network: Network, kept: Container[str] = ()) -> Network:
+    """Inputs, outputs and state stay float32. So do the `kept` layers, and those with too large a constant."""
     retyping = Retyping(network)
 
     def as_half(tensor: Tensor) -> Tensor:
@@ -34,7 +35,7 @@ def reduce_to_float16(network: Network) -> Network:
         return retyped(tensor, TensorInfo(tensor.shape, HALF), name)
 
     for layer in network.layers:
-        if _can_halve(layer):
+        if layer.name not in kept and _can_halve(layer):
             retyping.add(layer, tuple(map(as_half, layer.inputs)), tuple(map(halved_output, layer.outputs)))
         else:
             retyping.add(layer, tuple(map(as_single, layer.inputs)), layer.outputs)

@@ -4,18 +4,21 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Generic, NamedTuple
 
 import numpy as np
 
 from nnkit import dtypes
 from nnkit.errors import InputError
 from nnkit.graph import Network, run_reference
-from nnkit.progress import Progress
+from nnkit.passes.activations import floor_of
+from nnkit.progress import Item, Progress
 from nnkit.tensor import Arrays, Quantization
 
 Range = tuple[float, float]
 
 MOST_KEPT_BYTES, MOST_KEPT_SAMPLES = 2**29, 1024
+FEWEST_RUNS = 4  # whose outputs are kept, evenly spaced; at most twice as many are
 # The ends that are tried, as shares of a tensor's extremes: closely spaced near them, and down to 2**-16.
 SHARES = 2 ** -np.square(np.linspace(0, 4, 48))
 # Samples to come will reach further than these did, so a range is cut only where that buys more than this factor.
@@ -44,6 +47,11 @@ def covering(span: Range, dtype: np.dtype) -> Quantization:
     return Quantization(scale, round(limits.min - span[0] / scale))
 
 
+class Run(NamedTuple):
+    inputs: Arrays
+    outputs: Arrays
+
+
 @dataclass
 class Calibration:
     """`extremes` are over every sample. `samples` are all of them, or evenly spaced ones if there are very many."""
@@ -51,6 +59,7 @@ class Calibration:
     network: Network
     extremes: dict[str, Range]
     samples: Sequence[Arrays]
+    runs: Sequence[Run]
     typical_norms: dict[str, float]
     progress: Progress
 
@@ -61,12 +70,12 @@ class Calibration:
         A sample that is clipped away altogether thus costs only one sample's worth, however large it is.
         """
         searches = {
-            name: _RangeSearch(span, self.typical_norms[name])
+            name: _RangeSearch(span, self.typical_norms[name], floor_of(self.network, name))
             for name, span in self.extremes.items()
             if 0 < span[1] - span[0] < math.inf
         }
         for sample in self.progress.track("Choosing ranges", self.samples):
-            for name, values in _float_tensors(self.network, sample):
+            for name, values in _floats(all_tensors(self.network, sample)):
                 if name in searches:
                     searches[name].add(values)
         ranges = self.extremes | {name: search.best() for name, search in searches.items()}
@@ -78,36 +87,58 @@ def calibrate(network: Network, samples: Iterable[Arrays], progress: Progress) -
     extremes: dict[str, Range] = dict.fromkeys((tensor.name for tensor in network.activations), (0, 0))
     log_norms = dict.fromkeys(extremes, np.zeros(2))  # a sum and its count
     most = min(max(MOST_KEPT_BYTES // max(sum(t.nbytes for t in network.input_tensors), 1), 2), MOST_KEPT_SAMPLES)
-    kept: list[Arrays] = []
-    stride = 1
+    kept, runs = _Spaced[Arrays](most), _Spaced[Run](2 * FEWEST_RUNS)
     for index, sample in enumerate(samples):
         if not all(np.isfinite(array).all() for array in sample.values()):
             raise InputError(f"Sample {index} holds NaN or an infinity")
-        for name, values in _float_tensors(network, sample):
-            extremes[name] = union(extremes[name], range_of(values))
+        sample = {name: array.copy() for name, array in sample.items()}  # a generator may refill its buffer
+        tensors = all_tensors(network, sample)
+        for name, values in _floats(tensors):
+            extremes[name] = union(extremes.get(name, (0, 0)), range_of(values))
             if 0 < (energy := float(np.vdot(values, values))) < math.inf:
-                log_norms[name] = np.add(log_norms[name], (math.log(energy) / 2, 1))
-        if index % stride == 0:
-            kept.append({name: array.copy() for name, array in sample.items()})  # a generator may refill its buffer
-        if len(kept) > most:
-            kept, stride = kept[::2], stride * 2
-    if not kept:
+                log_norms[name] = np.add(log_norms.get(name, 0), (math.log(energy) / 2, 1))
+        kept.add(sample)
+        runs.add(Run(sample, {name: tensors[name] for name in network.outputs}))
+    if not kept.items:
         raise InputError("Quantizing needs at least one sample input")
     norms = {name: math.exp(total / max(count, 1)) for name, (total, count) in log_norms.items()}
-    return Calibration(network, extremes, kept, norms, progress)
+    return Calibration(network, extremes, kept.items, runs.items, norms, progress)
 
 
-def _float_tensors(network: Network, sample: Arrays) -> Iterator[tuple[str, np.ndarray]]:
-    values = sample | network.zero_state()
-    values |= run_reference(network.layers, values)
-    return ((name, dtypes.widened(array)) for name, array in values.items() if dtypes.is_float(array.dtype))
+def all_tensors(network: Network, sample: Arrays) -> Arrays:
+    values = sample | network.zero_state() | {t.name: t.value for t in network.output_tensors if t.value is not None}
+    return values | run_reference(network.layers, values)
+
+
+def stored_inputs(quantized: Network, network: Network, sample: Arrays) -> Arrays:
+    ends = zip(network.input_tensors, quantized.input_tensors, strict=True)
+    return {new.name: sample[old.name] if new == old else new.quantize(sample[old.name]) for old, new in ends}
+
+
+def _floats(tensors: Arrays) -> Iterator[tuple[str, np.ndarray]]:
+    return ((name, dtypes.widened(array)) for name, array in tensors.items() if dtypes.is_float(array.dtype))
+
+
+class _Spaced(Generic[Item]):
+    """Keeps at most so many of a stream's items, evenly spaced."""
+
+    def __init__(self, most: int) -> None:
+        self.items: list[Item] = []
+        self._most, self._seen, self._stride = most, 0, 1
+
+    def add(self, item: Item) -> None:
+        self.items += [item] * (self._seen % self._stride == 0)
+        self._seen += 1
+        if len(self.items) > self._most:
+            self.items, self._stride = self.items[::2], self._stride * 2
 
 
 class _RangeSearch:
     """Sums the relative error of every pair of ends over the samples, in memory that does not grow with them."""
 
-    def __init__(self, extremes: Range, typical_norm: float) -> None:
-        self._lows, self._highs = (end * SHARES if end else np.zeros(1) for end in extremes)
+    def __init__(self, extremes: Range, typical_norm: float, floor: float) -> None:
+        self._floor, ends = floor, (max(extremes[0], floor), extremes[1])
+        self._lows, self._highs = (end * SHARES if end else np.zeros(1) for end in ends)
         self._rounding = np.square((self._highs - self._lows[:, None]) / 255) / 12
         self._typical_energy = typical_norm**2
         self._errors = np.zeros_like(self._rounding)
@@ -116,7 +147,7 @@ class _RangeSearch:
         # The top bits of a float are its bin in a logarithmic histogram, which needs no range.
         counts = np.bincount(values.astype(np.float32, copy=False).ravel().view(np.uint32) >> DROPPED_BITS)
         bins = np.flatnonzero(counts)
-        levels = (bins << DROPPED_BITS).astype(np.uint32).view(np.float32).astype(np.float64)
+        levels = (bins << DROPPED_BITS).astype(np.uint32).view(np.float32).astype(np.float64).clip(self._floor)
         counts = counts[bins] * (levels != 0)  # zero is stored exactly
         below = np.square(np.maximum(self._lows[:, None] - levels, 0)) @ counts
         above = np.square(np.maximum(levels - self._highs[:, None], 0)) @ counts

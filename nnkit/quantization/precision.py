@@ -8,8 +8,8 @@ from nnkit import ops
 from nnkit.errors import InputError, suggest
 from nnkit.graph import Layer, Network
 
-ACTIVATIONS = ("int8", "int16", "dynamic", "float")
-WEIGHTS = ("int8", "int4", "float")
+ACTIVATIONS = ("int8", "int16", "dynamic", "float16", "float")
+WEIGHTS = ("int8", "int4", "float16", "float")
 THE_REST = "*"
 
 Choice = str | Mapping[str, str]  # one type for the whole network, or types by layer and by operator
@@ -25,7 +25,7 @@ class Precision(NamedTuple):
         return self.activations in ("int8", "int16")
 
 
-FLOAT = Precision("float", "float")
+FLOAT, HALF = Precision("float", "float"), Precision("float16", "float16")
 Plan = Mapping[str, Precision]  # by layer name
 
 
@@ -37,8 +37,18 @@ def plan_for(original: Network, fused: Network, activations: Choice, weights: Ch
     )
     plan = {layer.name: Precision(*(types[layer.name] for types in chosen)) for layer in fused.layers}
     plan |= {layer.name: FLOAT for name in kept for layer in _fused_layers(original, fused, name)}
-    # No kernel multiplies integer data by float weights.
-    return {name: FLOAT if precision.weights == "float" else precision for name, precision in plan.items()}
+    return {name: _feasible(precision) for name, precision in plan.items()}
+
+
+def _feasible(precision: Precision) -> Precision:
+    """No kernel multiplies integer data by float weights, or float16 data by weights of another type."""
+    if precision.weights == "float":
+        return FLOAT
+    if precision.activations == "float16":
+        if precision.weights == "int4":
+            raise InputError('float16 activations take float16 weights. For int4 weights, choose activations="float".')
+        return HALF
+    return precision._replace(activations="float") if precision.weights == "float16" else precision
 
 
 def _by_layer(original: Network, fused: Network, what: str, choice: Choice, types: tuple[str, ...]) -> dict[str, str]:

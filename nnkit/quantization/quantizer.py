@@ -12,8 +12,8 @@ from nnkit.ops.layout import Movement
 from nnkit.ops.weighted import WeightedSum
 from nnkit.passes.rewriting import Retyping, retyped, sole_consumer
 from nnkit.quantization.calibration import Range, covering, range_of, union
-from nnkit.quantization.precision import FLOAT, Plan, Precision
-from nnkit.quantization.weights import bias_info, weight_info, with_room_for
+from nnkit.quantization.precision import FLOAT, HALF, Plan, Precision
+from nnkit.quantization.weights import bias_info, weight_info, with_room_for, with_room_for_pairs
 from nnkit.tensor import Quantization, Tensor, TensorInfo
 
 INT8 = np.dtype(np.int8)
@@ -61,6 +61,7 @@ class Style:
     """What holds for the whole network. `float_ends` names the inputs and outputs that stay float in any case."""
 
     block_size: int | None = None
+    per_channel_dense: bool = True
     quantizes_tables: bool = True
     float_ends: frozenset[str] = frozenset()
 
@@ -98,11 +99,11 @@ class Quantizer:
         integer = set(self._network.inputs)
         for layer in self._network.layers:
             precision = plan[layer.name]
-            if precision == FLOAT or not has_integer_form(layer):
+            if precision in (FLOAT, HALF) or not has_integer_form(layer):
                 continue
             # Merely moving values is no reason to round them.
             only_moves_floats = keeps_scale(layer) and not any(t.name in integer for t in layer.inputs if t.is_float)
-            if is_lookup(layer) and self._style.quantizes_tables:
+            if is_lookup(layer) and self._style.quantizes_tables and precision.weights != "float16":
                 precision = Precision("int8", "int8")
             elif only_moves_floats or not (precision.is_integer or (has_weights(layer) and layer.inputs[1].is_float)):
                 continue
@@ -137,6 +138,13 @@ class Quantizer:
     def _add_with_float_data(self, layer: Layer, precision: Precision) -> None:
         operator, (x, weights, *bias) = layer.attributes, layer.inputs
         assert isinstance(operator, WeightedSum)
+        if precision.weights == "float16":
+            halves = Tensor.constant(self._retyping.names.claim(f"{weights.name}/float16"), np.float16(weights.value))
+            operator = replace(operator, weight_only=True)
+            self._retyping.add(
+                replace(layer, attributes=operator), (self._dequantized(x), halves, *bias), layer.outputs
+            )
+            return
         is_dense, block_size = isinstance(operator, ops.FullyConnected), None
         if precision.activations == "float":
             operator = replace(operator, weight_only=True)
@@ -144,9 +152,16 @@ class Quantizer:
                 block_size = None if weights.shape[1] % size else size
         elif isinstance(operator, ops.FullyConnected):
             operator = replace(operator, asymmetric_inputs=True)
-        info = weight_info(real_values(weights), dtypes.named(precision.weights), operator.channel_axis, block_size)
+        info = weight_info(real_values(weights), dtypes.named(precision.weights), self._axis(operator), block_size)
+        if is_dense and precision == ("dynamic", "int8"):
+            info = with_room_for_pairs(real_values(weights), info)
         inputs = (self._dequantized(x), self._stored(weights, info), *bias)
         self._retyping.add(replace(layer, attributes=operator), inputs, layer.outputs)
+
+    def _axis(self, operator: WeightedSum) -> int | None:
+        """Along which the weights have scales."""
+        is_plain_dense = isinstance(operator, ops.FullyConnected) and not operator.weight_only
+        return None if is_plain_dense and not self._style.per_channel_dense else operator.channel_axis
 
     def _range(self, tensor: Tensor, dtype: np.dtype) -> Range:
         return self._ranges[dtype][tensor.name] if tensor.value is None else range_of(real_values(tensor))
@@ -186,7 +201,7 @@ class Quantizer:
     def _weighted_inputs(
         self, operator: WeightedSum, dtype: np.dtype, weight_type: np.dtype, x: Tensor, weights: Tensor, *bias: Tensor
     ) -> tuple[Tensor, ...]:
-        x, axis = self._stored(x, self._measured(x, dtype)), operator.channel_axis
+        x, axis = self._stored(x, self._measured(x, dtype)), self._axis(operator)
         info = weight_info(real_values(weights), weight_type, axis)
         if bias and dtype == INT8:
             info = with_room_for(real_values(bias[0]), x, info, axis)

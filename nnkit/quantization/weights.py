@@ -1,5 +1,7 @@
 """Scales for weights and biases."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from nnkit import dtypes
@@ -10,9 +12,9 @@ BIAS_STEPS = 2**28  # the most that a bias may take of a 32-bit accumulator
 NARROW_SHARES = np.linspace(1, 0.6, 9)  # of their reach, that 4-bit weights are tried on
 
 
-def weight_info(real: np.ndarray, dtype: np.dtype, axis: int, block_size: int | None = None) -> TensorInfo:
-    """Symmetric, with a scale for each channel along `axis`, or for each block of a matrix's row."""
-    channels = np.moveaxis(real, axis, 0).reshape(real.shape[axis], -1)
+def weight_info(real: np.ndarray, dtype: np.dtype, axis: int | None, block_size: int | None = None) -> TensorInfo:
+    """Symmetric, with a scale for each channel along any `axis`, or for each block of a matrix's row."""
+    channels = real.reshape(1, -1) if axis is None else np.moveaxis(real, axis, 0).reshape(real.shape[axis], -1)
     groups = channels.reshape(-1, block_size) if block_size else channels
     limits = dtypes.bounds(dtype)
     scales = np.maximum(np.abs(groups).max(axis=1), LEAST_REACH) / limits.max
@@ -30,10 +32,21 @@ def weight_info(real: np.ndarray, dtype: np.dtype, axis: int, block_size: int | 
     return TensorInfo(real.shape, dtype, Quantization(scales, 0, axis))
 
 
-def with_room_for(bias: np.ndarray, data: TensorInfo, weights: TensorInfo, axis: int) -> TensorInfo:
+def with_room_for(bias: np.ndarray, data: TensorInfo, weights: TensorInfo, axis: int | None) -> TensorInfo:
     """The weights on a coarser step, in the channels whose bias would otherwise overflow the accumulator."""
     scales = np.maximum(weights.scale, np.abs(bias) / (data.scale * BIAS_STEPS))
-    return TensorInfo(weights.shape, weights.dtype, Quantization(scales, 0, axis))
+    return TensorInfo(weights.shape, weights.dtype, Quantization(scales.max() if axis is None else scales, 0, axis))
+
+
+def with_room_for_pairs(real: np.ndarray, weights: TensorInfo) -> TensorInfo:
+    """A matrix on steps at which no two neighbours add up to more than one weight may be.
+
+    On x86 without VNNI, ONNX Runtime adds their products with bytes in 16 bits, which would saturate.
+    """
+    assert weights.quantization
+    pairs = np.abs(np.add.reduceat(real, np.arange(0, real.shape[1], 2), axis=1))
+    reaches = pairs.max() if weights.quantization.axis is None else pairs.max(axis=1)
+    return replace(weights, quantization=replace(weights.quantization, scale=np.maximum(weights.scale, reaches / 127)))
 
 
 def bias_info(channels: int, data: TensorInfo, weights: TensorInfo, dtype: np.dtype) -> TensorInfo:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from nnkit.ops.weighted import has_blocks
 from nnkit.passes.dequantizing import converts
 from nnkit.quantization.precision import FLOAT, Plan, Precision
 from nnkit.quantization.quantizer import keeps_scale
+from nnkit.repairs.sensitivity import Block
 from nnkit.repairs.widening import precision_of, rounded_weights
 from nnkit.tensor import ceil_div
 
@@ -19,9 +20,11 @@ if TYPE_CHECKING:
 
 ACTIVATIONS, WEIGHTS, PIN, ENDS = "activations", "weights", "pin", "ends"
 LADDERS = {ACTIVATIONS: ("int8", "int16", "dynamic", "float16", "float"), WEIGHTS: ("int4", "int8", "float16", "float")}
-# Rough figures, which only set the order: how much slower a layer gets, as a multiple of its time in int8.
-SLOWDOWNS = {"int8": 0, "int16": 1, "float": 3}
-FINER = {"int8": 2**4, "int16": 2**8}  # than the type before it
+# How much slower a network gets in each type, as a share of its time, where no device can be timed.
+USUAL_SLOWDOWNS = {"int16": 1.0, "float": 3.0}
+LEAST_SLOWDOWN = 0.1
+FINER = 2**4  # is int8 than int4
+WORK_OF_A_VALUE = 32  # writing it takes about as long as so many operations in a matrix product
 
 
 class Move(NamedTuple):
@@ -42,29 +45,32 @@ def by_worth(moves: Iterable[Move]) -> list[Move]:
 
 def pins(network: Network, impacts: "pd.DataFrame", reference: str) -> Iterator[Move]:
     """`impacts` is an evaluation's table of layers, for a backend."""
-    costs = _Costs(network)
-    for row in _differing(impacts):
-        if row.backend != reference:
-            impact = math.inf if row.faults and math.isnan(row.impact) else row.impact
-            yield Move(PIN, reference, (row.layer,), _worth(impact, costs.of_time([network.layer(row.layer)], "float")))
+    costs = _Costs(network, USUAL_SLOWDOWNS["float"])
+    for row in impacts[(impacts.isolated > 0) & (impacts.backend != reference)].itertuples():
+        impact = math.inf if row.faults and math.isnan(row.impact) else row.impact
+        yield Move(PIN, reference, (row.layer,), _worth(impact, costs.of_time([network.layer(row.layer)])))
 
 
-def widenings(network: Network, impacts: "pd.DataFrame") -> Iterator[Move]:
-    """`impacts` is an evaluation's table of layers, for another form of the reference."""
-    costs = _Costs(network)
-    for row in _differing(impacts):
-        layer = network.layer(row.layer)
-        can_widen_weights = bool(rounded_weights(layer))
-        if can_widen_weights:
-            for to, impact in _rungs(precision_of(layer).weights == "int4", "int8", row.weight_impact):
-                cost = costs.of_size(layer, to) + costs.of_time([layer], to)
-                yield Move(WEIGHTS, to, (layer.name,), _worth(impact, cost))
+def in_float_instead(pin: Move) -> list[Move]:
+    """A file holds no pins, but the runtime has another kernel for another type."""
+    return [pin._replace(what=what, to="float") for what in (ACTIVATIONS, WEIGHTS)]
+
+
+def widenings(network: Network, blocks: Iterable[Block], to: str, slowdown: float) -> Iterator[Move]:
+    """Those for a repair whose data goes `to` this type, which has this `slowdown`."""
+    costs = _Costs(network, slowdown)
+    for block in blocks:
+        for layer in filter(rounded_weights, block.layers):
+            is_narrow = precision_of(layer).weights == "int4"
+            if is_narrow:
+                yield Move(WEIGHTS, "int8", (layer.name,), _worth(block.weights, costs.of_size(layer, 8)))
+            if to == "float":
+                cost = costs.of_size(layer, 32) + costs.of_time([layer])
+                yield Move(WEIGHTS, to, (layer.name,), _worth(block.weights / (FINER if is_narrow else 1), cost))
         # Wider outputs gain nothing unless their readers take them as they are.
-        group = [one for one in (layer, *_readers(network, layer)) if not converts(one)]
-        if group := [one for one in group if precision_of(one).activations != "float"]:
-            is_narrow = any(precision_of(one).activations == "int8" for one in group)
-            for to, impact in _rungs(is_narrow, "int16", row.activation_impact if can_widen_weights else row.impact):
-                yield Move(ACTIVATIONS, to, tuple(one.name for one in group), _worth(impact, costs.of_time(group, to)))
+        near = dict.fromkeys(one for layer in block.layers for one in (layer, *_readers(network, layer)))
+        if group := [one for one in near if not converts(one) and _is_wider(ACTIVATIONS, to, precision_of(one))]:
+            yield Move(ACTIVATIONS, to, tuple(one.name for one in group), _worth(block.data, costs.of_time(group)))
 
 
 def plan_of(network: Network, moves: Iterable[Move]) -> Plan:
@@ -73,18 +79,13 @@ def plan_of(network: Network, moves: Iterable[Move]) -> Plan:
     for move in (move for move in moves if move.what in LADDERS):
         for name in move.layers:
             old = plan.get(name) or precision_of(network.layer(name))
-            if LADDERS[move.what].index(move.to) > LADDERS[move.what].index(getattr(old, move.what)):
+            if _is_wider(move.what, move.to, old):
                 plan[name] = old._replace(**{move.what: move.to})
     return {name: FLOAT if new.weights.startswith("float") or "float16" in new else new for name, new in plan.items()}
 
 
-def _differing(impacts: "pd.DataFrame") -> Iterator[Any]:
-    return impacts[impacts.isolated > 0].itertuples()
-
-
-def _rungs(has_wider_integer: bool, integer: str, impact: float) -> list[tuple[str, float]]:
-    """Each type to go to, with the impact that is left to remove by then."""
-    return [(integer, impact), ("float", impact / FINER[integer])] if has_wider_integer else [("float", impact)]
+def _is_wider(what: str, to: str, old: Precision) -> bool:
+    return LADDERS[what].index(to) > LADDERS[what].index(getattr(old, what))
 
 
 def _worth(impact: float, cost: float) -> float:
@@ -112,20 +113,20 @@ def constant_bytes(network: Network) -> int:
 
 
 class _Costs:
-    """As shares of the whole network's size and work."""
+    """As shares of the whole network's size and time. A type's slowdown is spread over the layers by their work."""
 
-    def __init__(self, network: Network) -> None:
-        self._bytes = max(constant_bytes(network), 1)
-        self._work = max(sum(map(_operations, network.layers)), 1)
+    def __init__(self, network: Network, slowdown: float) -> None:
+        self._bytes, self._work = max(constant_bytes(network), 1), max(work_of(network.layers), 1)
+        self._slowdown = max(slowdown, LEAST_SLOWDOWN)
         self._overhead = 0.1 / len(network.layers)  # of a conversion or a transfer, however small the layer
 
-    def of_size(self, layer: Layer, to: str) -> float:
-        bits = 32 if to == "float" else 8
-        return sum(tensor.size * (bits - tensor.bits) for tensor in rounded_weights(layer)) / 8 / self._bytes
+    def of_size(self, layer: Layer, bits: int) -> float:
+        grown = sum(tensor.size * (bits - tensor.bits) for tensor in rounded_weights(layer))
+        return grown / 8 / self._bytes + self._overhead
 
-    def of_time(self, layers: Iterable[Layer], to: str) -> float:
-        return sum(SLOWDOWNS[to] * _operations(layer) / self._work + self._overhead for layer in layers)
+    def of_time(self, layers: Iterable[Layer]) -> float:
+        return sum(self._slowdown * work_of([layer]) / self._work + self._overhead for layer in layers)
 
 
-def _operations(layer: Layer) -> int:
-    return layer.attributes.count_operations(layer.operands)
+def work_of(layers: Iterable[Layer]) -> int:
+    return sum(one.attributes.count_operations(one.operands) + WORK_OF_A_VALUE * one.outputs[0].size for one in layers)

@@ -4,18 +4,20 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from nnkit.candidates.candidate import Candidate
 from nnkit.display import html
 from nnkit.display.results import Record, Report
-from nnkit.display.story import Fact, Section, Story
-from nnkit.display.text import count, listed, percent, short, size
+from nnkit.display.story import Fact, Section, Story, Table
+from nnkit.display.text import count, duration, listed, percent, short, size
 from nnkit.evaluation.summary import doubts_section
 from nnkit.graph import Network
+from nnkit.passes.dequantizing import converts
 from nnkit.repairs.moves import ENDS, PIN, constant_bytes
 from nnkit.repairs.scoring import REFERENCE
 from nnkit.repairs.search import Scored, changed_layers
+from nnkit.repairs.widening import precision_of
 from nnkit.runtime import Config
 from nnkit.tasks import Classification, Task
 
@@ -24,14 +26,49 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-STEP_COLUMNS = ["change", "layers", "score", "gain", "error", "size", "elsewhere"]
+STEP_COLUMNS = [
+    "change",
+    "layers",
+    "score",
+    "gain",
+    "error",
+    "size",
+    "elsewhere",
+    "seconds",
+    "size_ratio",
+    "time_ratio",
+]
+LAYER_COLUMNS = ["layer", "op", "activations", "weights", "widened", "elsewhere"]
+AS_SLOW = 0.97  # of float's time: what timing cannot tell from it
+
+
+class Counts(NamedTuple):
+    """Of samples. `needed` is how many in all would tell whether the target is met."""
+
+    fitted: int
+    checked: int
+    copies: int
+    needed: float
+
+
+class Costs(NamedTuple):
+    """The reference's, and each step's time on the candidate's backend."""
+
+    backend: str
+    is_device: bool
+    is_float: bool
+    reference_size: int
+    reference_seconds: float = math.nan
+    seconds: Sequence[float] = ()
 
 
 class Repair(Report):
     """`network` is to be run with `config`. If nothing helped, they are the ones that were given.
 
-    `before` and `after` are the metric's values on the samples that nothing was fitted to. `reached` says whether the
-    target is met there; without one, it is True unless the repair was `interrupted`.
+    `before` and `after` are the metric's values on the samples that nothing was fitted to. `interval` holds `after`
+    with 95% confidence, and `reference_score` is the reference's own value. `reached` says whether the whole interval
+    meets the target; without one, it is True unless the repair was `interrupted`. `seconds` and `reference_seconds`
+    are the times of a run on the candidate's backend, or NaN.
     """
 
     _FORMAT = "nnkit-repair", 1
@@ -45,7 +82,8 @@ class Repair(Report):
         metric: str,
         target: float | None,
         ceiling: float,
-        counts: tuple[int, int],
+        counts: Counts,
+        costs: Costs,
         interrupted: bool,
         data: Section,
         doubts: Sequence[str],
@@ -57,8 +95,12 @@ class Repair(Report):
         self.config: Config = best.config
         self.metric, self.target, self.interrupted = metric, target, interrupted
         self.before, self.after = path[0].score.value, path[-1].score.value
-        self.reached = not interrupted if target is None else bool(self.after >= target)
-        self._name, self._ceiling, self._counts = name, ceiling, counts
+        self.interval, self.reference_score = path[-1].score.interval, ceiling
+        self.reached = not interrupted if target is None else bool(self.interval[0] >= target)
+        seconds = costs.seconds or [math.nan] * len(path)
+        self.seconds, self.reference_seconds = seconds[-1], costs.reference_seconds
+        self._name, self._counts, self._costs = name, counts, costs
+        self._given, self._best = path[0], path[-1]
         self._data, self._doubts, self._task, self._provenance = data, doubts, task, provenance
         self._agreements = path[0].score.agreement, path[-1].score.agreement
         self._has_new_ends = any(
@@ -68,21 +110,38 @@ class Repair(Report):
         self._rows: list[dict[str, Any]] = [
             change
             | {"score": trial.score.value, "error": trial.score.error}
-            | {"size": constant_bytes(trial.candidate.network)}
-            | {"elsewhere": len(trial.candidate.network.layers) - len(trial.placed)}
-            for change, trial in zip(changes, path, strict=True)
+            | {"size": constant_bytes(trial.candidate.network), "elsewhere": len(_elsewhere(trial))}
+            | {"seconds": time, "time_ratio": time / costs.reference_seconds}
+            for change, trial, time in zip(changes, path, seconds, strict=True)
         ]
+        for row in self._rows:
+            row["size_ratio"] = row["size"] / (costs.reference_size or math.nan)
 
     @cached_property
     def steps(self) -> "pd.DataFrame":
         """A row for each change, with the layers that it touched, and the state of the network after it.
 
         `gain` is in the metric, `error` is the outputs' as a share of their size, and `size` is the constants' in
-        bytes. `elsewhere` counts the layers that do not run on the first backend.
+        bytes. `elsewhere` counts the layers that do not run on the first backend, and `seconds` is a run's time there.
+        `size_ratio` and `time_ratio` are to the reference's.
         """
         import pandas as pd
 
         return pd.DataFrame(self._rows[1:], columns=STEP_COLUMNS)
+
+    @cached_property
+    def layers(self) -> "pd.DataFrame":
+        """A row for each layer but the conversions: its types, whether they are wider now, and if it runs elsewhere."""
+        import pandas as pd
+
+        was = {layer.name: precision_of(layer) for layer in self._given.candidate.network.layers}
+        rows, elsewhere = [], _elsewhere(self._best)
+        for layer in self._best.candidate.network.layers:
+            if not converts(layer):
+                now, has_constants = precision_of(layer), len(layer.inputs) > len(layer.variable_inputs)
+                types = now.activations, now.weights if has_constants else ""
+                rows.append((layer.name, layer.op, *types, was.get(layer.name, now) != now, layer.name in elsewhere))
+        return pd.DataFrame(rows, columns=LAYER_COLUMNS)
 
     def plot(self, ax: "Axes | None" = None) -> "Figure":
         """Quality against size, step by step. If only pins were paid for, their number stands in for the size."""
@@ -95,7 +154,8 @@ class Repair(Report):
         return Record(self.reached, self._provenance, minimums, [] if self.reached else [self._headline()])
 
     def _fields(self) -> dict[str, Any]:
-        names = ("metric", "target", "before", "after", "reached", "interrupted", "steps")
+        names: tuple[str, ...] = ("metric", "target", "before", "after", "reached", "interrupted", "steps", "layers")
+        names += ("interval", "reference_score", "seconds", "reference_seconds")
         about = {"candidate": self._name, "fitted_to": self._counts[0], "checked_on": self._counts[1]}
         return about | {name: getattr(self, name) for name in names} | {"pin": self.config.pin}
 
@@ -104,8 +164,9 @@ class Repair(Report):
             yield html.paragraph(html.picture(self.plot(), "Quality against size, step by step"))
 
     def _story(self) -> Story:
-        (fitted, checked), tone = self._counts, "good" if self.reached else "warning"
+        (fitted, checked, copies, _), tone = self._counts, "good" if self.reached else "warning"
         notes = [f"Fitted to {count(fitted, 'sample')}. These figures are from {checked} others."]
+        notes[0] += f" {count(copies, 'sample')} only repeated others, and had no part in either." * bool(copies)
         if self.metric in ("agreement", "accuracy"):
             is_share = isinstance(self._task, Classification)
             notes[0] += (
@@ -120,9 +181,10 @@ class Repair(Report):
             notes.append("No mend that costs nothing helped. With a target, layers may get wider types.")
         if self._has_new_ends:
             notes.append("Its inputs or outputs have a new type or scale. Read them from the repaired network.")
-        return Story(
-            self._headline(), [doubts_section(self._doubts), Section("", list(self._facts()), tone), self._data], notes
-        )
+        if not (self._costs.is_device or math.isnan(self.seconds)):
+            notes.append(f"The times are {REFERENCE}'s. Name the backend that you deploy on, and its own are used.")
+        steps, types = Section("", list(self._facts()), tone), Table("Each layer's types", self.layers, is_folded=True)
+        return Story(self._headline(), [doubts_section(self._doubts), steps, self._data, types], notes)
 
     def _headline(self) -> str:
         name, stopped = short(self._name), "Interrupted. " if self.interrupted else ""
@@ -132,13 +194,40 @@ class Repair(Report):
             outcome = f"{name}'s {self.metric} goes from {self._figure(self.before)} to {self._figure(self.after)}"
         else:
             outcome = f"{name} is left as it was. Its {self.metric} is {self._figure(self.before)}"
+        if math.isfinite(self.after) and self.interval[0] < self.interval[1]:
+            outcome += f" (95% interval: {' to '.join(map(self._figure, self.interval))})"
+        return " ".join(filter(None, [f"{stopped}{outcome}{self._verdict()}", self._own_score(), self._slowness()]))
+
+    def _verdict(self) -> str:
         if self.target is None:
-            return f"{stopped}{outcome}."
-        verdict = f"which {'meets' if self.reached else 'misses'} the target of {self._figure(self.target)}."
-        beyond = f" The reference itself has {self._figure(self._ceiling)}." if self.target > self._ceiling else ""
-        return f"{stopped}{outcome}, {verdict}{beyond}"
+            return "."
+        target, (_, checked, _, needed) = self._figure(self.target), self._counts
+        if self.reached or self.after < self.target:
+            return f", which {'meets' if self.reached else 'misses'} the target of {target}."
+        unsure = (
+            f". With {count(checked, 'sample')} to check on, nnkit cannot tell whether it meets the target of {target}"
+        )
+        if needed == math.inf:
+            return f"{unsure}, and no number of samples can if the score only equals it."
+        return f"{unsure}. That needs about {float(f'{needed:.2g}'):,.0f} samples in all."
+
+    def _own_score(self) -> str:
+        is_news = self.metric not in ("cosine", "agreement") and math.isfinite(self.reference_score)
+        return f"The reference itself has {self._figure(self.reference_score)}." * is_news
+
+    def _slowness(self) -> str:
+        backend, is_device, is_float, *_ = self._costs
+        ratio, is_changed = self.seconds / self.reference_seconds, self._rows[-1]["size_ratio"] != 1 or self.config.pin
+        if not (is_device and is_float and is_changed and ratio > AS_SLOW):
+            return ""
+        times = f"{duration(self.seconds)} against {duration(self.reference_seconds)}"
+        return f"It is {'slower' if ratio > 1 else 'no faster'} than float on {backend}: {times}."
 
     def _facts(self) -> Iterator[Fact]:
+        if not math.isnan(self.reference_score):
+            own = f"{self.metric} {self._figure(self.reference_score)}"
+            costs = _costs_in_words(self._costs.reference_size, self.reference_seconds)
+            yield "Float" if self._costs.is_float else "Reference", f"{own}, {costs}"
         for number, row in enumerate(self._rows):
             state = "does not run" if row["score"] == -math.inf else self._state(row)
             names = row["layers"]
@@ -148,12 +237,21 @@ class Repair(Report):
     def _state(self, row: dict[str, Any]) -> str:
         error = percent(row["error"]) if math.isfinite(row["error"]) else "beyond measure"
         moved = f", {count(row['elsewhere'], 'layer')} on another backend" if row["elsewhere"] else ""
-        return f"{self.metric} {self._figure(row['score'])}, error {error}, {size(row['size'])}{moved}"
+        costs = _costs_in_words(row["size"], row["seconds"])
+        return f"{self.metric} {self._figure(row['score'])}, error {error}, {costs}{moved}"
 
     def _figure(self, value: float) -> str:
         if value == -math.inf:
             return "nothing"
         return f"{100 * value:.4g}%" if self.metric in ("agreement", "accuracy") else f"{value:.7g}"
+
+
+def _costs_in_words(size_in_bytes: int, seconds: float) -> str:
+    return size(size_in_bytes) + ("" if math.isnan(seconds) else f", {duration(seconds)}")
+
+
+def _elsewhere(trial: Scored) -> frozenset[str]:
+    return trial.score.elsewhere | {layer.name for layer in trial.candidate.network.layers} - trial.placed
 
 
 def _change(before: Scored, after: Scored) -> dict[str, Any]:

@@ -18,7 +18,10 @@ from nnkit.evaluation.workers import Workplace
 from nnkit.graph import Network
 from nnkit.progress import Progress
 from nnkit.runtime import Config, Runtime
+from nnkit.runtime.loaded import LoadedNetwork
+from nnkit.tasks.classes import Classification, wilson_interval
 from nnkit.tasks.reading import Reading, Records
+from nnkit.tasks.task import Z
 from nnkit.tensor import Arrays
 
 METRICS = ("cosine", "agreement", "accuracy")
@@ -29,12 +32,17 @@ Metric = str | Callable[[Any, Any], float]
 
 
 class Score(NamedTuple):
-    """`error` is the worst output's mean error, as a share of its size."""
+    """`error` is the worst output's mean error, as a share of its size. `elsewhere` is not on the first backend."""
 
     value: float
     error: float
-    standard_error: float = 0.0  # of the value
+    margins: tuple[float, float] = 0, 0  # below and above the value, for 95% confidence
     agreement: float = math.nan
+    elsewhere: frozenset[str] = frozenset()
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        return self.value - self.margins[0], self.value + self.margins[1]
 
 
 FAILED = Score(-math.inf, math.inf)
@@ -48,7 +56,14 @@ class Checked(NamedTuple):
     accuracy: Records
     agreement: Records
     device: str
+    elsewhere: frozenset[str]
     expected: Arrays | None
+
+
+def layers_elsewhere(loaded: LoadedNetwork) -> frozenset[str]:
+    """Those on another backend than the first, and those that its delegate or provider leaves to the CPU."""
+    moved = (name for name, placement in loaded.placements.items() if placement.backend != loaded.config.backends[0])
+    return frozenset([*moved, *loaded.left_to_cpu])
 
 
 @dataclass(frozen=True)
@@ -86,9 +101,11 @@ class _Checking:
             errors |= {} if ours.is_spoilt else reading.movements(ours, theirs, spans_of(found))
             error = max(errors.values(), default=0)
             accuracy = reading.score(ours, reading.truths(sample.label, frame), frame)
-            return Checked(value, error, accuracy, verdict.records, deployment.device, expected if is_wanted else None)
+            kept = expected if is_wanted else None
+            return Checked(value, error, accuracy, verdict.records, deployment.device, elsewhere, kept)
 
         deployment = deployed(False)
+        elsewhere = layers_elsewhere(deployment.loaded)
         return check
 
 
@@ -102,8 +119,8 @@ class Scorer:
         kept = MOST_KEPT_BYTES // max(sum(tensor.nbytes for tensor in reference.output_tensors), 1)
         own = self._checked(None, [(sample, None, number < kept) for number, sample in enumerate(samples)])
         self._tasks = [(sample, one.expected, False) for sample, one in zip(samples, own, strict=True)]
-        self.ceiling, self.own = self._score(own).value, [one.accuracy for one in own]
-        if metric in ("accuracy", "agreement") and self.ceiling == FAILED.value:
+        self.ceiling, self.own = self._score(own), [one.accuracy for one in own]
+        if metric in ("accuracy", "agreement") and self.ceiling.value == FAILED.value:
             lacking = "labels" if metric == "accuracy" else "answer that the reference finds"
             raise InputError(f"The {len(samples)} samples that are kept for checking have no {lacking}")
 
@@ -116,16 +133,38 @@ class Scorer:
         self.device = checked[0].device
         return checked
 
+    def needed_to_tell(self, score: Score, target: float) -> float:
+        """About how many samples to check on, for the interval to lie above the target if the score stays as it is."""
+        count, lead = len(self._tasks), score.value - target
+        if lead <= 0:
+            return math.inf
+        if self._metric in ("accuracy", "agreement") and isinstance(self._reading.main, Classification):
+            counts = (math.ceil(count * 1.1**step) for step in range(1, 200))
+            return next((more for more in counts if wilson_interval(score.value, more)[0] >= target), math.inf)
+        spread = score.margins[0] / _allowance(count)
+        return max(count * (spread / lead) ** 2 if count > 1 else 0, count + 4)
+
     def _score(self, checked: Sequence[Checked]) -> Score:
-        error = float(np.mean([one.error for one in checked]))
+        error, elsewhere = float(np.mean([one.error for one in checked])), checked[0].elsewhere
         agreement = self._reading.weakest([one.agreement for one in checked])[0]
         if self._metric in ("accuracy", "agreement"):
             value, part, records = self._reading.weakest([getattr(one, str(self._metric)) for one in checked])
-            return FAILED if math.isnan(value) else Score(value, error, part.standard_error(records), agreement)
+            if math.isnan(value):
+                return FAILED
+            low, high = part.interval(records)
+            return Score(value, error, (value - low, high - value), agreement, elsewhere)
         values = np.array([one.value for one in checked])
         if not np.isfinite(values).all():
-            return Score(math.inf if (values > -math.inf).all() else FAILED.value, error)
-        return Score(float(values.mean()), error, float(values.std()) / math.sqrt(max(len(values) - 1, 1)), agreement)
+            return Score(math.inf if (values > -math.inf).all() else FAILED.value, error, elsewhere=elsewhere)
+        value, count = float(values.mean()), len(values)
+        half = Z * _allowance(count) * float(values.std(ddof=1)) / math.sqrt(count) if count > 1 else math.inf
+        margins = (min(half, 1 + value), min(half, max(1 - value, 0))) if self._metric == "cosine" else (half, half)
+        return Score(value, error, margins, agreement, elsewhere)
+
+
+def _allowance(count: int) -> float:
+    """Student's t over the normal quantile, to within 6%: so few samples do not tell their own spread."""
+    return float(np.polyval([2.8, 1.44, 1.21, 1], 1 / max(count - 1, 1)))
 
 
 def _as_number(value: Any) -> float:

@@ -1,26 +1,25 @@
 """Trying mends, and keeping those that the held-out samples bear out."""
 
-import bisect
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import NamedTuple
 
 from nnkit.candidates.candidate import Candidate
-from nnkit.errors import BackendError
+from nnkit.errors import BackendError, UnsupportedError
 from nnkit.graph import Layer, Network
 from nnkit.judging.measures import identical
-from nnkit.passes.dequantizing import converts, is_rounded
+from nnkit.passes.dequantizing import converts
 from nnkit.progress import Item
 from nnkit.repairs.mender import Mender
-from nnkit.repairs.moves import FLOAT_ENDS, PIN, Move, by_worth
+from nnkit.repairs.moves import PIN, Move
 from nnkit.repairs.scoring import FAILED, Score
 from nnkit.runtime import Runtime
 
 LEAST_GAIN = 0.01  # of the error; a mend that removes less is not worth a changed file
 ROUNDING = 1e-5  # an error that float32 alone may cause
+WHOLE = "types that the runtime has"
 MOST_TRIALS = 12  # each fits the biases and checks the result
-MARGIN = 1.645  # standard errors, for 95% confidence
 FREE_MENDS = {
     "new ranges": Mender.with_ranges,
     "corrected biases": Mender.with_biases,
@@ -57,26 +56,40 @@ class Search:
                 raise
             self.path = [given._replace(score=FAILED)]
 
-    def mend(self, mender: Mender, goal: float | None) -> None:
+    def make_whole(self, mender: Mender) -> None:
+        """Widens the layers that a runtime refuses, since a file has no other backend to fall back to."""
+        given = self.path[-1]
+        if given.score.elsewhere or given.score == FAILED:
+            for moves in mender.ways_to_run_whole(given.candidate):
+                trial = self._tried(given, partial(mender.with_moves, moves=moves))
+                if trial.score != FAILED and not _computing(trial.candidate, trial.score.elsewhere):
+                    self.path.append(trial._replace(mend=WHOLE))
+                    return
+
+    def mend(self, mender: Mender, target: float | None, ceiling: Score) -> None:
+        """`ceiling` is the reference's own score."""
         for name, mend in FREE_MENDS.items():
             if (best := self.path[-1]).score.error > ROUNDING:
                 trial = self._tried(best, partial(mend, mender))
                 if _is_gain(best.score, trial.score) and trial.placed >= best.placed:
                     self.path.append(trial._replace(mend=name))
-        if goal is not None and (best := self.path[-1]).score.value < goal:
-            self.reach(goal, _tiers(best.candidate.network, mender.moves(best.candidate)), mender.with_moves)
+        if target is not None:
+            best, goal = self.path[-1], min(target, ceiling.value)
+            can_tell = ceiling.interval[0] >= goal
+            if (best.score.interval[0] if can_tell else best.score.value) < goal:
+                self.reach(goal, mender.tiers(best.candidate), mender.with_moves, can_tell=can_tell)
 
     def reach(
         self,
         goal: float,
-        tiers: Iterable[Sequence[Move]],
+        tiers: Sequence[Sequence[Move]],
         with_moves: Callable[[Candidate, Moves], Candidate],
         most_trials: float = MOST_TRIALS,
+        can_tell: bool = True,
     ) -> Scored:
         """With few moves of the first tier that will do. Failing that, returns all of the last tier's."""
         free, start = list(self.path), self.path[-1]
         trials: dict[Moves, Scored] = {frozenset(): start}
-        ranked: Sequence[Move] = ()
 
         def merit(moves: Moves) -> tuple[float, bool, int]:
             return min(score(moves).value, goal), is_safe(moves), -len(moves)
@@ -84,19 +97,23 @@ class Search:
         def score(moves: Moves) -> Score:
             if moves not in trials and len(trials) <= most_trials:
                 trial = self._tried(start, lambda candidate: with_moves(candidate, moves))
-                trials[moves] = trial._replace(mend="", moves=moves)
+                pinned = {move.layers[0] for move in moves if move.what == PIN}
+                driven_off = _computing(trial.candidate, trial.score.elsewhere - start.score.elsewhere - pinned)
+                is_fair = not driven_off or start.score == FAILED
+                trials[moves] = trial._replace(score=trial.score if is_fair else FAILED, mend="", moves=moves)
                 self.path = [*free, *_way_to(max(trials, key=merit), trials)]
             return trials[moves].score if moves in trials else FAILED
 
         def is_safe(moves: Moves) -> bool:
             """The smallest set that just meets the goal on these samples would miss it on half of all others."""
-            return score(moves).value - MARGIN * score(moves).standard_error >= goal
+            return score(moves).interval[0] >= goal
 
-        for ranked in tiers if start.score.value < goal else ():
-            if score(frozenset(ranked)).value >= goal:
-                few_enough(ranked, is_safe if is_safe(frozenset(ranked)) else lambda moves: score(moves).value >= goal)
-                return self.path[-1]
-        return trials.get(frozenset(ranked), start)
+        for suffices in (*[is_safe] * can_tell, lambda moves: score(moves).value >= goal):
+            for ranked in ((), *tiers):
+                if suffices(frozenset(ranked)):
+                    few_enough(ranked, suffices)
+                    return self.path[-1]
+        return trials.get(frozenset(tiers[-1] if tiers else ()), start)
 
     def _tried(self, start: Scored, mend: Callable[[Candidate], Candidate]) -> Scored:
         """A backend may fail on a form, which is then as bad as can be."""
@@ -104,7 +121,7 @@ class Search:
             if _is_unchanged(start.candidate, candidate := mend(start.candidate)):
                 return start
             return Scored(candidate, self._score(candidate), self._placed(candidate))
-        except BackendError:
+        except (BackendError, UnsupportedError):
             return start._replace(score=FAILED)
 
     def _placed(self, form: Candidate) -> frozenset[str]:
@@ -113,13 +130,11 @@ class Search:
 
 
 def few_enough(ranked: Sequence[Item], suffices: Callable[[frozenset[Item]], bool]) -> frozenset[Item]:
-    """The shortest head of the list that suffices, less each layer that it can do without."""
-    length = 0
-    while length < len(ranked) and not suffices(frozenset(ranked[:length])):
-        length = min(2 * length or 1, len(ranked))
-    if not suffices(frozenset(ranked[:length])):
-        return frozenset(ranked)
-    length = bisect.bisect(range(length), False, lo=length // 2, key=lambda n: suffices(frozenset(ranked[:n])))
+    """The shortest head of the list that suffices, less each item that it can do without. The whole must suffice."""
+    short, length = 0, len(ranked)
+    while length - short > 1:  # by ratios, since a few often suffice
+        middle = min(max(round(math.sqrt(max(short, 0.5) * length)), short + 1), length - 1)
+        short, length = (short, middle) if suffices(frozenset(ranked[:middle])) else (middle, length)
     chosen = frozenset(ranked[:length])
     for name in reversed(ranked[:length]):
         if suffices(chosen - {name}):
@@ -132,14 +147,9 @@ def _is_gain(before: Score, after: Score) -> bool:
     return after.value >= before.value and after.error < (1 - LEAST_GAIN) * before.error
 
 
-def _tiers(network: Network, moves: Sequence[Move]) -> Iterator[list[Move]]:
-    """Wider integers alone, then float and pins too. The network's own inputs and outputs change only if they must."""
-    integers = by_worth(move for move in moves if move.what != PIN and move.to != "float")
-    yield from (tiers := [integers, by_worth(moves)])
-    if any(move.what != PIN for move in moves) and any(
-        map(is_rounded, (*network.input_tensors, *network.output_tensors))
-    ):
-        yield from ([FLOAT_ENDS, *tier] for tier in tiers)
+def _computing(form: Candidate, names: Iterable[str]) -> list[str]:
+    """Conversions may well be left to the host."""
+    return [name for name in names if not converts(form.network.layer(name))]
 
 
 def _way_to(end: Moves, trials: dict[Moves, Scored]) -> list[Scored]:

@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 
+import numpy as np
+
 from nnkit.candidates.twins import Twins
 from nnkit.graph import Layer, Network
 from nnkit.ops.weighted import WeightedSum
@@ -57,8 +59,14 @@ def widened(network: Network, plan: Plan, twins: Twins, extremes: Mapping[str, R
     }
     ends = frozenset(tensor.name for tensor in (*opened.input_tensors, *opened.output_tensors) if tensor.is_float)
     whole_plan = {layer.name: plan[layer.name] if layer.name in floats else FLOAT for layer in opened.layers}
-    style = Style(_block_size(network), float_ends=ends)
+    style = Style(_block_size(network), _has_dense_channels(network), float_ends=ends)
     return spliced(Quantizer(opened, whole_plan, ranges, style).quantized(), {})
+
+
+def _has_dense_channels(network: Network) -> bool:
+    """A file whose dense layers all have one scale may be meant for a runtime that needs that."""
+    dense = [layer.inputs[1] for layer in network.layers if layer.op == "FullyConnected"]
+    return any(np.ndim(weights.scale) for weights in dense)
 
 
 def _block_size(network: Network) -> int | None:

@@ -1,6 +1,7 @@
 """From an ONNX file to a network."""
 
 import ast
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -29,6 +30,7 @@ from nnkit.tensor import Tensor
 
 OLDEST_OPSET = 7
 DESCRIPTION = ("doc_string", "domain", "model_version")
+NORMALIZATION_KEY = "nnkit.normalization"
 LONGEST_NAMES = 2**20  # characters
 
 
@@ -98,6 +100,20 @@ def _metadata(model: ModelProto, is_whole: bool) -> Metadata:
         class_names=_class_names(model) if is_whole else (),
         properties=tuple((entry.key, entry.value) for entry in model.metadata_props if entry.key not in dropped),
         description=tuple((name, getattr(model, name)) for name in DESCRIPTION if getattr(model, name)),
+        graph_doc_string=model.graph.doc_string,
+        normalization=_normalization(model),
+    )
+
+
+def _normalization(model: ModelProto) -> tuple[tuple[str, tuple[float, ...], tuple[float, ...]], ...]:
+    """As nnkit saves that of a TFLite file, since ONNX has no field for it."""
+    text = next((entry.value for entry in model.metadata_props if entry.key == NORMALIZATION_KEY), "{}")
+    try:
+        found = [(key, *(tuple(map(float, one[n])) for n in ("mean", "std"))) for key, one in json.loads(text).items()]
+    except (*NONSENSE, RecursionError):
+        return ()
+    return tuple(
+        (key, mean, std) for key, mean, std in found if mean and std and all(std) and np.isfinite(mean + std).all()
     )
 
 

@@ -22,7 +22,7 @@ from nnkit.runtime.proxy.frames import Damaged
 from nnkit.runtime.proxy.payloads import size_of
 from nnkit.runtime.proxy.peer import Handle, Hung, Peer
 from nnkit.runtime.proxy.shipping import shipments_to
-from nnkit.runtime.proxy.workloads import believing, leave_out_transit, whole
+from nnkit.runtime.proxy.workloads import believing, whole
 from nnkit.tensor import Shape
 from nnkit.timing import clock, discount
 
@@ -155,7 +155,7 @@ def _exchange(
         if len(runs) == 1:  # so that it costs one timeout
             runs[0].hang = str(error)
         raise
-    leave_out_transit(peer, started, seconds)
+    discount(max(time.perf_counter() - started - max(seconds, 0), 0))  # a deployed runtime is in no other process
     with believing(peer):
         for end, shape in zip(ends, shapes, strict=True):
             sizes = enumerate(zip(shape, end.info.shape, strict=True))

@@ -46,6 +46,7 @@ class Graph:
         self._dtypes = {tensor.name: file_form(tensor).dtype for tensor in network.sources}
         self._constants: dict[object, str] = {}
         self._conversions: dict[object, str] = {}
+        self._dynamic: dict[str, list[str]] = {}
         self._first_readers: dict[str, str] = {}
         self._origin, self._real_dtype = network.name, FLOAT32
         self._own_nodes: list[onnx.NodeProto] = []  # the present layer's, less the conversions of its inputs
@@ -163,6 +164,14 @@ class Graph:
                 self._own_nodes = own
             x = self._conversions[key]
         return self.transpose(x, axes)
+
+    def dynamically_quantized(self, tensor: Tensor) -> list[str]:
+        """Its steps, their scale and their zero point, which all of its readers share."""
+        if tensor.name not in self._dynamic:
+            own = list(self._own_nodes)
+            self._dynamic[tensor.name] = self.node_with(3, "DynamicQuantizeLinear", self.real(tensor))
+            self._own_nodes = own
+        return self._dynamic[tensor.name]
 
     def reals(self, layer: Layer) -> list[str]:
         return [self.real(tensor) for tensor in layer.inputs]

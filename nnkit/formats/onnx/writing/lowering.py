@@ -9,6 +9,7 @@ from nnkit import dtypes, ops
 from nnkit.errors import UnsupportedError
 from nnkit.formats.onnx.writing.channels_first import ChannelsFirst, between_transposes
 from nnkit.formats.onnx.writing.operators import IMAGE_WRITERS, WRITERS
+from nnkit.formats.onnx.writing.operators.products import has_integer_product
 from nnkit.formats.onnx.writing.retyping import retype
 from nnkit.graph import Layer
 from nnkit.ops.activation import clamp_of
@@ -53,6 +54,8 @@ def _on_any_values(layer: Layer, operator: Any) -> by.Decomposition | None:
     """Decompositions that leave quantized values as they are stored."""
     x = layer.inputs[0]
     match operator:
+        case ops.FullyConnected() if has_integer_product(layer) and x.shape[:-1] == layer.outputs[0].shape[:-1]:
+            return None
         case ops.FullyConnected() if x.shape[1:] != layer.inputs[1].shape[1:]:
             return rearranging.dense_on_rows
         case WeightedSum() | ops.BatchMatMul() if dynamic_range.is_dynamic_range(layer):

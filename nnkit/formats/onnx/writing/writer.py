@@ -1,5 +1,6 @@
 """From a network to an ONNX file."""
 
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -9,11 +10,13 @@ import onnx
 
 from nnkit import ops
 from nnkit.errors import UnsupportedError
+from nnkit.formats.onnx.reader import NORMALIZATION_KEY
 from nnkit.formats.onnx.state import record_states
 from nnkit.formats.onnx.writing.barriers import add_barriers
 from nnkit.formats.onnx.writing.graph import Graph, stem
 from nnkit.formats.onnx.writing.loops import write_loop
 from nnkit.formats.onnx.writing.lowering import rewrite
+from nnkit.formats.onnx.writing.normalizations import WholeNormalization, with_whole_normalizations, write_normalization
 from nnkit.formats.onnx.writing.operators import WRITERS
 from nnkit.graph import Key, Layer, Network, Origin, SourceFile
 from nnkit.passes.layout import CHANNELS_FIRST, cancel_transposes
@@ -29,6 +32,8 @@ def saved_as_onnx(network: Network) -> Origin:
     graph = _graph_of(network)
     proto = graph.finish()
     add_barriers(proto, graph.opset)
+    if network.metadata.graph_doc_string:
+        proto.doc_string = network.metadata.graph_doc_string
     opsets = [onnx.helper.make_opsetid("", graph.opset)]
     model = onnx.helper.make_model(
         proto,
@@ -40,6 +45,10 @@ def saved_as_onnx(network: Network) -> Origin:
     properties = dict(network.metadata.properties)
     if network.class_names:  # as Ultralytics writes them, since ONNX has no field for them
         properties.setdefault("names", repr(dict(enumerate(network.class_names))))
+    if normalization := network.metadata.normalization:
+        properties[NORMALIZATION_KEY] = json.dumps(
+            {name: {"mean": mean, "std": std} for name, mean, std in normalization}
+        )
     onnx.helper.set_model_props(model, properties)
     record_states(model, network)
     return Origin(SourceFile("onnx", model.SerializeToString(), None), dict(_places(network, graph.network)))
@@ -56,7 +65,8 @@ def _places(network: Network, lowered: Network) -> Iterator[tuple[str, tuple[Key
 
 def _graph_of(network: Network) -> Graph:
     lowered, origins = _lower(network)
-    graph, writers = Graph(lowered), WRITERS | {ops.Loop: partial(write_loop, _graph_of)}
+    graph = Graph(lowered)
+    writers = WRITERS | {ops.Loop: partial(write_loop, _graph_of), WholeNormalization: write_normalization}
     for part in lowered.layers:
         with _naming(origins.get(part.name, part)):
             graph.write(part, writers[type(part.attributes)])
@@ -75,7 +85,12 @@ def _lower(network: Network) -> tuple[Network, dict[str, Layer]]:
             parts.append(part if name == part.name else replace(part, name=name))
             origins[name] = layer
     keep = {tensor.name for tensor in network.activations}
-    return cancel_transposes(rebuild(network, parts), keep, CHANNELS_FIRST), origins
+    lowered = with_whole_normalizations(rebuild(network, parts))
+    # A transformer's tokens are to stay as they are, though they came from an image.
+    tokens = (layer.inputs[0].name for layer in lowered.layers if isinstance(layer.attributes, WholeNormalization))
+    pinned = {lowered.producers[name] for name in tokens if name in lowered.producers}
+    pinned = {layer for layer in pinned if layer.op != "Transpose"}
+    return with_whole_normalizations(cancel_transposes(lowered, keep, CHANNELS_FIRST, pinned)), origins
 
 
 def _importance(part: Layer) -> tuple[bool, int]:

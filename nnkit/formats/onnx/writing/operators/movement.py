@@ -66,10 +66,13 @@ def split(graph: Graph, layer: Layer, operator: ops.Splitter) -> list[str]:
 
 
 def _indexed(graph: Graph, layer: Layer) -> list[str]:
-    """The data, the indices as int64, and any other input."""
+    """The data, the indices as int64, and any other input. A table is read as it is stored, or all of it would be
+    dequantized in every run.
+    """
     x, indices, *others = layer.inputs
     wide = graph.cast(indices.name, np.int64) if indices.value is None else graph.integers(indices.value)
-    return [graph.real(x), wide, *map(graph.real, others)]
+    is_table = x.is_constant and x.bits == 8 and not others and x.quantization == layer.outputs[0].quantization
+    return [graph.stored(x) if is_table and x.quantization else graph.real(x), wide, *map(graph.real, others)]
 
 
 WRITERS: dict[type[ops.Operator], Writer] = {

@@ -6,6 +6,7 @@ from nnkit import ops
 from nnkit.formats.onnx.writing.graph import Graph, Writer
 from nnkit.formats.onnx.writing.operators.elementwise import activated
 from nnkit.graph import Layer
+from nnkit.ops.weighted import has_blocks
 from nnkit.tensor import Quantization, Tensor
 
 
@@ -22,9 +23,32 @@ def bias_of(graph: Graph, layer: Layer) -> list[str]:
     return [graph.real(Tensor(bias.shape, dtype, steps, name=bias.name, value=value))]
 
 
+def has_integer_product(layer: Layer) -> bool:
+    """Whether it is a dense layer in dynamic range that ONNX's own nodes for that can stand for."""
+    if not (isinstance(dense := layer.attributes, ops.FullyConnected) and dense.is_hybrid(layer.operands)):
+        return False
+    x, weights = layer.inputs[:2]
+    is_plain = (
+        weights.is_constant and weights.dtype == np.int8 and not (has_blocks(weights) or np.any(weights.zero_point))
+    )
+    return is_plain and dense.asymmetric_inputs and x.dtype == np.float32
+
+
 def fully_connected(graph: Graph, layer: Layer, dense: ops.FullyConnected) -> str:
-    y = graph.node("Gemm", *map(graph.real, layer.inputs[:2]), *bias_of(graph, layer), transB=1)
+    if has_integer_product(layer):
+        y = _dynamic_product(graph, *layer.inputs)
+    else:
+        y = graph.node("Gemm", *map(graph.real, layer.inputs[:2]), *bias_of(graph, layer), transB=1)
     return activated(graph, y, dense.activation, layer.outputs[0])
+
+
+def _dynamic_product(graph: Graph, x: Tensor, weights: Tensor, *bias: Tensor) -> str:
+    """ONNX Runtime runs these nodes as one kernel. The data has one scale, where TFLite gives each row its own."""
+    steps, scale, zero_point = graph.dynamically_quantized(x)
+    sums = graph.node("MatMulInteger", steps, graph.constant(np.asarray(weights.value).T, weights.name), zero_point)
+    scales = graph.node("Mul", scale, graph.constant(np.float32(weights.scale), f"{weights.name}/scale"))
+    y = graph.node("Mul", graph.cast(sums, np.float32), scales)
+    return graph.node("Add", y, graph.real(bias[0])) if bias else y
 
 
 def batch_matmul(graph: Graph, layer: Layer, product: ops.BatchMatMul) -> str:

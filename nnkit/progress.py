@@ -4,9 +4,10 @@ import html
 import sys
 import threading
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from itertools import accumulate
 from typing import Any, TypeVar
 
 from nnkit.errors import Cancelled, InputError, minding_resources
@@ -49,6 +50,27 @@ class Progress:
             self.report(stage, done, len(items))
             yield item
         self.report(stage, len(items), len(items))
+
+
+def overall(progress: Progress, stages: Sequence[tuple[str, float]]) -> Progress:
+    """Turns the reports of these stages, each with its share of the work, into one count to 100 that never goes back.
+
+    A stage may be left out, and one that is not listed adds nothing.
+    """
+    ends = list(accumulate(100 * share / sum(share for _, share in stages) for _, share in stages))
+    at, reached, last = -1, 0.0, ("", 0)
+
+    def report(stage: str, done: int, total: int) -> None:
+        nonlocal at, reached, last
+        ahead = [place for place, (name, _) in enumerate(stages) if place > at and name == stage]
+        if ahead and (stage != last[0] or done < last[1]):
+            at = ahead[0]
+        if at >= 0 and stages[at][0] == stage:
+            start, last = ends[at - 1] if at else 0, (stage, done)
+            reached = max(reached, start + (ends[at] - start) * (done / total if total else 0))
+        progress.report(stage, round(reached), 100)
+
+    return Progress(report)
 
 
 _current: ContextVar[Progress | None] = ContextVar("progress", default=None)
@@ -108,7 +130,6 @@ class _NotebookBar:
 class _TerminalBar:
     def __init__(self) -> None:
         self._due = time.monotonic() + QUIET_SECONDS
-        self._stage = ""
         self._tqdm: Any = None
 
     def show(self, stage: str, done: int, total: int) -> None:
@@ -118,9 +139,8 @@ class _TerminalBar:
             from tqdm import tqdm
 
             self._tqdm = tqdm(total=total or None, desc=stage, leave=False, disable=None)
-        if stage != self._stage or done < self._tqdm.n:
-            self._stage = stage
-            self._tqdm.set_description_str(stage, refresh=False)
+        self._tqdm.set_description_str(stage, refresh=False)
+        if (total or None) != self._tqdm.total or done < self._tqdm.n:
             self._tqdm.reset(total or None)
         self._tqdm.update(done - self._tqdm.n)
 

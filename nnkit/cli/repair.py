@@ -18,7 +18,7 @@ HELP = "Mend a quantized model, or a model on a backend, that has lost accuracy"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = "Exit status: 0 if it is done, 1 if it misses the target, 2 for bad usage or input."
+    parser.epilog = "Exit status: 0 if it is done, 1 unless it surely meets the target, 2 for bad usage or input."
     shared.add_model(parser)
     data.add_samples(parser)
     data.add_labels(parser)
@@ -29,6 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     targets.add_argument("--target", type=float, metavar="N", help="widen or pin layers until the metric reaches this")
     data.add_minimums(targets)
     shared.add_runtime(parser)
+    parser.add_argument("--channels-last", action="store_true", help="the file takes its images as NHWC")
     parser.add_argument("-o", "--output", metavar="FILE", help="where to write (default: NAME_repaired.tflite)")
     parser.add_argument("--report", action="append", default=[], metavar="FILE", help="a report: .html or .json")
 
@@ -51,11 +52,12 @@ def run(arguments: argparse.Namespace) -> int:
     print(result)
     if result.interrupted and result.steps.empty:
         return 130
+    reports = arguments.report
     if result.interrupted:  # what is there may be a whole repair
-        output = unused_name(output)
-    result.network.save(output)
+        output, *reports = map(unused_name, (output, *reports))
+    result.network.save(output, channels_last=arguments.channels_last)
     print(f"\nWrote {output}")
-    shared.save_reports(result, arguments.report, arguments)
+    shared.save_reports(result, reports, arguments)
     if result.config.pin:
         print(f"The file does not hold pins, so run it with nk.{result.config!r}")
     return 130 if result.interrupted else int(not result.reached)

@@ -200,11 +200,14 @@ class Network:
         vars(twin).update(name=name)
         return twin
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes an ONNX file if the name ends in `.onnx`, and otherwise a TFLite file."""
-        from nnkit.formats.saving import save
+    def save(self, path: str | os.PathLike[str], *, channels_last: bool = False) -> None:
+        """Writes an ONNX file if the name ends in `.onnx`, and otherwise a TFLite file.
 
-        save(self, path)
+        With `channels_last`, the file takes its images as NHWC, which spares a TFLite file its first transpose.
+        """
+        from nnkit.formats.saving import save, with_channels_last
+
+        save(with_channels_last(self) if channels_last else self, path)
 
     def __repr__(self) -> str:
         inputs, outputs = (

@@ -9,11 +9,11 @@ import numpy as np
 from nnkit import ops
 from nnkit.graph import Layer, Network
 from nnkit.ops.base import is_built_in
-from nnkit.passes.rewriting import rebuild
+from nnkit.passes.rewriting import rebuild, sole_consumer
 from nnkit.tensor import Tensor
 
 KNOWN = [ops.Activation(function=function) for function in ("hard_swish", "swish", "gelu", "gelu_tanh")]
-PROBE = np.float32([*np.linspace(-12, 12, 193), -1e4, -100, -30, 30, 100, 1e4])
+PROBE = np.array([*np.linspace(-12, 12, 193), -1e4, -100, -30, 30, 100, 1e4], np.float32)
 MOST_LAYERS = 12
 FLOORS = {"hard_swish": -3, "gelu": -4, "gelu_tanh": -4, "swish": -7}  # below these they give next to nothing
 
@@ -33,12 +33,8 @@ def floor_of(network: Network, name: str) -> float:
     match sorted(readers, key=lambda layer: layer.op):
         case [Layer(attributes=ops.Activation(function=function, alpha=1))]:
             return FLOORS.get(function, -math.inf)
-        case [
-            Layer(attributes=ops.Activation(function="sigmoid"), outputs=[gate]),
-            Layer(op="Multiplication") as product,
-        ]:
-            if network.consumers[gate.name] == [product] and gate.name not in network.sink_names:
-                return FLOORS["swish"]
+        case [Layer(attributes=ops.Activation(function="sigmoid")) as gate, Layer(op="Multiplication") as product]:
+            return FLOORS["swish"] if sole_consumer(network, gate.outputs[0]) is product else -math.inf
     return -math.inf
 
 

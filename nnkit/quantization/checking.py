@@ -55,8 +55,6 @@ def _noisiest(network: Network, quantized: Network, sample: Arrays) -> Sequence[
         if (twin := twins.get(layer.name)) and any(map(is_rounded, layer.inputs)):
             pairs = zip(layer.variable_inputs, (right[tensor.name] for tensor in twin.variable_inputs), strict=True)
             stored = layer.reference(*(t.quantize(values) if is_rounded(t) else values for t, values in pairs))[0]
-            sides = layer.outputs[0].dequantize(stored), right[twin.outputs[0].name]
-            noise[layer.name] = measure(
-                *(side.clip(floor_of(network, twin.outputs[0].name)) for side in sides)
-            ).relative
+            floor, expected = floor_of(network, twin.outputs[0].name), right[twin.outputs[0].name]
+            noise[layer.name] = measure(layer.outputs[0].dequantize(stored).clip(floor), expected.clip(floor)).relative
     return sorted(noise, key=noise.__getitem__, reverse=True)[:MOST_NAMED]

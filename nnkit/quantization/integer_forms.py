@@ -10,12 +10,12 @@ from nnkit import ops
 from nnkit.graph import Layer, Network
 from nnkit.passes.legalize import Term, formulas, legalize
 from nnkit.passes.rewriting import names_in
-from nnkit.quantization.precision import Plan
+from nnkit.quantization.precision import Plan, Precision
 
 
 def in_integer_forms(network: Network, plan: Plan) -> tuple[Network, Plan]:
     """A layer's parts have its precision, and the last of them has its name."""
-    names, layers, precisions = names_in(network), [], {}
+    names, layers, precisions = names_in(network), [], dict[str, Precision]()
     for layer in network.layers:
         is_integer = plan[layer.name].is_integer and layer.outputs[0].dtype == np.float32
         *parts, last = legalize(layer, _rewrite, names) if is_integer else [layer]

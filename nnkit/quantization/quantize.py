@@ -17,7 +17,7 @@ from nnkit.passes.dequantizing import is_rounded
 from nnkit.passes.fusion import fuse
 from nnkit.passes.half_precision import reduce_to_float16
 from nnkit.passes.narrow_weights import with_wide_weights
-from nnkit.progress import Progress, reporting
+from nnkit.progress import Progress, overall, reporting
 from nnkit.quantization.calibration import Calibration, calibrate, stored_inputs
 from nnkit.quantization.checking import loss_of_answers, reading_of
 from nnkit.quantization.fitting import Fitting
@@ -29,6 +29,7 @@ from nnkit.tasks.reading import TaskLike
 from nnkit.tensor import Arrays
 
 METHODS = ("fitted", "plain")
+STAGES = (("Measuring ranges", 4), ("Choosing ranges", 5), ("Fitting weights", 16), ("Checking the answers", 2))
 
 
 def quantize(
@@ -73,7 +74,8 @@ def quantize(
     if not any(_can_narrow(layer, plan) for layer in fused.layers):
         raise InputError(f"The network {network.name!r} has no float layer to quantize")
     is_fitted = method == "fitted"
-    with reporting(progress) as active:
+    with reporting(progress) as outer:
+        active = overall(outer, STAGES if is_fitted else (STAGES[0], STAGES[-1]))
         calibration = calibrate(fused, _bound(network, samples, active), active)
         reading = reading_of(calibration, task)
         quantized = _quantized(calibration, plan, Style(block_size, bool(per_channel_dense), is_fitted), is_fitted)

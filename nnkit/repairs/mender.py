@@ -125,9 +125,8 @@ class Mender:
             return [list(widenings(network, blocks, *usual)) for usual in USUAL_SLOWDOWNS.items()]
         offered = {to: self._offered(network, widenings(network, blocks, to, 1)) for to in SLOWEST_BESIDE_FLOAT}
         forms = {to: self._widened(network, moves) for to, moves in offered.items() if any(m.to == to for m in moves)}
-        timed = [
-            (self._site.unpinned(form), *self._inputs(form, self._samples[:1])) for form in (network, *forms.values())
-        ]
+        every = (network, *forms.values())
+        timed = [(self._site.unpinned(form), self._inputs(form, self._samples[:1])[0]) for form in every]
         before, *after = self._site.seconds(timed, self._workplace.progress)
         times = {to: seconds for to, seconds in zip(forms, after, strict=True) if seconds > 0}
         useful = [to for to in times if times[to] <= SLOWEST_BESIDE_FLOAT[to] * times.get("float", math.inf)]

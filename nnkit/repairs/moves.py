@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -46,7 +46,8 @@ def by_worth(moves: Iterable[Move]) -> list[Move]:
 def pins(network: Network, impacts: "pd.DataFrame", reference: str) -> Iterator[Move]:
     """`impacts` is an evaluation's table of layers, for a backend."""
     costs = _Costs(network, USUAL_SLOWDOWNS["float"])
-    for row in impacts[(impacts.isolated > 0) & (impacts.backend != reference)].itertuples():
+    rows: Iterable[Any] = impacts[(impacts.isolated > 0) & (impacts.backend != reference)].itertuples()
+    for row in rows:
         impact = math.inf if row.faults and math.isnan(row.impact) else row.impact
         yield Move(PIN, reference, (row.layer,), _worth(impact, costs.of_time([network.layer(row.layer)])))
 

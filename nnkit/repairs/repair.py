@@ -26,13 +26,13 @@ from nnkit.files import PathLike
 from nnkit.formats.loading import NetworkLike, as_network
 from nnkit.graph import Network
 from nnkit.passes.dequantizing import is_rounded
-from nnkit.progress import Progress, reporting
+from nnkit.progress import Progress, overall, reporting
 from nnkit.quantization.fitting import MOST_BYTES
 from nnkit.repairs.mender import Mender, runs_by_definition
 from nnkit.repairs.moves import constant_bytes
 from nnkit.repairs.result import Costs, Counts, Repair
 from nnkit.repairs.scoring import METRICS, REFERENCE, Metric, Scorer
-from nnkit.repairs.search import Scored, Search
+from nnkit.repairs.search import MOST_TRIALS, Scored, Search
 from nnkit.repairs.site import Site
 from nnkit.runtime import Config, Runtime, given_or_new
 from nnkit.runtime.hooks import apply_passes
@@ -41,6 +41,13 @@ from nnkit.tensor import Arrays
 
 HELD_OUT = 0.25  # of the samples
 NOTABLY_WORSE = 1.2  # times the error that a form has by the operators' definitions
+CHECKING = ("Checking", 1)
+FREE_STAGES = (
+    *(("Reading samples", 1), CHECKING, CHECKING),
+    *(("Measuring ranges", 3), ("Choosing ranges", 4), CHECKING),
+    *(("Fitting biases", 8), CHECKING, ("Fitting weights", 10), CHECKING),
+)
+COSTLY_STAGES = (("Measuring impact", 16), *(("Fitting weights", 2), CHECKING) * MOST_TRIALS)
 
 
 def repair(
@@ -72,7 +79,10 @@ def repair(
     _check_goal(metric, target)
     examples = Examples(network, samples, labels)
     with ExitStack() as stack:
-        workplace = Workplace(given_or_new(runtime, stack), executor, stack.enter_context(reporting(progress)))
+        stages = FREE_STAGES if target is None else FREE_STAGES + COSTLY_STAGES
+        workplace = Workplace(
+            given_or_new(runtime, stack), executor, overall(stack.enter_context(reporting(progress)), stages)
+        )
         run = reference_runner(reference := Candidate(network, Config(REFERENCE)), workplace, stack)
         examples.read_as(network, run, task, answer, needs_labels=metric == "accuracy")
         if metric == "accuracy" and not examples.label_origin:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from nnkit.candidates.candidate import Candidate
 from nnkit.candidates.deployment import Deployment, state_after
 from nnkit.candidates.twins import Twins
+from nnkit.comparison.comparator import warn_of_idle_tolerance
 from nnkit.comparison.findings import FALLBACK, CandidateFindings, Findings
 from nnkit.comparison.real_run import FAILURES, other_data
 from nnkit.display.results import Result
@@ -72,6 +73,8 @@ def what_if(
         given = Candidate(candidate.network, config.replace(passes=(), reduce_fp32_to_fp16=False))
         # An exact layer between two in float would round their data again.
         suspects += (layer for layer in candidate.network.layers if not converts(layer))
+    if tolerance != findings.tolerance:  # the comparison has warned of its own
+        warn_of_idle_tolerance(tolerance, findings.network, [given])
     moves = [Move(PIN, reference, (name,)) for name in dict.fromkeys(layer.name for layer in suspects)]
     with recipe.build() as runtime:
         trials, search = _Trials(runtime, findings, given, tolerance, progress), Search(given, runtime)

@@ -75,8 +75,14 @@ class Runtime:
         self._device_spec = self._device_spec or survey(self._host)
         return self._device_spec
 
-    def load(self, network: NetworkLike, backends: ConfigLike = "CpuRef", *, progress: Progress | None = None) -> Model:
-        """Places and compiles a network. `backends` is an id, ids in order of preference, or a `Config`."""
+    def load(
+        self, network: NetworkLike, backends: ConfigLike | None = None, *, progress: Progress | None = None
+    ) -> Model:
+        """Places and compiles a network. `backends` is an id, ids in order of preference, or a `Config`.
+
+        The default is CpuRef, or a repair's own `config`.
+        """
+        backends = getattr(network, "config", "CpuRef") if backends is None else backends
         network = as_network(network)
         with reporting(progress) as reporter:
             return Model(self, self._host, self._host.load(network, as_config(backends), reporter))

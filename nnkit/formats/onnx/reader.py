@@ -3,6 +3,7 @@
 import ast
 import json
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -108,13 +109,13 @@ def _metadata(model: ModelProto, is_whole: bool) -> Metadata:
 def _normalization(model: ModelProto) -> tuple[tuple[str, tuple[float, ...], tuple[float, ...]], ...]:
     """As nnkit saves that of a TFLite file, since ONNX has no field for it."""
     text = next((entry.value for entry in model.metadata_props if entry.key == NORMALIZATION_KEY), "{}")
-    try:
-        found = [(key, *(tuple(map(float, one[n])) for n in ("mean", "std"))) for key, one in json.loads(text).items()]
-    except (*NONSENSE, RecursionError):
-        return ()
-    return tuple(
-        (key, mean, std) for key, mean, std in found if mean and std and all(std) and np.isfinite(mean + std).all()
-    )
+    found = []
+    with suppress(*NONSENSE, RecursionError):
+        for name, entry in json.loads(text).items():
+            mean, deviation = (tuple(map(float, entry[key])) for key in ("mean", "std"))
+            if mean and deviation and all(deviation) and np.isfinite(mean + deviation).all():
+                found.append((name, mean, deviation))
+    return tuple(found)
 
 
 def _class_names(model: ModelProto) -> tuple[str, ...]:

@@ -1,6 +1,7 @@
 """The types that LiteRT has kernels for, and which to move a layer to if its own is not among them."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,9 +15,10 @@ from nnkit.ops.pooling import Pooling
 from nnkit.ops.weighted import WeightedSum
 from nnkit.passes.legalize import Term
 from nnkit.passes.legalize.types import FLOAT32, in_float, in_types, on_stored_values, with_sign
-from nnkit.tensor import TensorInfo
+from nnkit.tensor import Quantization, TensorInfo
 
 EVERY, SIGNED, EIGHT_BIT = ("int8", "uint8", "int16"), ("int8", "int16"), ("int8", "uint8")
+LARGE_BIAS = 2**30
 
 # The quantized types that each function has a kernel for.
 FUNCTION_TYPES = {
@@ -137,13 +139,35 @@ def _weighted(layer: Layer, operator: WeightedSum, terms: Sequence[Term]) -> lis
     if isinstance(operator, ops.Convolution3d) or weights.bits > 8:
         return None if isinstance(operator, ops.FullyConnected) and is_symmetric else in_float(layer, terms)
     if dtypes.is_signed_integer(weights.dtype) and is_symmetric and data.dtype == output.dtype != np.uint8:
-        return None
+        return _with_room_in_sums(layer, operator, terms)
     if data.bits == output.bits == 8:
         if np.size(weights.scale) == 1 and data.dtype == weights.dtype == output.dtype == np.uint8:
             return None
         if is_symmetric or np.size(weights.scale) == 1:
             return with_sign(layer, terms, np.int8 if is_symmetric else np.uint8)
     return in_float(layer, terms)
+
+
+def _with_room_in_sums(layer: Layer, operator: WeightedSum, terms: Sequence[Term]) -> list[Term] | None:
+    """LiteRT's 32-bit sums wrap around. A dead channel's bias can be that large, and its weights can spare bits."""
+    data, weights, *rest = layer.inputs
+    if not (rest and data.bits == 8 and weights.value is not None and (bias := rest[0].value) is not None):
+        return None
+    if np.abs(bias.astype(np.int64)).max(initial=0) < LARGE_BIAS:
+        return None
+    rows = np.moveaxis(weights.value, operator.channel_axis, 0).reshape(len(bias), -1).astype(np.int64)
+    reaches = np.abs(bias.astype(np.int64)) + 255 * np.abs(rows).sum(axis=1)
+    if reaches.max() < 2**31:
+        return None
+    factors = np.where(reaches < 2**31, 1, 4) if np.ndim(weights.scale) else 4
+    steps = Quantization(weights.scale * factors, 0, operator.channel_axis)
+    coarse = replace(weights.info, quantization=steps).quantize(weights.dequantize(weights.value))
+    x = terms[0]
+    parameters = (
+        x.constant(coarse, steps, "weights"),
+        x.constant(np.rint(bias / factors).astype(bias.dtype), None, "bias"),
+    )
+    return x.apply_all(operator, *parameters, like=layer.outputs)
 
 
 def _on_one_scale(layer: Layer, terms: Sequence[Term]) -> list[Term] | None:

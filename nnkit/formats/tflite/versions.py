@@ -28,7 +28,15 @@ _GROUPS: dict[str, dict[str, int]] = {
         for dtype, version in {"uint32": 2, "int8": 3, "uint16": 4, "float16": 5, "float64": 5}.items()
         for side in ("", "to ")
     },
-    "CONV_2D": {"int8": 3, "hybrid": 2, "hybrid per channel": 5, "groups": 6, "by int4": 7, "quantizedBiasType": 8},
+    "CONV_2D": {
+        "int8": 3,
+        "int16": 4,
+        "hybrid": 2,
+        "hybrid per channel": 5,
+        "groups": 6,
+        "by int4": 7,
+        "quantizedBiasType": 8,
+    },
     "DEPTHWISE_CONV_2D": {"dilation": 2, "int8": 3, "hybrid": 4, "int16": 5, "hybrid per channel": 6, "by int4": 7},
     "DEQUANTIZE": {"int8": 2, "int16": 3, "float16": 3, "per channel": 5, "int4": 6, "int2": 7, "uint4": 8},
     "DIV": {"broadcast above rank 4": 2},
@@ -40,7 +48,10 @@ _GROUPS: dict[str, dict[str, int]] = {
         "int8": 4,
         "keepNumDims": 5,
         "omitted input": 6,
+        "int16": 7,
         "asymmetricQuantizeInputs": 9,
+        # It came with no version of its own. Runtimes before 2.10 misread it, and this is the first that they refuse.
+        "integer per channel": 10,
         "by int4": 10,
         "quantizedBiasType": 11,
         "hybrid per channel": 12,
@@ -90,6 +101,7 @@ def _features(written: Written) -> set[str]:
         "groups": x.shape[-1:] != second.shape[-1:],
         "hybrid": is_hybrid,
         "hybrid per channel": is_hybrid and is_per_channel,
+        "integer per channel": x.is_integer and is_per_channel,
         "omitted input": len(inputs) < len(written.inputs),
         "per channel": is_per_channel,
         "plain int16": x.dtype == np.int16 and not x.quantization,

@@ -136,7 +136,9 @@ def _weights(layer: Layer, conv: Any) -> Tensor:
 
 
 def _bias_type(layer: Layer) -> dict[str, int]:
-    return {"quantizedBiasType": type_code(_bias(layer))} if layer.inputs[0].dtype == np.int16 else {}
+    """int16 data has 64-bit sums unless it says otherwise, which older runtimes would refuse."""
+    is_narrow = layer.inputs[0].dtype == np.int16 and _bias(layer).dtype == np.int32
+    return {"quantizedBiasType": type_code(_bias(layer))} if is_narrow else {}
 
 
 def _convolution(layer: Layer, conv: Any) -> Written:

@@ -1,23 +1,29 @@
 """Vela's findings, traced from the operators of the file that it gets back to the layers."""
 
 import re
+from bisect import bisect
 from collections import defaultdict
-from collections.abc import Mapping
-from dataclasses import astuple
+from collections.abc import Callable, Mapping
+from dataclasses import astuple, replace
+from functools import partial
 from numbers import Integral
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 from ai_edge_litert.tools import flatbuffer_utils
 
-from nnkit.errors import BackendError, InputError
+from nnkit import ops
+from nnkit.display.text import listed
+from nnkit.errors import BackendError, InputError, UnsupportedError
 from nnkit.formats.tflite import write_tflite
 from nnkit.formats.tflite.parsing import Graph, integers, parse
-from nnkit.graph import Layer, Names, Network
+from nnkit.graph import Layer, Names, Network, Subgraph
 from nnkit.targets.ethos_u.options import find_variant
 from nnkit.targets.ethos_u.result import FIGURES, VelaEstimate
 from nnkit.targets.ethos_u.vela import Cost, Report, run_vela, version
 from nnkit.targets.reporting import Split
+from nnkit.tensor import Quantization, TensorInfo
 
 ALIAS = "nnkit_tensor_{}_{}"  # by the places of the graph and of the tensor
 
@@ -86,10 +92,13 @@ def estimate_u(network: Network, variant: str, sram_kib: int | None, settings: M
     if sram_kib is not None and not (isinstance(sram_kib, Integral) and sram_kib > 0):
         raise InputError(f"sram_kib must be a positive integer, but is {sram_kib!r}")
     file = ModelFile(network)
+    compile_file = partial(run_vela, variant=variant, arena_bytes=sram_kib and 1024 * sram_kib, settings=settings)
     try:
-        report = run_vela(file.content, variant, sram_kib and 1024 * sram_kib, settings)
+        report = compile_file(file.content)
     except BackendError as error:
-        raise BackendError(file.with_names(str(error))) from None
+        culprit = _fatal_layer(network, compile_file)
+        where = f" It fails on layer {culprit.name!r} ({culprit.op}, {_types(culprit)})." if culprit else ""
+        raise BackendError(f"{file.with_names(str(error)).rstrip('.: ')}.{where}") from None
     costs, reasons = _by_layer(network, file, report)
     split = Split(network, {layer.name for layer in reasons})
     rows = [
@@ -101,6 +110,36 @@ def estimate_u(network: Network, variant: str, sram_kib: int | None, settings: M
     options = {**settings, "SystemConfig": report.summary["system_config"], "MemoryMode": report.summary["memory_mode"]}
     summary = {**report.summary, "network": network.name}
     return VelaEstimate(network.name, variant, options, layers, split.table(layers), summary, vela_version)
+
+
+def _fatal_layer(network: Network, compile_file: Callable[[bytes], Report]) -> Layer | None:
+    """The last of the fewest first layers that Vela fails on. None if it fails on any network, or on no such part."""
+
+    def fails(part: Network) -> bool:
+        try:
+            compile_file(_with_aliases(write_tflite(part)))
+        except UnsupportedError:
+            return False
+        except BackendError:
+            return True
+        return False
+
+    def head(length: int) -> Network:
+        part = Subgraph.of(network, network.layers[:length])
+        states = [state for state in network.states if state.before in part.inputs and state.after in part.outputs]
+        inputs, outputs = ([t for t in side if not any(t in s for s in states)] for side in (part.inputs, part.outputs))
+        return Network(part.layers, tuple(inputs), tuple(outputs), tuple(states))
+
+    x = TensorInfo((1, 8), np.dtype(np.int8), Quantization(1.0)).named("x")
+    harmless = Layer("y", ops.Addition(), (x, x), (replace(x, name="y"),))
+    if fails(Network((harmless,), (x,), harmless.outputs)):
+        return None
+    place = bisect(range(len(network.layers)), False, key=lambda last: fails(head(last + 1)))
+    return network.layers[place] if place < len(network.layers) else None
+
+
+def _types(layer: Layer) -> str:
+    return listed(dict.fromkeys(tensor.dtype.name for tensor in layer.inputs[:2]))
 
 
 def _by_layer(network: Network, file: ModelFile, report: Report) -> tuple[dict[Layer, Cost], dict[Layer, str]]:

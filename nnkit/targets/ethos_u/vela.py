@@ -10,6 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from signal import Signals
 from typing import Any
 
 from nnkit.display.text import excerpt
@@ -89,8 +90,11 @@ def _run(arguments: Sequence[str], folder: Path) -> str:
     done = subprocess.run(command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, check=False)
     log, errors = (stream.decode(errors="replace").replace("\r\n", "\n") for stream in (done.stdout, done.stderr))
     if done.returncode:
-        message = " ".join(re.split(r"\w*Error: ", errors.strip() or log, flags=re.IGNORECASE)[-1].split())
-        raise BackendError(f"Vela failed with the exit status {done.returncode}: {excerpt(message)}")
+        printed = errors.strip() or re.sub(r"(?m)^Warning: No .* specified\..*", "", log)
+        message = " ".join(re.split(r"\w*Error: ", printed, flags=re.IGNORECASE)[-1].split())
+        status = done.returncode
+        how = f"failed with the exit status {status}" if status > 0 else f"died of {Signals(-status).name}"
+        raise BackendError(f"Vela {how}: {excerpt(message)}")
     return log
 
 

@@ -3,6 +3,9 @@
 - It gives a float layer between a DequantizeLinear and a QuantizeLinear 8-bit weights, which changes the results.
 - Where int8 values are dequantized and then only moved, it quantizes them again after the move. From opset 21 on, it
   does so by a node that its later passes for x86 make invalid, so that the file does not load.
+
+It also fuses an `Add` into the normalization after it, by a kernel that takes its CPU three times as long as both.
+A file that is quantized dynamically is meant for the CPU, so it has a `Sum` there.
 """
 
 from collections import defaultdict
@@ -32,6 +35,11 @@ def add_barriers(graph: onnx.GraphProto, opset: int) -> None:
             return node.input[0] in stored_type and node.input[1] in constants
         is_signed_move = node.op_type in MOVES and stored_type.get(node.input[0]) == onnx.TensorProto.INT8
         return opset >= 21 and is_signed_move and readers[node.output[0]] != {"QuantizeLinear"}
+
+    if any(node.op_type == "MatMulInteger" for node in graph.node):
+        for node in graph.node:
+            if node.op_type == "Add" and "LayerNormalization" in readers[node.output[0]]:
+                node.op_type = "Add" if constants.keys() & node.input else "Sum"
 
     names = Names([*readers, *(name for node in graph.node for name in node.output)])
     for place, node in reversed(list(enumerate(graph.node))):

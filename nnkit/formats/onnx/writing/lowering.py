@@ -97,8 +97,6 @@ def _on_real_values(layer: Layer, operator: Any) -> by.Decomposition | None:
             return formulas.clamping_integers
         case ops.Activation(function="swish"):
             return formulas.swish
-        case ops.ElementwiseUnary(function="rsqrt"):
-            return by.unary_by_definition
         case ops.ElementwiseUnary(function="floor" | "ceil" | "round") if not (x.is_float or x.quantization):
             return by.identity
         case ops.ElementwiseBinary(function="squared_difference"):

@@ -67,10 +67,10 @@ def _around(network: Network, root: Layer) -> Layer | None:
     for place, operator in enumerate((ops.Multiplication(), ops.Addition())[: 1 + centres]):
         reader = sole_consumer(network, last.outputs[0])
         value = _constant(reader) if reader and reader.attributes == operator else None
-        if reader and value is not None and value.shape == (1,) * (value.ndim - x.rank + axis) + x.shape[axis:]:
-            if reader.outputs[0].shape == x.shape:
-                parameters[place:] = [Tensor.constant(f"{reader.name}/constant", value.reshape(x.shape[axis:]))]
-                last = reader
+        fitting = [(1,) * spare + x.shape[axis:] for spare in range(axis + 1)]
+        if reader and value is not None and value.shape in fitting:
+            parameters[place:] = [Tensor.constant(f"{reader.name}/constant", value.reshape(x.shape[axis:]))]
+            last = reader
     data = centring.inputs[0] if centring and centres else x
     return replace(last, attributes=WholeNormalization(axis, epsilon.item(), centres), inputs=(data, *parameters))
 

@@ -66,7 +66,7 @@ def _places(network: Network, lowered: Network) -> Iterator[tuple[str, tuple[Key
 def _graph_of(network: Network) -> Graph:
     lowered, origins = _lower(network)
     graph = Graph(lowered)
-    writers = WRITERS | {ops.Loop: partial(write_loop, _graph_of), WholeNormalization: write_normalization}
+    writers = WRITERS | {ops.Loop: partial(write_loop, _graph_of)} | {WholeNormalization: write_normalization}
     for part in lowered.layers:
         with _naming(origins.get(part.name, part)):
             graph.write(part, writers[type(part.attributes)])

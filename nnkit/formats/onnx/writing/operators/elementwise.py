@@ -78,6 +78,8 @@ def unary(graph: Graph, layer: Layer, operator: ops.ElementwiseUnary) -> str:
         return graph.node("Gather", x, graph.integers(int(operator.function == "imag")), axis=-1)
     if operator.function in ("real", "imag"):
         return x if operator.function == "real" else graph.constant(np.zeros(layer.outputs[0].shape, np.float32))
+    if operator.function == "rsqrt":
+        return graph.node("Div", graph.number(1, x), graph.node("Sqrt", x))
     return graph.node("Mul", x, x) if operator.function == "square" else plain(graph, layer, operator)
 
 

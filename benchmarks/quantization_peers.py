@@ -1,6 +1,7 @@
 """Quantizes with NNCF and ai-edge-quantizer, for quantization.py, in the Python that has those.
 
 The folder holds float.tflite, fitting.npy and unseen.npy. It gets their results, and seconds.json.
+If it holds float.onnx instead, it gets NNCF.onnx.
 """
 
 import json
@@ -10,9 +11,9 @@ from pathlib import Path
 
 import nncf
 import numpy as np
+import onnx
 import openvino
 from ai_edge_litert.interpreter import Interpreter
-from ai_edge_quantizer import quantizer, recipe
 
 
 def with_nncf(folder: Path, name: str, *, fast_bias_correction: bool) -> float:
@@ -28,6 +29,8 @@ def with_nncf(folder: Path, name: str, *, fast_bias_correction: bool) -> float:
 
 
 def with_ai_edge_quantizer(folder: Path, name: str) -> float:
+    from ai_edge_quantizer import quantizer, recipe
+
     ((key, signature),) = Interpreter(str(folder / "float.tflite")).get_signature_list().items()
     samples = [{signature["inputs"][0]: x} for x in np.load(folder / "fitting.npy")]
     started = time.perf_counter()
@@ -38,7 +41,18 @@ def with_ai_edge_quantizer(folder: Path, name: str) -> float:
     return seconds
 
 
+def onnx_with_nncf(folder: Path) -> float:
+    model, started = onnx.load(folder / "float.onnx"), time.perf_counter()
+    samples = [{model.graph.input[0].name: x} for x in np.load(folder / "fitting.npy")]
+    options = {"subset_size": len(samples), "preset": nncf.QuantizationPreset.MIXED}
+    onnx.save(nncf.quantize(model, nncf.Dataset(samples), **options), folder / "NNCF.onnx")
+    return time.perf_counter() - started
+
+
 def main(folder: Path) -> None:
+    if (folder / "float.onnx").exists():
+        (folder / "seconds.json").write_text(json.dumps({"NNCF": onnx_with_nncf(folder)}))
+        return
     seconds = {
         "ai-edge-quantizer": with_ai_edge_quantizer(folder, "ai-edge-quantizer"),
         "NNCF": with_nncf(folder, "NNCF", fast_bias_correction=True),

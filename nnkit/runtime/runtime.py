@@ -27,6 +27,13 @@ from nnkit.runtime.plugins.loading import PluginSet
 from nnkit.runtime.registry import Scope
 
 
+class _Unstated(str):
+    """A default that can be told from the same id given by the caller."""
+
+
+UNSTATED = _Unstated("CpuRef")
+
+
 class Runtime:
     """Owns a set of backends, and loads networks onto them. Close it, or use it in a `with` block.
 
@@ -75,14 +82,12 @@ class Runtime:
         self._device_spec = self._device_spec or survey(self._host)
         return self._device_spec
 
-    def load(
-        self, network: NetworkLike, backends: ConfigLike | None = None, *, progress: Progress | None = None
-    ) -> Model:
+    def load(self, network: NetworkLike, backends: ConfigLike = UNSTATED, *, progress: Progress | None = None) -> Model:
         """Places and compiles a network. `backends` is an id, ids in order of preference, or a `Config`.
 
         The default is CpuRef, or a repair's own `config`.
         """
-        backends = getattr(network, "config", "CpuRef") if backends is None else backends
+        backends = getattr(network, "config", "CpuRef") if backends is UNSTATED else backends
         network = as_network(network)
         with reporting(progress) as reporter:
             return Model(self, self._host, self._host.load(network, as_config(backends), reporter))

@@ -119,3 +119,17 @@ def test_bad_input_exits_with_2_and_names_the_cause(folder, capsys, words, messa
     (folder / "some.csv").write_text("0.png,1\n1.png,1\n")
     assert main(words.split()) == 2
     assert message in "".join(capsys.readouterr())
+
+
+def test_an_interrupted_repair_leaves_an_earlier_report(folder, monkeypatch):
+    def interrupted(*_):
+        raise KeyboardInterrupt
+
+    nk.quantize(FLOATS, IMAGES[:2], weights="int4", method="plain").save("int4.tflite")
+    mend = ["repair", "float.tflite", "--samples", "digits.npz", "--quantized", "int4.tflite", "--report", "fix.json"]
+    assert main(mend) == 0
+    whole = (folder / "fix.json").read_bytes()
+    monkeypatch.setattr("nnkit.repairs.mender.Mender.tiers", interrupted)
+    assert main([*mend, "--target", "1"]) == 130
+    assert (folder / "fix.json").read_bytes() == whole
+    assert json.loads((folder / "fix-2.json").read_text())["interrupted"]

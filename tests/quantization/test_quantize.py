@@ -4,10 +4,12 @@ import numpy as np
 import pytest
 from onnx import numpy_helper, parser
 from oracles import LiteRT
+from saved_onnx import in_ort
 
 import nnkit as nk
 from nnkit import ops
 from nnkit.display.text import short
+from nnkit.formats.onnx.writing import write_onnx
 from nnkit.formats.tflite import write_tflite
 from nnkit.graph import run_reference
 
@@ -72,7 +74,8 @@ def test_an_outlier_does_not_ruin_the_ranges(spoilt):
     clean = error(net, nk.quantize(net, samples[:60]), samples[60:])
     samples[spoilt] = 1000
     assert error(net, nk.quantize(net, samples[:60]), samples[60:]) < 4 * clean
-    assert error(net, nk.quantize(net, samples[:60], method="plain"), samples[60:]) > 20 * clean
+    with pytest.warns(nk.NnkitWarning, match="loses the answers"):
+        assert error(net, nk.quantize(net, samples[:60], method="plain"), samples[60:]) > 20 * clean
 
 
 def test_a_generator_that_refills_one_buffer_gives_the_same_network():
@@ -96,6 +99,7 @@ def test_a_generator_that_refills_one_buffer_gives_the_same_network():
         "h = MatMul(x, w)  y = Div(h, x)",
     ],
 )
+@pytest.mark.filterwarnings("ignore:Quantizing loses")
 def test_finite_data_never_becomes_nan_or_infinite(body, method):
     net = from_onnx(f"(float[1,4,64] x) => (float[1,4,64] y) {{ {body} }}", s=np.ones(64), e=1e-6, w=np.eye(64))
     x = RNG.normal(size=(1, 4, 64)).astype(np.float32)
@@ -205,3 +209,120 @@ def test_a_float16_layer_that_stays_float_gets_float16():
     assert quantized.layer("kept").inputs[0].dtype == np.float16
     nk.compare(quantized, None, ["GpuAcc", "TosaRef", "LiteRT", "OnnxRuntime"]).assert_close()
     nk.compare(network, None, quantized).assert_close()
+
+
+HEAD = {"w": RNG.normal(size=(8, 4)) / 3, "v": RNG.normal(size=(8, 3)) / 3, "pixels": 640}
+ROWS = RNG.normal(size=(12, 16, 8)).astype(np.float32)
+
+
+@pytest.mark.parametrize(
+    ("body", "constants"),
+    [
+        ("a = MatMul(x, w)  p = Sigmoid(a)  b = Mul(p, pixels)  c = MatMul(x, v)  s = Sigmoid(c)"
+         "  y = Concat <axis = 1> (b, s)", HEAD),
+        ("a = MatMul(x, w)  s = Sigmoid(a)  y = Mul(s, pixels)",
+         {"w": np.c_[HEAD["w"], HEAD["v"]], "pixels": [640] * 4 + [1] * 3}),
+        ("y = MatMul(x, w)", {"w": np.c_[640 * HEAD["w"], HEAD["v"] / 2]}),
+    ],
+    ids=["joined", "scaled", "dense"],
+)  # fmt: skip
+def test_scores_beside_boxes_in_pixels_survive(body, constants):
+    net = from_onnx(f"(float[16,8] x) => (float[16,7] y) {{ {body} }}", **constants)
+    quantized = nk.quantize(net, ROWS[:8])
+    assert np.abs(outputs(quantized, ROWS[8:]) - outputs(net, ROWS[8:]))[..., 4:].mean() < 0.01
+    assert "small values would be lost" in quantized.kept_float["y"]
+    assert "a" not in quantized.kept_float
+
+
+def test_outputs_of_like_sizes_stay_integer():
+    graph = "(float[16,8] x) => (float[16,7] y) { a = MatMul(x, w)  c = MatMul(x, v)  s = Sigmoid(c)"
+    quantized = nk.quantize(from_onnx(graph + " y = Concat <axis = 1> (a, s) }", **HEAD), ROWS)
+    assert (quantized.kept_float, quantized.outputs["y"].dtype) == ({}, np.int8)
+
+
+def test_lost_answers_are_warned_of_with_the_layer():
+    graph = (
+        "(float[16,8] x) => (float[16,8] y) { even = MatMul(x, e)  uneven = MatMul(even, w)  y = MatMul(uneven, v) }"
+    )
+    spread = np.diag([3000] + [1] * 7)
+    net = from_onnx(graph, e=np.eye(8), w=spread, v=np.linalg.inv(spread))
+    with pytest.warns(nk.NnkitWarning, match=r"loses the answers.* most in (y|uneven)\b.*nk\.repair"):
+        nk.quantize(net, ROWS)
+    assert error(net, nk.quantize(net, ROWS, keep_float=["uneven", "y"]), ROWS) < 0.03
+
+
+def test_the_result_says_what_stayed_in_float_and_why():
+    body = "h = MatMul(x, w)  n = LayerNormalization(h, s)  k = MatMul(n, w)  y = Sin(k)"
+    net = from_onnx(f"(float[16,8] x) => (float[16,8] y) {{ {body} }}", w=np.eye(8), s=np.ones(8))
+    quantized = nk.quantize(net, ROWS, keep_float=["k"])
+    assert [quantized.kept_float.get(name) for name in "hnky"] == [
+        *(None, "it is part of a normalization", "it was asked for", "it has no integer form")
+    ]
+    assert "it has no integer form" in quantized._repr_html_()
+
+
+@pytest.mark.parametrize(
+    ("body", "function"),
+    [
+        ("a = Add(h, three)  c = Clip(a, zero, six)  m = Mul(h, c)  y = Div(m, six)", "hard_swish"),
+        ("a = Add(h, three)  c = Clip(a, zero, six)  g = Div(c, six)  y = Mul(g, h)", "hard_swish"),
+        ("g = HardSigmoid <alpha = 0.1666667> (h)  y = Mul(h, g)", "hard_swish"),
+        ("g = HardSigmoid (h)  y = Mul(h, g)", None),
+        ("n = Neg(h)  e = Exp(n)  d = Add(e, one)  y = Div(h, d)", "sigmoid"),
+        ("g = Sigmoid(h)  y = Mul(h, g)", "sigmoid"),
+        ("d = Div(h, root)  e = Erf(d)  a = Add(e, one)  m = Mul(h, a)  y = Div(m, two)", "gelu"),
+        ("r = Tanh(h)  y = Div(r, six)", "tanh"),
+    ],
+)
+def test_activations_stay_in_integers_however_they_are_spelt(body, function):
+    numbers = {"zero": 0, "one": 1, "two": 2, "three": 3, "six": 6, "root": 2**0.5}
+    net = from_onnx(f"(float[16,8] x) => (float[16,8] y) {{ h = MatMul(x, w)  {body} }}", w=2 * np.eye(8), **numbers)
+    saved = nk.load(write_tflite(nk.quantize(net, ROWS[:8])))
+    assert {tensor.dtype.name for tensor in saved.activations} == {"int8"}
+    assert [layer.attributes.function for layer in saved.layers if layer.op == "Activation"] == [function] * bool(
+        function
+    )
+    assert error(net, saved, ROWS[8:]) < 0.04
+
+
+@pytest.mark.parametrize("body", ["y = HardSwish(h)", "g = Sigmoid(h)  y = Mul(h, g)"])
+def test_no_steps_are_spent_on_values_that_an_activation_ignores(body):
+    graph = f"(float[16,8] x) => (float[16,8] y) {{ k = MatMul(x, w)  h = Add(k, b)  {body} }}"
+    net = from_onnx(graph, w=np.eye(8), b=[-200] + [0] * 7)
+    assert error(net, nk.quantize(net, ROWS[:8]), ROWS[8:]) < 0.05
+
+
+def test_float16_keeps_what_would_overflow_in_float32():
+    body = "fine = MatMul(x, e)  large = MatMul(fine, up)  back = MatMul(large, down)  y = MatMul(back, e)"
+    net = from_onnx(
+        f"(float[16,8] x) => (float[16,8] y) {{ {body} }}", e=np.eye(8), up=5e4 * np.eye(8), down=np.eye(8) / 5e4
+    )
+    half = nk.quantize(net, ROWS, activations="float16", weights="float16")
+    assert half.kept_float == dict.fromkeys(["large", "back"], "its values are too large for float16")
+    assert [half.layer(name).inputs[1].dtype for name in ("fine", "y")] == [np.float16] * 2
+    for results in (in_ort(write_onnx(half), {"x": ROWS[0]}), LiteRT(half).run({"x": ROWS[0]})):
+        np.testing.assert_allclose(results["y"], ROWS[0], atol=5e-3)
+
+
+def test_float16_weights_halve_the_file_and_leave_the_data():
+    net, samples = dense(512), RNG.normal(size=(2, 1, 512)).astype(np.float32)
+    half = nk.quantize(net, samples, activations="float", weights="float16")
+    assert {tensor.dtype.name for tensor in half.activations} == {"float32"}
+    for write in (write_tflite, write_onnx):
+        assert len(write(half)) < 0.52 * len(write(net))
+        assert 0 < error(net, nk.load(write(half)), samples) < 1e-3
+
+
+@pytest.mark.parametrize("activations", ["int8", "int16", "dynamic"])
+def test_a_dense_layer_can_have_one_scale(activations):
+    net, samples = dense(), RNG.normal(size=(20, 1, 64))
+    quantized = nk.quantize(net, samples, activations=activations, per_channel_dense=False)
+    assert np.ndim(quantized.layers[0].inputs[1].scale) == 0
+    assert error(net, quantized, samples) < 0.03
+
+
+def test_progress_is_one_count_that_never_goes_back():
+    reports = []
+    nk.quantize(NET, IMAGES[:4], progress=nk.Progress(lambda _, *counts: reports.append(counts)))
+    assert reports == sorted(reports)
+    assert (reports[0], reports[-1]) == ((0, 100), (100, 100))

@@ -12,9 +12,10 @@ import pytest
 from onnx_models import load, make_model
 from plugin_files import EXAMPLES
 from shared_files import load_shared
-from tflite_files import File, unpack
+from tflite_files import File, pack, unpack
 
 import nnkit as nk
+from nnkit.formats.tflite import write_tflite
 
 pytestmark = pytest.mark.slow
 OLD, DEBIANS = Path(sys.prefix) / "old", "/usr/bin/python3"
@@ -132,12 +133,28 @@ def test_a_sum_that_overflows_in_litert(tmp_path):
 def test_a_scale_for_each_channel_that_an_old_tflite_runtime_ignores(tmp_path):
     """Newer converters give dense layers these. TFLite Micro had the same fault: tensorflow/tflite-micro#2602"""
     samples = nk.examples.samples("float32")[0][:20]
-    nk.quantize(nk.examples.network("float32"), samples).save(path := tmp_path / "digits.tflite")
+    model = unpack(write_tflite(nk.quantize(nk.examples.network("float32"), samples)))
+    for code in model.operatorCodes:
+        code.version = min(code.version, 5)  # as TensorFlow's converter marks it
+    (path := tmp_path / "digits.tflite").write_bytes(pack(model))
     with board("oldest") as python:
         result = nk.compare(nk.load(path), None, on("LiteRT"))
         assert result.layers.query("verdict == 'fault'").op.tolist() == ["FullyConnected"]
         folder = result.detail().save_reproducer(tmp_path / "bug")
     assert (status_of(folder, python), status_of(folder, sys.executable)) == (1, 0)
+
+
+@pytest.mark.parametrize("activations", ["int8", "int16", "dynamic"])
+@pytest.mark.parametrize("name", ["oldest", "jetpack"])
+def test_an_old_runtime_is_right_on_a_quantized_file_or_refuses_it(name, activations):
+    net, samples = nk.examples.network("float32"), nk.examples.samples("float32")[0][:8]
+    with board(name):
+        for per_channel in (True, False):
+            content = write_tflite(nk.quantize(net, samples, activations=activations, per_channel_dense=per_channel))
+            result = nk.compare(content, None, on("LiteRT"), tolerance=0.05 if activations == "dynamic" else 2)
+            is_refused = "Didn't find op" in " ".join(repr(result).split())
+            assert result.agrees or (is_refused and per_channel), result
+            assert not (is_refused and name == "jetpack" and activations == "int8")
 
 
 @pytest.mark.parametrize("name", ["provider", "plug-in"])

@@ -10,6 +10,7 @@ from planting import backend_with, editing
 import nnkit as nk
 from nnkit import ops
 from nnkit.formats.tflite import write_tflite
+from nnkit.timing import discount
 
 RNG = np.random.default_rng(0)
 BIASED_PLUGIN = """
@@ -235,7 +236,8 @@ def test_an_executor_gives_the_serial_result():
     with Counting(2) as pool:
         spread, serial = (nk.repair(NET, SAMPLES, INT4, target=0.9997, executor=one) for one in (pool, None))
     assert pool.tasks
-    pd.testing.assert_frame_equal(spread.steps, serial.steps, check_exact=True)
+    untimed = (fix.steps.drop(columns=["seconds", "time_ratio"]) for fix in (spread, serial))
+    pd.testing.assert_frame_equal(*untimed, check_exact=True)
 
 
 @pytest.mark.parametrize(
@@ -279,3 +281,95 @@ def test_a_backend_in_another_process_is_repaired(tmp_path):
     with nk.dynamic_backends(tmp_path, isolated=True):
         fix = nk.repair(INT8, STORED, "Npu")
         assert steps_off(fix.network, fix.config) < 0.35 * steps_off(INT8, "Npu")
+
+
+def device(costs):
+    """A backend on whose clock a layer takes so many seconds, by the type of its output. It has no other types."""
+
+    class Device(nk.Backend):
+        def is_layer_supported(self, layer):
+            return nk.Support(layer.outputs[0].dtype.name in costs, "no such type")
+
+        def create_workload(self, layer):
+            def run(*arrays):
+                discount(-costs[layer.outputs[0].dtype.name])
+                return layer.reference(*arrays)
+
+            return run
+
+    return Device
+
+
+COARSE = nk.quantize(NET, SAMPLES, activations={"*": "int16", "scores": "int8"})
+
+
+@pytest.mark.parametrize(
+    ("costs", "chosen", "is_slower"),
+    [
+        ({"int8": 1, "int16": 20, "float32": 2}, "float", True),
+        ({"int8": 1, "int16": 2, "float32": 20}, "int16", False),
+        ({"int8": 1, "int16": 20}, "int16", False),
+    ],
+    ids=["a CPU", "an NPU", "no float"],
+)
+def test_the_type_is_the_fastest_that_the_backend_has(costs, chosen, is_slower):
+    with nk.dynamic_backends(Device=device(costs)):
+        fix = nk.repair(NET, SAMPLES, (COARSE, "Device"), target=0.999992)
+    layers = fix.layers.set_index("layer")
+    assert fix.reached
+    assert (layers.activations["scores"], layers.widened["scores"], layers.elsewhere.any()) == (chosen, True, False)
+    expected = sum(costs[layer.outputs[0].dtype.name] for layer in fix.network.layers)
+    assert fix.seconds == fix.steps.seconds.iloc[-1] == pytest.approx(expected, abs=0.5)
+    assert fix.steps.time_ratio.iloc[-1] == pytest.approx(expected / 5 / costs.get("float32", np.nan), 0.1, nan_ok=True)
+    assert ("slower than float on Device" in " ".join(repr(fix).split("\n\n")[0].split())) == is_slower
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("backend", "suffix"), [("LiteRT", "tflite"), ("OnnxRuntime", "onnx")])
+def test_a_runtime_gets_a_file_with_no_pins_that_can_be_repaired_further(backend, suffix, tmp_path):
+    first = nk.repair(NET, SAMPLES, (INT4, backend), target=0.9995)
+    first.network.save(path := tmp_path / f"first.{suffix}")
+    second = nk.repair(NET, SAMPLES, (path, backend), target=0.999999)
+    for fix in (first, second):
+        assert (fix.reached, fix.config.pin, fix.layers.elsewhere.any()) == (True, {}, False)
+        assert fix.seconds > 0 < fix.reference_seconds
+    assert error(second.network) < 0.2 * error(first.network)
+
+
+@pytest.mark.slow
+def test_a_type_that_the_runtime_refuses_is_widened():
+    pytest.importorskip("tflite_micro")
+    fix = nk.repair(NET, SAMPLES, (INT4, "TFLiteMicro"), target=0.5)
+    assert not fix.layers.elsewhere.any()
+    assert set(fix.layers.activations) == {"int8"}
+
+
+def test_too_few_samples_cannot_tell_and_say_how_many_would():
+    goal = {"metric": "agreement", "task": nk.tasks.Classification, "target": 0.9}
+    fix = nk.repair(NET, SAMPLES, INT8, **goal)
+    assert (fix.after, fix.reached, fix.reference_score) == (1, False, 1)
+    assert fix.interval == pytest.approx((0.61, 1), abs=0.001)  # Wilson's, for 6 of 6
+    assert "cannot tell whether it meets the target of 90%. That needs about 150" in " ".join(repr(fix).split())
+    assert nk.repair(NET, SAMPLES, INT8, **goal | {"target": 0.6}).reached
+
+
+def test_copies_of_a_sample_count_once():
+    once, thrice = (nk.repair(NET, [*SAMPLES[:8]] * times, INT4) for times in (1, 3))
+    assert (thrice.after, thrice.interval) == (once.after, once.interval)
+    assert "16 samples only repeated others" in " ".join(repr(thrice).split())
+    with pytest.raises(nk.NnkitError, match="two samples that differ"):
+        nk.repair(NET, [SAMPLES[0]] * 8, INT4)
+
+
+def test_a_runtime_loads_a_repair_with_its_own_backends_and_pins():
+    with nk.dynamic_backends(Acme=backend_with({"second": editing(np.flip)})), nk.Runtime() as runtime:
+        fix = nk.repair(INT8, STORED[:8], "Acme", target=0.99)
+        assert list(runtime.load(fix).placement.backend) == ["Acme", "CpuRef", "Acme", "Acme", "Acme"]
+        assert set(runtime.load(fix, "Acme").placement.backend) == {"Acme"}
+
+
+def test_what_if_points_out_a_tolerance_that_applies_to_no_tensor():
+    with nk.dynamic_backends(Acme=backend_with({"second": editing(np.flip)})):
+        result = nk.compare(NET, SAMPLES[0], "Acme")
+        with pytest.warns(nk.NnkitWarning, match="applies to no tensor"):
+            result.what_if(tolerance=2)

@@ -180,3 +180,10 @@ def test_so_does_one_for_the_edge_tpu():
     file.graph.outputs = [file.add("edgetpu-custom-op", file.input((1, 4)), custom=b"DWN1")]
     with pytest.raises(UnsupportedError, match=r"already compiled for the Edge TPU.*from before edgetpu_compiler ran"):
         nk.load(pack(file.model))
+
+
+@pytest.mark.slow
+def test_the_layer_that_vela_dies_of_is_named():
+    net, samples = nk.examples.network("float32"), nk.examples.samples("float32")[0][:2]
+    with pytest.raises(BackendError, match=r"Vela died of SIGFPE.* layer 'conv_2' \(Convolution2d, int8 and int4\)"):
+        nk.estimate(nk.quantize(net, samples, weights={"conv_2": "int4"}), U55)

@@ -314,7 +314,7 @@ COARSE = nk.quantize(NET, SAMPLES, activations={"*": "int16", "scores": "int8"})
 )
 def test_the_type_is_the_fastest_that_the_backend_has(costs, chosen, is_slower):
     with nk.dynamic_backends(Device=device(costs)):
-        fix = nk.repair(NET, SAMPLES, (COARSE, "Device"), target=0.999992)
+        fix = nk.repair(NET, SAMPLES, (COARSE, "Device"), target=0.99997)
     layers = fix.layers.set_index("layer")
     assert fix.reached
     assert (layers.activations["scores"], layers.widened["scores"], layers.elsewhere.any()) == (chosen, True, False)

@@ -17,6 +17,7 @@ from nnkit.tensor import Arrays
 
 # The agreement below which answers that changed are lost. A detector's is low even when it is healthy.
 LEAST_AGREEMENT, LEAST_MAP = 0.9, 0.5
+ENOUGH_UNCHANGED = 3  # samples in a row from the first, after which no more are run
 MOST_NAMED = 3
 
 
@@ -32,6 +33,8 @@ def loss_of_answers(calibration: Calibration, quantized: Network, reading: Readi
         values = all_tensors(quantized, stored_inputs(quantized, network, sample))
         ours = reading.read_real(real_outputs(quantized.output_tensors, values))
         verdicts.append(reading.judge(ours, reading.read(expected), spans))
+        if len(verdicts) == ENOUGH_UNCHANGED and all(verdict.worst.state != CHANGED for verdict in verdicts):
+            return ""
     changed = sum(verdict.worst.state == CHANGED for verdict in verdicts)
     if 2 * changed < len(verdicts):
         return ""

@@ -81,6 +81,7 @@ def quantize(
         quantized = _quantized(calibration, plan, Style(block_size, bool(per_channel_dense), is_fitted), is_fitted)
         if loss := loss_of_answers(calibration, quantized, reading, active):
             warn(loss)
+        active.report(STAGES[-1][0], 1, 1)
     return quantized
 
 

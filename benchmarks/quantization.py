@@ -120,7 +120,8 @@ def detector(folder: Path, peers_python: str | None) -> Iterator[bool]:
     network, preparation = nk.load(path), {"scaling": "0..255", "resize": "letterbox", "channels": "bgr"}
     fitting, unseen = (nk.Dataset(SHARED / "data/coco/data.yaml", split=s, **preparation) for s in ("train", "val"))
     network.save(floats := folder / "float.tflite")
-    exact = nk.Config("OnnxRuntime", nk.BackendOptions("OnnxRuntime", SessionSettings="session.x64quantprecision=1"))
+    # The peers' files are spared the saturating kernels that some CPUs have.
+    exact = nk.Config("OnnxRuntime", nk.BackendOptions("OnnxRuntime", OptimizationLevel="Disabled"))
     print("YOLOX-Nano, with boxes in pixels.")
 
     def scored(name: str, file: Path, seconds: float) -> tuple[float, float]:

@@ -88,6 +88,8 @@ def repair(
         if metric == "accuracy" and not examples.label_origin:
             raise InputError("The metric accuracy needs labels")
         usable, read, copies, digest = _usable(examples, workplace.progress)
+        if read < 2:
+            raise InputError("Repairing needs at least two samples: some to fit to, and some to check on")
         fitted_to, held_out = _split(usable, _most_held(network))
         name, given = _one_candidate(candidate, network, workplace.runtime)
         form = _as_it_runs(given)
@@ -105,9 +107,10 @@ def repair(
             device, deviates = scorer.device, _deviates(search.path[0], site, scorer)
             inputs = [one.inputs_for(network) for one in fitted_to]
             mender = Mender(twins, form.network is not network, inputs, examples.reading, site, workplace, deviates)
-            if site.takes_files and target is not None:
-                search.make_whole(mender)
-            search.mend(mender, target, scorer.ceiling)
+            if inputs:  # there are none if all samples are copies of one
+                if site.takes_files and target is not None:
+                    search.make_whole(mender)
+                search.mend(mender, target, scorer.ceiling)
         except (KeyboardInterrupt, Cancelled):
             interrupted = True
         except LinkLost as error:
@@ -198,8 +201,6 @@ def _usable(examples: Examples, progress: Progress) -> tuple[list[Sample], int, 
 
 def _split(samples: Sequence[Sample], most_fitted: int) -> tuple[list[Sample], list[Sample]]:
     """At random, since data sets are often sorted by class, but alike every time."""
-    if len(samples) < 2:
-        raise InputError("Repairing needs at least two samples that differ: some to fit to, and some to check on")
     shuffled = [samples[index] for index in np.random.default_rng(0).permutation(len(samples))]
     held_out = math.ceil(HELD_OUT * len(samples))
     return shuffled[held_out:][:most_fitted], shuffled[:held_out]

@@ -177,7 +177,7 @@ class Repair(Report):
         if self.metric != "agreement" and not math.isnan(sum(self._agreements)):
             figures = " to ".join(dict.fromkeys(map(percent, self._agreements)))
             notes[0] += f" Its agreement on them, by {self._task.metric}: {figures}."
-        if self.target is None and len(self._rows) == 1 and not self.interrupted:
+        if self.target is None and len(self._rows) == 1 and fitted and not self.interrupted:
             notes.append("No mend that costs nothing helped. With a target, layers may get wider types.")
         if self._has_new_ends:
             notes.append("Its inputs or outputs have a new type or scale. Read them from the repaired network.")

@@ -157,7 +157,8 @@ class Scorer:
         if not np.isfinite(values).all():
             return Score(math.inf if (values > -math.inf).all() else FAILED.value, error, elsewhere=elsewhere)
         value, count = float(values.mean()), len(values)
-        half = Z * _allowance(count) * float(values.std(ddof=1)) / math.sqrt(count) if count > 1 else math.inf
+        spread = float(values.std(ddof=1)) if count > 1 else math.inf if error else 0
+        half = Z * _allowance(count) * spread / math.sqrt(count)
         margins = (min(half, 1 + value), min(half, max(1 - value, 0))) if self._metric == "cosine" else (half, half)
         return Score(value, error, margins, agreement, elsewhere)
 

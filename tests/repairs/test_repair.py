@@ -357,8 +357,8 @@ def test_copies_of_a_sample_count_once():
     once, thrice = (nk.repair(NET, [*SAMPLES[:8]] * times, INT4) for times in (1, 3))
     assert (thrice.after, thrice.interval) == (once.after, once.interval)
     assert "16 samples only repeated others" in " ".join(repr(thrice).split())
-    with pytest.raises(nk.NnkitError, match="two samples that differ"):
-        nk.repair(NET, [SAMPLES[0]] * 8, INT4)
+    alike = nk.repair(NET, [SAMPLES[0]] * 8, INT4, target=0.5)
+    assert (alike.network, alike.reached) == (INT4, False)
 
 
 def test_a_runtime_loads_a_repair_with_its_own_backends_and_pins():

@@ -318,7 +318,7 @@ def test_the_type_is_the_fastest_that_the_backend_has(costs, chosen, is_slower):
     layers = fix.layers.set_index("layer")
     assert fix.reached
     assert (layers.activations["scores"], layers.widened["scores"], layers.elsewhere.any()) == (chosen, True, False)
-    expected = sum(costs[layer.outputs[0].dtype.name] for layer in fix.network.layers)
+    expected = sum(costs.get(layer.outputs[0].dtype.name, 0) for layer in fix.network.layers)
     assert fix.seconds == fix.steps.seconds.iloc[-1] == pytest.approx(expected, abs=0.5)
     assert fix.steps.time_ratio.iloc[-1] == pytest.approx(expected / 5 / costs.get("float32", np.nan), 0.1, nan_ok=True)
     assert ("slower than float on Device" in " ".join(repr(fix).split("\n\n")[0].split())) == is_slower

@@ -13,7 +13,7 @@ from nnkit.data.array_files import SUFFIXES
 from nnkit.data.dump import Dump
 from nnkit.errors import InputError, NnkitError
 from nnkit.files import expanded
-from nnkit.formats.loading import NetworkLike, as_network, load
+from nnkit.formats.loading import NetworkLike, as_network, declared_inputs, load
 from nnkit.graph import Network
 from nnkit.runtime import Config, ConfigLike, Runtime, as_config
 
@@ -130,17 +130,22 @@ def _spelt(spec: Any, backend_ids: Container[str]) -> Candidate:
 
 
 def _loaded(model: Any, reference: Network) -> Network:
-    """A file takes the reference's shapes, where it has the same inputs. The reference's own file is the reference."""
+    """A file takes the reference's shapes, by name or else by position. The reference's own file is the reference."""
     if model is None or isinstance(model, Network):
         return model or reference
-    network, shapes = None, {name: info.shape for name, info in reference.inputs.items()}
+    network = None
     with suppress(NnkitError):
         network = load(model)
-    if network is None or any(
-        info.size != reference.inputs.get(name, info).size for name, info in network.inputs.items()
+    names = list(network.inputs) if network else declared_inputs(model)
+    is_renamed = len(names) == len(reference.inputs) and reference.inputs.keys().isdisjoint(names)
+    wanted = dict(zip(names if is_renamed else reference.inputs, reference.inputs.values(), strict=True))
+    if network is None or sorted(one.size for one in network.inputs.values()) != sorted(
+        one.size for one in wanted.values()
     ):
         with suppress(NnkitError):
-            network = load(model, shapes=shapes)
+            network = load(
+                model, shapes={name: info.shape for name, info in wanted.items() if name in names or not names}
+            )
     network = network or load(model)  # which says why it cannot
     is_same = network.source_file and reference.source_file and network.origin == reference.origin
     return reference if is_same and network.inputs == reference.inputs else network

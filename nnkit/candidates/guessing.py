@@ -14,11 +14,12 @@ import numpy as np
 
 from nnkit import dtypes
 from nnkit.candidates.pairing import Counterpart
-from nnkit.candidates.regions import Part, Target, common_bounds, is_arithmetic, is_product, is_relabelling
+from nnkit.candidates.regions import Part, Target, common_bounds, is_arithmetic, is_product, is_relabelling, origin_of
 from nnkit.candidates.walk import NEAR, SHORTLIST, Pins, Walk, applied_bounds, varies
-from nnkit.graph import Layer
+from nnkit.graph import Layer, Network
 from nnkit.ops import Trait
 from nnkit.passes.dequantizing import converts
+from nnkit.passes.layout import channels_first, channels_last
 from nnkit.tensor import Tensor
 
 PATIENCE = 4.5  # products in a row with no counterpart, as in an attention that a module has as one piece
@@ -170,12 +171,22 @@ class Guesser:
             )
 
         later = sorted(filter(is_open, walk.catalogue.fitting(tensor.shape)), key=rank)
+        if self._awaits_its_bias(tensor):  # so must its counterpart
+            later, near = [one for one in later if _lacks_bias(walk.theirs.network, one.tensor)], []
         groups: tuple[list[Counterpart], list[Counterpart]] = [], []
         for one in self._distinct(tensor, (*later[:1], *list(filter(is_open, near))[:1], *later[1 : 4 * MOST_GUESSES])):
             theirs = walk.region(tensor, one).theirs.layers if self._has_graph else part.layers
             if (gap := abs(sum(map(is_product, theirs)) - sum(map(is_product, part.layers)))) < 2:
                 groups[gap or len(groups[0]) >= FIRST_GUESSES].append(replace(one, bounds=walk.clamp_after(tensor)))
         return groups[0], groups[1][: MOST_GUESSES - FIRST_GUESSES]
+
+    def _awaits_its_bias(self, tensor: Tensor) -> bool:
+        network = self._walk.ours.network
+        if not _lacks_bias(network, origin_of(self._walk.ours, tensor)):
+            return False
+        while len(readers := network.consumers[tensor.name]) == 1 and is_relabelling(readers[0]):
+            tensor = readers[0].outputs[0]
+        return len(readers) == 1 and readers[0].op == "Addition" and _is_pointwise(readers[0])
 
     def _distinct(self, tensor: Tensor, options: Iterable[Counterpart]) -> Iterator[Counterpart]:
         seen = set()
@@ -205,6 +216,7 @@ class Guesser:
 
         Only weights show that the reference's tensor is the right one: any block's normalization would take it.
         """
+        undoes_match = any(pin and name in self._walk for name, pin in pins.items())  # which only a sure guess may
         walk, past_product, skipped = self._walk, set[str](), 0
         for layer, trial in self._tried(pins, part):
             self._budget -= is_arithmetic(layer)
@@ -216,9 +228,11 @@ class Guesser:
                     tensor.name in past_product or tensor.name in walk.outputs or (tensor is end and end.name in walk)
                 )
                 if is_telling and self._is_far_nearer(trial, tensor):
-                    return skipped
+                    axes = trial[tensor.name].axes
+                    is_usual = axes in ((), channels_first(len(axes)), channels_last(len(axes)))
+                    return skipped if is_usual or not undoes_match else math.inf
             skipped += is_arithmetic(layer) and layer.outputs[0].name not in trial
-            if skipped and any(pin and name in walk for name, pin in pins.items()):  # only a sure guess undoes a match
+            if skipped and undoes_match:
                 break
             if self._has_graph and all(pins.values()) and trial.debt[layer.outputs[0].name] > PATIENCE - 1:
                 break
@@ -257,3 +271,8 @@ def _moves(layer: Layer) -> bool:
 
 def _is_pointwise(layer: Layer) -> bool:
     return Trait.ELEMENTWISE in layer.attributes.traits and len(layer.variable_inputs) == 1
+
+
+def _lacks_bias(network: Network, tensor: Tensor) -> bool:
+    layer = network.producers.get(tensor.name)
+    return bool(layer and is_product(layer) and len(layer.inputs) == 2)

@@ -128,8 +128,10 @@ def _named(module: Any, inputs: Any) -> Arrays:
     if isinstance(inputs, Mapping):
         return {str(name): _numpy(value) for name, value in inputs.items()}
     is_several = isinstance(inputs, tuple | list) and all(_is_tensor(x) or isinstance(x, np.ndarray) for x in inputs)
-    parameters = inspect.signature(module.forward).parameters.values()
-    names = [one.name for one in parameters if one.kind in (one.POSITIONAL_ONLY, one.POSITIONAL_OR_KEYWORD)]
+    names = []
+    with suppress(ValueError):  # a traced module has no signature
+        parameters = inspect.signature(module.forward).parameters.values()
+        names = [one.name for one in parameters if one.kind in (one.POSITIONAL_ONLY, one.POSITIONAL_OR_KEYWORD)]
     unnamed = (f"input_{number}" for number in itertools.count(len(names)))
     return dict(zip(itertools.chain(names, unnamed), map(_numpy, inputs if is_several else [inputs]), strict=False))
 
@@ -138,6 +140,10 @@ def _network(module: Any, inputs: Arrays, by_keyword: bool) -> Network:
     name, keywords = type(module).__name__, tuple(inputs) if by_keyword else ()
     if any(part.training and _minds_training(part) for part in module.modules()):
         warn(TRAINING.format(name))
+    if any(one.is_floating_point() and one.element_size() < 4 for one in module.parameters()):
+        raise InputError(
+            f"{name} has narrow floats, whose rounding would pass for the export's. Pass its .float() form."
+        )
     recorder = _Recorder(module, {})
     try:
         outputs = recorder.run(list(inputs.values()), keywords)

@@ -32,6 +32,7 @@ from nnkit.judging.unrounded import UNBOUNDED, Bounds, Unrounded, activated, hel
 from nnkit.ops import Trait
 from nnkit.ops.activation import clamp_of
 from nnkit.ops.fused import REAL_BOUNDS
+from nnkit.passes.activations import floor_of
 from nnkit.passes.dequantizing import converts
 from nnkit.tensor import Arrays, Tensor
 
@@ -157,6 +158,8 @@ class Walk:
 
     def clamp_after(self, tensor: Tensor) -> Bounds | None:
         readers = self.ours.network.consumers[tensor.name]
+        if (floor := floor_of(self.ours.network, tensor.name)) > -np.inf:
+            return floor, np.inf
         if len(readers) != 1 or tensor.name in self.ours.network.sink_names:
             return None
         return self.clamp_after(readers[0].outputs[0]) if converts(readers[0]) else clamp_of(readers[0].attributes)

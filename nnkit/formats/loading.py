@@ -4,6 +4,7 @@ import operator
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
@@ -53,6 +54,18 @@ def as_network(model: NetworkLike) -> Network:
     if not isinstance(network := getattr(model, "network", model), Network):
         raise InputError(f"This needs a Network or a model's path, not {type(model).__name__}")
     return network
+
+
+def declared_inputs(source: PathLike | bytes) -> list[str]:
+    """The names of an ONNX file's inputs, which may lack the shapes to load it with. Empty for anything else."""
+    import onnx
+
+    from nnkit.formats.onnx.cutting import true_inputs
+
+    with suppress(Exception):  # loading says what is wrong with it
+        content = source if isinstance(source, bytes) else expanded(source).read_bytes()
+        return [entry.name for entry in true_inputs(onnx.load_from_string(content).graph)]
+    return []
 
 
 def load(

@@ -121,7 +121,9 @@ class Unrounded:
             # A quantizer gives zeros any scale, often 1.
             shared = tuple(axis for axis, size in enumerate(scale.shape) if size == 1)
             is_used = (
-                True if constant.quantization.block_size else (constant.value != zero_point).any(shared, keepdims=True)
+                True
+                if constant.quantization.block_size
+                else np.not_equal(np.asarray(constant.value), zero_point).any(shared, keepdims=True)
             )
             return np.abs(scale) * is_used
         if not constant.is_float:

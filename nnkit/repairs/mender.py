@@ -174,7 +174,9 @@ class Mender:
 
     def _impacts(self, reference: Network, candidate: Candidate, samples: Sequence[Arrays]) -> "pd.DataFrame":
         reading = NO_ANSWERS if self._is_other_form else self._reading
-        job = Comparing(Candidate(reference, Config(REFERENCE)), {"candidate": candidate}, reading=reading, probe=samples[0])
+        job = Comparing(
+            Candidate(reference, Config(REFERENCE)), {"candidate": candidate}, reading=reading, probe=samples[0]
+        )
         numbered = [(number, Sample(f"Sample {number}", inputs)) for number, inputs in enumerate(samples)]
         results = self._workplace.results(job, numbered, "Measuring impact")
         return layer_table({"": reduce(operator.add, (LayerTotals.of(one.outcomes["candidate"]) for one in results))})

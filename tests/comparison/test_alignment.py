@@ -271,3 +271,14 @@ def test_a_range_that_was_calibrated_after_a_fault_is_no_second_one():
 def test_an_input_that_nothing_reads_may_be_dropped():
     source = model("y = MatMul(x, u)", "(float[8,16] unused, float[8,16] x) => (float[8,16] y)")
     assert nk.compare(source, {"unused": ROWS[1], "x": ROWS[0]}, model("y = MatMul(x, u)")).agrees
+
+
+@pytest.mark.parametrize("x", [X, np.ones_like(X)], ids=["digit", "blank"])
+def test_transposed_kernels_are_one_fault_on_any_input(x):
+    other = edited(FLOAT, "conv_2", 1, lambda weights: weights.transpose(0, 2, 1, 3))
+    assert faults(nk.compare(FLOAT, x, other)).cause.to_dict() == {"conv_2": "wrong weights"}
+
+
+def test_a_file_of_dynamic_shapes_takes_the_references_by_position(tmp_path):
+    (tmp_path / "m.onnx").write_bytes(onnx_file("(float[a,b] data) => (float[a,b] y) { y = Tanh(data) }"))
+    assert nk.compare(model("y = Tanh(x)"), ROWS[0], tmp_path / "m.onnx").agrees

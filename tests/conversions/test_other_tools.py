@@ -20,6 +20,12 @@ SKIPPED = {("lstm", "onnxslim"), ("lstm", "ort static"), ("lstm", "ort dynamic")
 CLIPS = "ai-edge static"
 
 
+@pytest.fixture(autouse=True)
+def _without_impacts(monkeypatch):
+    """They take most of the time, and no verdict rests on them."""
+    monkeypatch.setattr("nnkit.comparison.impact.MOST_PROBES", 0)
+
+
 def forms_of(source, folder):
     for tool, convert in TOOLS.items():
         if (source.name, tool) not in SKIPPED:
@@ -31,11 +37,12 @@ def campaign(names, seeds, folder):
     counts, wrong = Counter(), []
     for source in map(Source.named, names):
         (folder / source.name).mkdir()
+        shown = len(wrong)
         for tool, path in forms_of(source, folder / source.name):
             found = nk.compare(source.network, source.unseen, source.load(path)).layers.query("verdict == 'fault'")
             counts.update(["forms", *["forms that clip"] * (tool == CLIPS and not found.empty)])
             if set(found.cause) - ({"clipping"} if tool == CLIPS else set()):
-                wrong.append((source.name, tool, found[["layer", "cause"]].values.tolist()))
+                wrong.append((source.name, tool, found[["layer", "cause", "explanation"]].values.tolist()))
             for seed in seeds if found.empty else ():
                 rng = np.random.default_rng([seed, zlib.crc32(f"{source.name} {tool}".encode())])
                 if one := trial(source, path, rng):
@@ -43,7 +50,7 @@ def campaign(names, seeds, folder):
                     counts.update(confirmed=one.moved and one.is_confirmed)
                     wrong += [one] * bool((one.moved and one.agrees) or one.wrong_causes)
                     print(one) if one.moved and not one.is_placed else None
-        print(source.name, dict(counts), flush=True)
+        print(source.name, dict(counts), *wrong[shown:], sep="\n", flush=True)
     return counts, wrong
 
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nnkit.candidates.regions import MASK_SIZE
 from nnkit.display.text import figure, listed, percent
 
 EXPLAINED = 0.2  # of the difference, that an account of it may leave
@@ -32,9 +33,11 @@ def how_constants_differ(noun: str, ours: np.ndarray, theirs: np.ndarray, channe
         return Account(words, np.abs(theirs).max() > NEXT_TO_NOTHING)
     if not theirs.any():
         return Account(f"has {subject} where the reference has {'none' if noun == 'bias' else 'zeros'}")
-    is_plain = gap > PLAIN_GAP * size and ours.size >= TELLING_SIZE
+    is_plain = gap > PLAIN_GAP * size and ours.size >= TELLING_SIZE and theirs.min() > -MASK_SIZE
     for words, a, b in itertools.islice(_accounts(ours, theirs, channel_axis), None if gap > PLAIN_GAP * size else 1):
-        if _norm(a - b) <= min(EXPLAINED * gap, EXACTLY * _norm(ours)):
+        if (noun == "weights" or "channel" not in words) and _norm(a - b) <= min(
+            EXPLAINED * gap, EXACTLY * _norm(ours)
+        ):
             return Account(f"has the reference's {noun} {words}", is_plain and words != BY_CHANNEL)
     differ = f"has {subject} that {'differ' if noun == 'weights' else 'differs'} from the reference's"
     gaps = np.linalg.norm(_rows(ours - theirs, channel_axis), axis=1)

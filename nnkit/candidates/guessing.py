@@ -14,9 +14,17 @@ import numpy as np
 
 from nnkit import dtypes
 from nnkit.candidates.pairing import Counterpart
-from nnkit.candidates.regions import Part, Target, common_bounds, is_arithmetic, is_product, is_relabelling, origin_of
+from nnkit.candidates.regions import (
+    Part,
+    Target,
+    awaits_bias,
+    is_arithmetic,
+    is_product,
+    is_relabelling,
+    lacks_bias,
+)
 from nnkit.candidates.walk import NEAR, SHORTLIST, Pins, Walk, applied_bounds, varies
-from nnkit.graph import Layer, Network
+from nnkit.graph import Layer
 from nnkit.ops import Trait
 from nnkit.passes.dequantizing import converts
 from nnkit.passes.layout import channels_first, channels_last
@@ -171,22 +179,14 @@ class Guesser:
             )
 
         later = sorted(filter(is_open, walk.catalogue.fitting(tensor.shape)), key=rank)
-        if self._awaits_its_bias(tensor):  # so must its counterpart
-            later, near = [one for one in later if _lacks_bias(walk.theirs.network, one.tensor)], []
+        if awaits_bias(walk.ours, tensor):  # so must its counterpart
+            later, near = [one for one in later if lacks_bias(walk.theirs.network, one.tensor)], []
         groups: tuple[list[Counterpart], list[Counterpart]] = [], []
         for one in self._distinct(tensor, (*later[:1], *list(filter(is_open, near))[:1], *later[1 : 4 * MOST_GUESSES])):
             theirs = walk.region(tensor, one).theirs.layers if self._has_graph else part.layers
             if (gap := abs(sum(map(is_product, theirs)) - sum(map(is_product, part.layers)))) < 2:
                 groups[gap or len(groups[0]) >= FIRST_GUESSES].append(replace(one, bounds=walk.clamp_after(tensor)))
         return groups[0], groups[1][: MOST_GUESSES - FIRST_GUESSES]
-
-    def _awaits_its_bias(self, tensor: Tensor) -> bool:
-        network = self._walk.ours.network
-        if not _lacks_bias(network, origin_of(self._walk.ours, tensor)):
-            return False
-        while len(readers := network.consumers[tensor.name]) == 1 and is_relabelling(readers[0]):
-            tensor = readers[0].outputs[0]
-        return len(readers) == 1 and readers[0].op == "Addition" and _is_pointwise(readers[0])
 
     def _distinct(self, tensor: Tensor, options: Iterable[Counterpart]) -> Iterator[Counterpart]:
         seen = set()
@@ -250,7 +250,7 @@ class Guesser:
             return False
         if not found.distance or (own := walk.loose[tensor.name]) is None:
             return True
-        target = Target(np.asarray(trial.real(tensor)), common_bounds(tensor, found.counterpart))
+        target = Target.of(walk.ours, tensor, found.counterpart, np.asarray(trial.real(tensor)))
         return found.distance < FAR_NEARER * target.distance(own).rms
 
     def _tried(self, pins: Pins, part: Part) -> Iterator[tuple[Layer, Walk]]:
@@ -271,8 +271,3 @@ def _moves(layer: Layer) -> bool:
 
 def _is_pointwise(layer: Layer) -> bool:
     return Trait.ELEMENTWISE in layer.attributes.traits and len(layer.variable_inputs) == 1
-
-
-def _lacks_bias(network: Network, tensor: Tensor) -> bool:
-    layer = network.producers.get(tensor.name)
-    return bool(layer and is_product(layer) and len(layer.inputs) == 2)

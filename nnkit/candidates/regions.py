@@ -10,7 +10,7 @@ import numpy as np
 
 from nnkit import dtypes
 from nnkit.candidates.pairing import Counterpart
-from nnkit.graph import Layer
+from nnkit.graph import Layer, Network
 from nnkit.judging.rounding import bulk_size
 from nnkit.judging.unrounded import UNBOUNDED, Bounds, Unrounded, held_bounds, real
 from nnkit.ops import Trait
@@ -55,7 +55,7 @@ class Spread(NamedTuple):
 class Target:
     """The values that a region should give, as a measure for others. Large values, such as a mask's, weigh less."""
 
-    def __init__(self, values: np.ndarray, bounds: Bounds = UNBOUNDED) -> None:
+    def __init__(self, values: np.ndarray, bounds: Bounds = UNBOUNDED, *, by_slice: bool = False) -> None:
         self._bounds, self.is_real = bounds, dtypes.is_inexact(values.dtype)
         self.values = self._bounded(values)
         self._sizes: np.ndarray | None = None
@@ -64,6 +64,17 @@ class Target:
             magnitudes = np.nan_to_num(np.abs(self.values))
             self._sizes = np.maximum(magnitudes / bulk_size(magnitudes), 1)
             self.size = Spread.of(magnitudes / self._sizes)
+        if by_slice and self.size.peak < math.inf and (sizes := _sizes_by_slice(self.values)) is not None:
+            self._sizes = sizes if self._sizes is None else np.maximum(sizes, self._sizes)
+            self.size = Spread.of(self.values / self._sizes)
+
+    @classmethod
+    def of(cls, form: Unrounded, tensor: Tensor, counterpart: Counterpart, values: np.ndarray) -> "Target":
+        return cls(
+            values,
+            common_bounds(tensor, counterpart),
+            by_slice=is_joined(form, tensor) and not counterpart.tensor.quantization,
+        )
 
     def distance(self, values: np.ndarray, other: np.ndarray | None = None) -> Spread:
         """From the target, or from `other` in its place. An index is right or wrong."""
@@ -139,6 +150,36 @@ def is_arithmetic(layer: Layer) -> bool:
     return not (converts(layer) or Trait.MOVES_VALUES in layer.attributes.traits)
 
 
+def lacks_bias(network: Network, tensor: Tensor) -> bool:
+    layer = network.producers.get(tensor.name)
+    return bool(layer and is_product(layer) and len(layer.inputs) == 2)
+
+
+def awaits_bias(form: Unrounded, tensor: Tensor) -> bool:
+    """Whether it is a product, to which the next layer adds a constant."""
+    if not lacks_bias(form.network, origin_of(form, tensor)):
+        return False
+    while len(readers := form.network.consumers[tensor.name]) == 1 and is_relabelling(readers[0]):
+        tensor = readers[0].outputs[0]
+    return len(readers) == 1 and readers[0].op == "Addition" and len(readers[0].variable_inputs) == 1
+
+
+def is_joined(form: Unrounded, tensor: Tensor) -> bool:
+    """Whether it holds floats of several kinds side by side, such as boxes and scores."""
+    origin = origin_of(form, tensor)
+    layer = form.network.producers.get(origin.name)
+    return bool(layer and layer.op == "Concat" and origin.is_float and tensor.is_float)
+
+
+def _sizes_by_slice(values: np.ndarray) -> np.ndarray | None:
+    """Along the axis where they differ most, and as multiples of the smallest that counts."""
+    squares = np.square(np.nan_to_num(values, posinf=0, neginf=0))
+    axes = [axis for axis, size in enumerate(values.shape) if size > 1]
+    options = [np.sqrt(squares.mean(tuple(set(range(values.ndim)) - {axis}), keepdims=True)) for axis in axes]
+    ratios = [np.maximum(sizes / max(sizes.min(), sizes.max() / MASK_SIZE, 1e-30), 1) for sizes in options]
+    return max(ratios, key=np.max, default=None)
+
+
 def common_bounds(tensor: Tensor, counterpart: Counterpart) -> Bounds:
     """Beyond them the two cannot be told apart."""
     ends = held_bounds(tensor), held_bounds(counterpart.tensor), counterpart.bounds or UNBOUNDED
@@ -195,10 +236,8 @@ class Region:
         }
 
     def target(self, theirs: Arrays) -> Target:
-        return Target(
-            self.counterpart.real_for(self.tensor, theirs[self.counterpart.tensor.name]),
-            common_bounds(self.tensor, self.counterpart),
-        )
+        values = self.counterpart.real_for(self.tensor, theirs[self.counterpart.tensor.name])
+        return Target.of(self.ours.form, self.tensor, self.counterpart, values)
 
     def unrounded(self, inputs: Arrays, *, saturating: bool = False) -> np.ndarray:
         return self.ours.form.run(self.ours.layers, inputs, saturating=saturating)[self.tensor.name]
@@ -214,7 +253,8 @@ class Region:
             return known
         has_constants = any(map(self.ours.form.has_rounded_constants, self.ours.layers))
         has_bytes = any(t.is_integer and not t.quantization for layer in self.ours.layers for t in layer.outputs)
-        times = FITTED_ROUNDINGS if has_constants or has_bytes else HIDDEN_ROUNDINGS
+        is_long = sum(map(is_product, self.ours.layers)) > 1  # and not all of its layers are at their worst
+        times = FITTED_ROUNDINGS / (1 + is_long) if has_constants or has_bytes else HIDDEN_ROUNDINGS
         allowed = allowed.plus(self.own_noise(self.inputs(theirs), target, unrounded), times)
         if self.theirs.rounds or self.counterpart.tensor.quantization:
             given = {t.name: real(t, theirs[t.name]) for t in self.theirs.entries}

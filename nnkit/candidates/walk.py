@@ -20,7 +20,6 @@ from nnkit.candidates.regions import (
     Region,
     Spread,
     Target,
-    common_bounds,
     is_arithmetic,
     is_product,
     is_relabelling,
@@ -205,7 +204,7 @@ class Walk:
         measured = []
         for one in options:
             theirs = one.real_for(tensor, self.values[one.tensor.name])
-            target = Target(theirs, common_bounds(tensor, one))
+            target = Target.of(self.ours, tensor, one, theirs)
             measured.append(_Option(one, target, target.distance(own), theirs))
         tied = _nearest(measured, lambda option: option.distance.rms)
         if len(tied) > 1 and tied[0].target.values is not tied[0].unbounded:

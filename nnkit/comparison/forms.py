@@ -7,13 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from nnkit import dtypes
-from nnkit.candidates.regions import FITTED_ROUNDINGS, FLOAT_NOISE, Region, Target
+from nnkit.candidates.regions import FITTED_ROUNDINGS, FLOAT_NOISE, Region, Target, is_joined
 from nnkit.comparison.causes import conversion, storage
 from nnkit.comparison.causes.cause import CHANGED, CLIPPING, CONFIRMED, LIKELY, NOISE, Blame, Cause
 from nnkit.comparison.findings import MISSING, Evidence, LayerFinding
 from nnkit.graph import Layer
 from nnkit.judging.measures import saturation, span_of, stored_alike
-from nnkit.judging.standard import EXACT, FAULT, Limit, Noise, Observation, Standard
+from nnkit.judging.standard import EXACT, FAULT, USUAL_SHARE, Limit, Noise, Observation, Standard
 from nnkit.judging.unrounded import held_bounds, real
 from nnkit.passes.dequantizing import is_rounded
 from nnkit.tensor import Arrays, Tensor
@@ -57,7 +57,11 @@ class FormJudge:
             seen = _in_other_precision(region, self._regions, own[tensor.name], entries, theirs)
         else:
             sides = region.counterpart.comparable(tensor, own[tensor.name], theirs[region.counterpart.tensor.name])
-            seen = _Seen(Observation(tensor, *sides, near_inputs=entries, declared=declared))
+            is_swamped = (
+                not region.rounds and is_joined(region.ours.form, tensor) and not _is_same_function(region, theirs)
+            )
+            noise = Noise(USUAL_SHARE, False) if is_swamped else None
+            seen = _Seen(Observation(tensor, *sides, near_inputs=entries, declared=declared, noise=noise))
         observation, blame = seen.observation, seen.blame
         judgement = self._standard.judge(observation)
         if judgement.verdict == FAULT and not blame:

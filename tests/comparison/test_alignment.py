@@ -282,3 +282,13 @@ def test_transposed_kernels_are_one_fault_on_any_input(x):
 def test_a_file_of_dynamic_shapes_takes_the_references_by_position(tmp_path):
     (tmp_path / "m.onnx").write_bytes(onnx_file("(float[a,b] data) => (float[a,b] y) { y = Tanh(data) }"))
     assert nk.compare(model("y = Tanh(x)"), ROWS[0], tmp_path / "m.onnx").agrees
+
+
+@pytest.mark.parametrize("precision", [as_is, in_float16])
+def test_boxes_excuse_no_error_in_the_scores_beside_them(precision):
+    def head(scores):
+        body = f"a = MatMul(x, u)  boxes = Mul(a, far)  s = Sigmoid(x)  t = {scores}  y = Concat<axis = 1>(boxes, t)"
+        return model(body, "(float[8,16] x) => (float[8,32] y)", far=np.float32(250), near=np.float32(0.95))
+
+    assert nk.compare(head("Identity(s)"), ROWS[0], precision(head("Identity(s)"))).agrees
+    assert list(faults(nk.compare(head("Identity(s)"), ROWS[0], precision(head("Mul(s, near)")))).index) == ["t"]

@@ -2,18 +2,20 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
 from nnkit.candidates.modules import module_of
-from nnkit.candidates.regions import Part, Region, Spread, is_arithmetic
+from nnkit.candidates.regions import Part, Region, Spread, awaits_bias, is_arithmetic
+from nnkit.candidates.walk import applied_bounds
 from nnkit.comparison.causes.cause import CONFIRMED, Blame, Cause
-from nnkit.comparison.causes.changes import Change, changes_between, run_with
+from nnkit.comparison.causes.changes import WRONG_BIAS, Change, changes_between, run_with
 from nnkit.comparison.causes.modules import module_changes
 from nnkit.display.text import listed
 from nnkit.errors import NONSENSE, NnkitError
 from nnkit.graph import Layer, Network
-from nnkit.judging.unrounded import real, stored
+from nnkit.judging.unrounded import held_bounds, real, stored
 from nnkit.ops import Trait
 from nnkit.passes.dequantizing import converts, in_float, spliced
 from nnkit.passes.fusion import fuse
@@ -51,11 +53,14 @@ def plain_mistake(region: Region, theirs: Arrays) -> Blame | None:
     The rest of a region may make up for that, as after folding. It does not if undoing it does no harm.
     """
     working = [layer for layer in region.ours.layers if is_arithmetic(layer)]
+    is_bias_to_come = awaits_bias(region.ours.form, region.tensor)
     if len(working) > FEW_LAYERS or not any(t.is_constant and t.size > 1 for layer in working for t in layer.inputs):
         return None
     with suppress(NnkitError, *NONSENSE):
         ours = _simplest(region.ours, region.tensor)
         for change in (change for change in _changes(ours, region) if change.is_no_rounding):
+            if is_bias_to_come and change.cause == WRONG_BIAS:
+                continue
             inputs, target = region.inputs(theirs), region.target(theirs)
             before, after = (run_with(ours, inputs, undone).reshape(target.values.shape) for undone in ([], [change]))
             if target.distance(after).rms <= 0.9 * target.distance(before).rms + target.float_noise.rms:
@@ -154,5 +159,14 @@ def _simplest(part: Part, end: Tensor) -> Network:
     if not part.layers:
         return Network((), (end,), (end,))
     network = Network(part.layers, part.entries, (end,))
-    floats = {layer.name: in_float(layer) for layer in part.layers if not converts(layer)}
+    floats = {layer.name: _with_implied_relu(layer) for layer in part.layers if not converts(layer)}
     return fuse(spliced(network, floats, float_ends=True))
+
+
+def _with_implied_relu(layer: Layer) -> Layer:
+    """In float, where no range does the work of an activation."""
+    plain, (low, high) = in_float(layer), held_bounds(layer.outputs[0])
+    if low or Trait.FUSES_ACTIVATION not in layer.attributes.traits or applied_bounds(layer):
+        return plain
+    activation = "relu6" if abs(high - 6) < layer.outputs[0].scale else "relu"
+    return replace(plain, attributes=replace(plain.attributes, activation=activation))  # type: ignore[call-arg]

@@ -37,9 +37,10 @@ def add_barriers(graph: onnx.GraphProto, opset: int) -> None:
         return opset >= 21 and is_signed_move and readers[node.output[0]] != {"QuantizeLinear"}
 
     if any(node.op_type == "MatMulInteger" for node in graph.node):
+        biases = {entry.name for entry in graph.initializer if len(entry.dims) == 1}
         for node in graph.node:
             if node.op_type == "Add" and "LayerNormalization" in readers[node.output[0]]:
-                node.op_type = "Add" if constants.keys() & node.input else "Sum"
+                node.op_type = "Sum" if biases.isdisjoint(node.input) else "Add"
 
     names = Names([*readers, *(name for node in graph.node for name in node.output)])
     for place, node in reversed(list(enumerate(graph.node))):

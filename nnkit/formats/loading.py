@@ -4,6 +4,7 @@ import operator
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
@@ -21,12 +22,16 @@ from nnkit.tensor import Shape
 TFLITE_MARK = b"TFL3"
 ONNX_START = b"\x08"  # ONNX has no magic number, but protobuf writes its first field, the IR version, first
 
+PYTORCH = (
+    "a PyTorch file or a pickle, which can run code as it opens. Export it to ONNX or TFLite. To check that export, "
+    "load the module yourself and pass it: nk.compare(module, x, 'model.onnx')"
+)
 # What people mistake for a model, by its first bytes.
 OTHER_FILES = {
     rb"\Z": "empty",
     rb"version https://git-lfs": "a Git LFS pointer: run `git lfs pull` to get the model itself",
     rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype|html|head|body)": "an HTML page: download the raw file instead",
-    rb"(?s)PK.{28}[^\0]*data\.pkl|\x80[\x02-\x05]": "a PyTorch file or a pickle: export it to ONNX or TFLite first",
+    rb"(?s)PK.{28}[^\0]*(data\.pkl|/data/|archive_format|serialized_)|\x80[\x02-\x05]": PYTORCH,
     rb"(?s)\x89HDF|PK.{28}(metadata|config)\.json": "a Keras file: convert it to TFLite first",
     rb'(?s).{8}\{"': "a safetensors file, which has weights but no graph: nk.Builder makes a network from weights",
     rb"(?s)PK\x03\x04|\x1f\x8b|BZh|\xfd7zXZ|7z\xbc\xaf|.{257}ustar": "an archive: unpack it first",
@@ -49,6 +54,18 @@ def as_network(model: NetworkLike) -> Network:
     if not isinstance(network := getattr(model, "network", model), Network):
         raise InputError(f"This needs a Network or a model's path, not {type(model).__name__}")
     return network
+
+
+def declared_inputs(source: PathLike | bytes) -> list[str]:
+    """The names of an ONNX file's inputs, which may lack the shapes to load it with. Empty for anything else."""
+    import onnx
+
+    from nnkit.formats.onnx.cutting import true_inputs
+
+    with suppress(Exception):  # loading says what is wrong with it
+        content = source if isinstance(source, bytes) else expanded(source).read_bytes()
+        return [entry.name for entry in true_inputs(onnx.load_from_string(content).graph)]
+    return []
 
 
 def load(

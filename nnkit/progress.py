@@ -76,7 +76,9 @@ def reporting(progress: Progress | None) -> Iterator[Progress]:
 
 
 def _is_in_notebook() -> bool:
-    return "IPython" in sys.modules and hasattr(sys.modules["IPython"].get_ipython(), "kernel")
+    """One that someone sits at. nbval and nbconvert take no input, and there a bar would be an output by chance."""
+    kernel = getattr(sys.modules["IPython"].get_ipython(), "kernel", None) if "IPython" in sys.modules else None
+    return bool(kernel and kernel.get_parent().get("content", {}).get("allow_stdin"))
 
 
 class _NotebookBar:

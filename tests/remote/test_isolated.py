@@ -52,7 +52,8 @@ def test_none_of_its_code_runs_here_and_its_process_ends_with_its_last_user(plug
     assert child.ppid() == os.getpid()
     runtime.close()
     assert not child.is_running()
-    assert capfd.readouterr() == ("", "")
+    printed, complaints = capfd.readouterr()
+    assert ({*printed.splitlines()}, complaints) == ({"a plug-in that prints as it loads", "and as it runs"}, "")
 
 
 def test_one_that_crashes_as_it_loads_is_skipped(tmp_path):

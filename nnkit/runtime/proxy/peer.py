@@ -104,14 +104,17 @@ class Peer:
     """A child process or, with a `command`, another machine. It starts on first use, and again after a crash.
 
     A lost link stays lost until `ask_afresh`, so that work under way fails at once. A pickled peer is a new one.
+    If it `echoes`, what a call prints there is printed here.
     """
 
     _process: Process | None
     _known: set[int]  # the handles whose objects the far side has
     _is_busy: bool
 
-    def __init__(self, title: str, command: Sequence[str] = (), timeout: float | None = None) -> None:
-        self.title, self.command, self.timeout = title, tuple(command), timeout
+    def __init__(
+        self, title: str, command: Sequence[str] = (), timeout: float | None = None, echoes: bool = False
+    ) -> None:
+        self.title, self.command, self.timeout, self._echoes = title, tuple(command), timeout, echoes
         self._ended = self._lost = ""
         self._holders = 0
         # Both go with the next request, since the garbage collector may add to them in the middle of one.
@@ -197,7 +200,7 @@ class Peer:
         self._interrupt()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Peer, (self.title, self.command, self.timeout), {"_ended": self._ended}
+        return Peer, (self.title, self.command, self.timeout, self._echoes), {"_ended": self._ended}
 
     def _exchange(self, request: _Request, is_cleaning_up: bool = False) -> list[Reply | NnkitError]:
         with self._lock:
@@ -272,6 +275,8 @@ class Peer:
                 if serial != serials[len(request.outcomes)]:
                     raise Damaged("a reply is to another request")
                 request.outcomes.append(outcome)
+            elif kind == "printed":
+                print(end=typed(str, content) * self._echoes)
             else:
                 _hear(request, kind, content)
                 far.check_time()

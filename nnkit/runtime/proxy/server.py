@@ -116,6 +116,8 @@ class Server:
                 value, arrays = result if isinstance(result, Answer) else (result, ())
                 room = self._shared_replies if number == len(calls) else NO_MEMORY  # no later reply may overwrite it
                 self._pass_on_warnings()
+                if os.lseek(2, 0, os.SEEK_CUR):
+                    self.say("printed", _log())
                 self.say("answer", [serial, value], *lay_out(arrays, room))
         return None
 
@@ -211,5 +213,10 @@ def _explained(error: BaseException) -> str:
 
 
 def _printed() -> str:
+    return news_in(_log())
+
+
+def _log() -> str:
+    """What the present call has printed."""
     os.lseek(2, 0, os.SEEK_SET)
-    return news_in(os.read(2, MOST_PRINTED).decode(errors="replace"))
+    return os.read(2, MOST_PRINTED).decode(errors="replace")

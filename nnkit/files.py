@@ -8,7 +8,7 @@ import os
 import re
 import shutil
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from enum import Enum
@@ -63,6 +63,15 @@ def unused_name(path: PathLike) -> str:
     stem, suffix = os.path.splitext(path)  # noqa: PTH122
     names = chain([os.fspath(path)], (f"{stem}-{number}{suffix}" for number in count(2)))
     return next(name for name in names if not os.path.lexists(expanded(name)))
+
+
+def file_version(path: PathLike) -> Hashable:
+    """Differs whenever the file has been written. None if nothing is there."""
+    try:
+        state = expanded(path).stat()
+    except (OSError, ValueError):
+        return None
+    return state.st_ino, state.st_size, state.st_mtime_ns, state.st_ctime_ns
 
 
 def read_file(path: PathLike) -> bytes:

@@ -59,10 +59,10 @@ def declared_options(host: Host) -> dict[str, tuple[Option, ...]]:
 
 
 def survey(host: Host) -> DeviceSpec:
-    return DeviceSpec({backend_id: _describe(host, backend_id) for backend_id in host.registrations}, host.skipped)
+    return DeviceSpec({backend_id: describe(host, backend_id) for backend_id in host.registrations}, host.skipped)
 
 
-def _describe(host: Host, backend_id: str) -> BackendInfo:
+def describe(host: Host, backend_id: str) -> BackendInfo:
     entry = host.registrations[backend_id]
     options: tuple[Option, ...] = ()
     try:

@@ -1,7 +1,8 @@
 """Backend factories, by id."""
 
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,13 +17,17 @@ Factory = Callable[[], Backend]
 
 @dataclass(frozen=True)
 class Registration:
-    """`file` is a plug-in's path. `fingerprint` is equal for two loads of the same code from the same place."""
+    """`file` is a plug-in's path. `fingerprint` is equal for two loads of the same code from the same place.
+
+    `read` has the file that its code was read from, even for another machine, and the version that this had.
+    """
 
     factory: Factory
     origin: str
     dynamic: bool = False
     fingerprint: object = None
     file: Path | None = None
+    read: tuple[Path, Hashable] | None = None
 
     def create(self) -> Backend:
         backend = self.factory()
@@ -56,7 +61,7 @@ class Registry:
         self._deregistered: set[str] = set()  # of those installed
         self._scopes: dict[int, Scope] = {}
         self._listeners: dict[object, Callable[[], None]] = {}
-        self._lock = threading.RLock()
+        self._lock, self._unfinished_changes = threading.RLock(), 0
 
     def register(self, backend_id: str, factory: Factory) -> None:
         """`factory` is called without arguments and returns a `Backend`; a subclass of it will do."""
@@ -97,6 +102,19 @@ class Registry:
             self._scopes.pop(id(scope), None)
         self._announce()
 
+    @contextmanager
+    def in_one_change(self) -> Iterator[None]:
+        """Internal: neither a listener nor another thread sees the steps in between."""
+        try:
+            with self._lock:
+                self._unfinished_changes += 1
+                try:
+                    yield
+                finally:
+                    self._unfinished_changes -= 1
+        finally:
+            self._announce()
+
     def snapshot(self) -> Scope:
         """Internal: every backend's registration as it is now, by id."""
         with self._lock:
@@ -108,7 +126,7 @@ class Registry:
             return merged
 
     def _announce(self) -> None:
-        for listener in tuple(self._listeners.values()):
+        for listener in () if self._unfinished_changes else tuple(self._listeners.values()):
             listener()
 
     def list(self) -> list[str]:

@@ -16,13 +16,14 @@ from nnkit.progress import Progress, reporting
 from nnkit.runtime.backend import Backend
 from nnkit.runtime.builtin import registry
 from nnkit.runtime.config import Config, ConfigLike, as_config
-from nnkit.runtime.device_spec import DeviceSpec, declared_options, survey
+from nnkit.runtime.device_spec import BackendInfo, DeviceSpec, declared_options, describe, survey
 from nnkit.runtime.execution import Allocator
 from nnkit.runtime.host import Host
 from nnkit.runtime.model import Model
 from nnkit.runtime.options import BackendOptions, Option, as_groups
 from nnkit.runtime.placement import Placement
 from nnkit.runtime.plugins.discovery import search_paths
+from nnkit.runtime.plugins.keeping import follow_edits
 from nnkit.runtime.plugins.loading import PluginSet
 from nnkit.runtime.registry import Scope
 
@@ -48,6 +49,7 @@ class Runtime:
     ) -> None:
         if not (allocator is None or callable(allocator)):
             raise InputError(f"An allocator is a function from a number of bytes to a buffer, not {allocator!r}")
+        follow_edits()
         groups, registered = as_groups(options), registry.snapshot()
         plugins = PluginSet(registered)
         with ExitStack() as owned:
@@ -101,6 +103,10 @@ class Runtime:
     def start(self, backend_id: str, options: Iterable[BackendOptions] = ()) -> Backend:
         """Internal: a working instance of a backend. Raises if it is unavailable."""
         return self._host.start(backend_id, options)
+
+    def describe(self, backend_id: str) -> BackendInfo:
+        """Internal: one backend's part of `device_spec`. It is started."""
+        return describe(self._host, backend_id)
 
     def declared_options(self) -> dict[str, tuple[Option, ...]]:
         """Internal: of each backend that can be made. None is started."""

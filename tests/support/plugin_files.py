@@ -53,3 +53,27 @@ def plugin_modules():
 
 def skipping(match):
     return pytest.warns(NnkitWarning, match=match)
+
+
+ADDING = """
+import nnkit as nk
+
+class Adding(nk.Backend):
+    def probe(self): return "adds {steps}"
+    def is_layer_supported(self, layer): return nk.Support(layer.name == "conv_1", "only the first")
+    def create_workload(self, layer):
+        def run(x):
+            print("running", layer.name)
+            return ((layer.reference(x)[0].astype(int) + {steps}).clip(-128, 127).astype("int8"),)
+        return run
+
+def get_backend_id(): return "Adding"
+def get_version(): return (1, 0)
+def backend_factory(): return Adding()
+"""
+
+
+def write_adding_plugin(folder, steps):
+    """One that adds to the example's first layer, and prints."""
+    (file := folder / "Test_Adding_backend.py").write_text(ADDING.format(steps=steps))
+    return file

@@ -4,11 +4,12 @@ import copy
 import functools
 import os
 import traceback
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from nnkit.errors import BackendError, LinkLost, NnkitWarning, warn
+from nnkit.files import file_version
 from nnkit.runtime.backend import Backend
 from nnkit.runtime.blame import describe
 from nnkit.runtime.plugins.discovery import LIBRARY_NAME, NAMING_RULE, NEAR_MISS, PLUGIN_NAME
@@ -35,6 +36,7 @@ class PluginSet:
         self.scope: Scope = {}
         self.ids: list[str] = []
         self.skipped: dict[str, str] = {}
+        self.versions: dict[Path, Hashable] = {}  # of every file that it tried
         self._taken = dict(taken)
         self._real_files: set[Path] = set()
         self._releases = ExitStack()
@@ -60,6 +62,7 @@ class PluginSet:
                     self.skipped[str(path)] = f"a plug-in's name must be {NAMING_RULE}"
 
     def add_file(self, path: Path) -> None:
+        self.versions[path.absolute()] = file_version(path)
         with self._skipping(str(path)):
             if not path.is_file():
                 raise BackendError(_why_not_a("file", path))
@@ -96,7 +99,8 @@ class PluginSet:
                 backend_id = plugin.backend_id
                 if isinstance(plugin, PythonPlugin):
                     unless_added.callback(plugin.release)
-            self._add(backend_id, Registration(factory, str(path), True, self._mark((real, content)), path), str(path))
+            mark, read = self._mark((real, content)), (path.absolute(), self.versions[path.absolute()])
+            self._add(backend_id, Registration(factory, str(path), True, mark, path, read), str(path))
             self._releases.push(unless_added.pop_all())
 
     def _far(self, factory: FarCall, backend_id: str, owner: ExitStack) -> tuple[str, Factory]:

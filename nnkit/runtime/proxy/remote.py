@@ -7,7 +7,6 @@ from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import partial
-from typing import Self
 
 from nnkit.errors import BackendError, InputError
 from nnkit.files import PathLike
@@ -15,6 +14,7 @@ from nnkit.runtime.backend import Backend
 from nnkit.runtime.builtin import registry
 from nnkit.runtime.plugins.discovery import search_paths
 from nnkit.runtime.plugins.installed import location_of
+from nnkit.runtime.plugins.keeping import Block
 from nnkit.runtime.plugins.loading import PluginSet
 from nnkit.runtime.proxy import service
 from nnkit.runtime.proxy.backend import Proxy
@@ -37,7 +37,7 @@ def remote(
 ) -> "Remote":
     """Registers another machine's backends, as `GpuAcc@name` and so on, for the length of a `with` block.
 
-    That machine needs Python, numpy and the runtime under test, but not nnkit.
+    That machine needs Python, numpy and the runtime under test, but not nnkit. `.keep()` serves over several cells.
 
     Args:
         host: What you would give to `ssh`, such as "pi@board.local" or an alias.
@@ -63,7 +63,7 @@ def remote(
     return Remote(name, [os.fspath(word) for word in words], plugins, checked_timeout(timeout))
 
 
-class Remote:
+class Remote(Block):
     """`ids` lists what entering registered. `skipped` says why each other plug-in did not load, by its path."""
 
     def __init__(
@@ -73,9 +73,10 @@ class Remote:
         self.ids: list[str] = []
         self.skipped: dict[str, str] = {}
         self._command, self._plugins, self._timeout = command, search_paths(plugins or ()), timeout
+        self._claims = frozenset([f"@{name}"])
         self._entered: list[ExitStack] = []
 
-    def __enter__(self) -> Self:
+    def _open(self) -> None:
         registered = registry.snapshot()
         if any(backend_id.endswith(f"@{self.name}") for backend_id in registered):
             raise InputError(f"The name {self.name!r} is taken by another machine. Give this one another name=.")
@@ -96,7 +97,6 @@ class Remote:
             stack.callback(registry.close_scope, scope)
             registry.open_scope(scope)
             self._entered.append(stack.pop_all())
-        return self
 
     def __exit__(self, *_: object) -> None:
         if self._entered:
@@ -104,7 +104,7 @@ class Remote:
 
     def __repr__(self) -> str:
         if not self._entered:
-            return f"<Remote {self.name!r}: not connected. Its backends are registered inside a `with` block.>"
+            return f"<Remote {self.name!r}: not connected. `.keep()` or a `with` block registers its backends.>"
         skipped = (f"Skipped {path}: {reason}" for path, reason in self.skipped.items())
         return "\n".join([f"Registered: {', '.join(self.ids)}", *skipped])
 

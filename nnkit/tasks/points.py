@@ -15,6 +15,11 @@ from nnkit.tasks.values import norms, relative_error
 from nnkit.tensor import Arrays, Tensor
 
 SEEN, MARGIN = 0.3, 0.2  # the score from which a point counts, and how far from that the reference is at a near tie
+# COCO's 17 points of a body, which MoveNet and its like give.
+_PAIRED = ("eye", "ear", "shoulder", "elbow", "wrist", "hip", "knee", "ankle")
+BODY = ("nose", *(f"{side} {part}" for part in _PAIRED for side in ("left", "right")))
+BONES: tuple[tuple[int, int], ...] = ((0, 1), (0, 2), (1, 3), (2, 4), (5, 6), (5, 7), (7, 9), (6, 8), (8, 10))
+BONES += ((5, 11), (6, 12), (11, 12), (11, 13), (13, 15), (12, 14), (14, 16))
 
 
 class Keypoints(Task):
@@ -89,9 +94,12 @@ class Keypoints(Task):
 
     def side(self, answer: np.ndarray, reference: np.ndarray | None) -> Side:
         is_beside = reference is not None and len(reference) == len(answer)
+        is_body = len(answer) == len(BODY)
         return Side(
             f"{self.brief(answer)} of {text.count(len(answer), 'point')} seen",
             points=np.c_[answer[:, :2], answer[:, 2] >= SEEN],
+            point_names=BODY if is_body else [f"point {number}" for number in range(len(answer))],
+            bones=BONES * is_body,
             changed=self._changed(answer, reference, 0) if reference is not None and is_beside else None,
         )
 

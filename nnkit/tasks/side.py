@@ -37,6 +37,8 @@ class Side:
     mask: np.ndarray | None = None
     legend: Mapping[int, str] = field(default_factory=dict)
     points: np.ndarray | None = None  # x, y and whether it is seen
+    point_names: Sequence[str] = ()
+    bones: Sequence[tuple[int, int]] = ()  # the points that a line joins
     changed: np.ndarray | None = None
     image: np.ndarray | None = None
     curves: Sequence[np.ndarray] = ()  # some of the values, and the reference's

@@ -1,20 +1,20 @@
-"""A comparison in words: do they agree, where does it start, why, and does the answer change?"""
+"""A comparison in words: what happened to the answer, each cause once with its layers, and what to do next."""
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from nnkit.comparison.causes.cause import CONFIRMED, ERROR, LIKELY, NOISE
+from nnkit.comparison.causes.cause import CLIPPING, CONFIRMED, ERROR, LIKELY, NOISE
 from nnkit.comparison.findings import FALLBACK, JUDGED, MISSING, CandidateFindings, Findings, LayerFinding
 from nnkit.comparison.impact import NEGLIGIBLE
 from nnkit.display.story import Fact, Section, Story
-from nnkit.display.text import count, excerpt, figure, listed, percent, short
+from nnkit.display.text import brief_names, count, excerpt, figure, listed, percent, short
 from nnkit.judging.measures import OF_RANGE, STEPS, amount, distance
 from nnkit.judging.standard import CLOSE, EXACT, FAULT, USUAL_SHARE, USUAL_STEPS
 from nnkit.tasks import Classification, Task
 from nnkit.tasks.task import CHANGED, SAME, Change, real_outputs
 
-MOST_FAULTS, MOST_CAUSES, MOST_OUTPUTS = 3, 4, 4
+MOST_CAUSES, MOST_LAYERS, MOST_OUTPUTS = 4, 5, 4
 TONES = {EXACT: "good", CLOSE: "good", FAULT: "error"}
 
 
@@ -22,8 +22,27 @@ def comparison_story(findings: Findings) -> Story:
     sections = [_section(candidate, findings) for candidate in findings.candidates.values()]
     sections += [_untested(name, f"It is unavailable: {why}") for name, why in findings.left_out.items()]
     return Story(
-        _headline(findings), sections, [*_borrowed(findings), findings.reading.assumed, _how_to_read(findings)]
+        _headline(findings), sections, [*_borrowed(findings), findings.reading.assumed], _how_to_read(findings)
     )
+
+
+def layer_names(layers: Iterable[str]) -> dict[str, str]:
+    """What every summary calls each layer, from the names of all of its network's."""
+    return brief_names(layers)
+
+
+class _Places:
+    """Where a candidate's layers are, in words."""
+
+    def __init__(self, candidate: CandidateFindings) -> None:
+        self.names = layer_names(finding.layer.name for finding in candidate.layers)
+        self.numbers = {finding: number for number, finding in enumerate(candidate.layers)}
+
+    def of(self, finding: LayerFinding) -> str:
+        return f"{self.names[finding.layer.name]} (layer {self.numbers[finding]}, {finding.layer.op})"
+
+    def of_several(self, findings: Sequence[LayerFinding]) -> str:
+        return listed((f"{self.names[one.layer.name]} (layer {self.numbers[one]})" for one in findings), MOST_LAYERS)
 
 
 def _headline(findings: Findings) -> str:
@@ -73,15 +92,16 @@ def _section(candidate: CandidateFindings, findings: Findings) -> Section:
         return _untested(candidate.name, why)
     backend = candidate.config.backends[0] if candidate.config else ""
     device = ": ".join(filter(None, ["" if candidate.name.startswith(backend) else backend, candidate.device]))
-    facts = [("Runs on", device)] if device else []
-    if candidate.layers:
-        facts += [*_tally(candidate), *_faults(candidate), *_small_differences(candidate), *_allowances(candidate)]
-    facts += [*_unprobed(candidate), *_answer(candidate, findings)]
+    places, is_wrong = _Places(candidate), candidate.has_fault or candidate.changes_answer
+    culprits = candidate.ranked(FAULT) if candidate.has_fault else candidate.ranked(CLOSE) * is_wrong
+    harmless = [] if culprits and not candidate.has_fault else candidate.ranked(CLOSE)
+    facts = [*_answer(candidate, findings), *_causes(culprits, places), *_rounding(harmless, places)]
     facts += [("Note", _sentence(note)) for note in (candidate.unjudged, *candidate.notes) if note]
-    tone = (
-        "error" if candidate.has_fault or candidate.changes_answer else "warning" if candidate.is_near_tie else "good"
-    )
-    return Section(f"{short(candidate.name)}: {_gist(candidate)}", facts, tone)
+    facts += _next(candidate, findings, [places.numbers[finding] for finding in culprits])
+    details = [*_tally(candidate), *_allowances(candidate), *_unprobed(candidate)] if candidate.layers else []
+    tone = "error" if is_wrong else "warning" if candidate.is_near_tie else "good"
+    title = f"{short(candidate.name)}: {_gist(candidate)}"
+    return Section(title, facts, tone, [*details, *[("Runs on", device)] * bool(device)])
 
 
 def _sentence(clause: str) -> str:
@@ -90,7 +110,7 @@ def _sentence(clause: str) -> str:
 
 def _gist(candidate: CandidateFindings) -> str:
     if faults := candidate.having(FAULT):
-        return f"fault in {count(len(faults), 'layer')}"
+        return f"fault in {count(len(faults), 'layer')}" + ", and the answer changes" * candidate.changes_answer
     if candidate.failure:
         return "fault"
     flip = ", but the answer changes" * candidate.changes_answer + ", but a near tie flips" * candidate.is_near_tie
@@ -115,59 +135,53 @@ def _refusals(fallen: Sequence[LayerFinding]) -> str:
     return "; ".join(excerpt(reason.rstrip("."), 140) for reason in reasons[:2]) + others
 
 
-def _faults(candidate: CandidateFindings) -> Iterator[Fact]:
-    faults = candidate.ranked(FAULT)
-    for finding in faults[:MOST_FAULTS]:
-        label = "First fault" if finding is candidate.having(FAULT)[0] else "Worst fault"
-        yield label if finding is faults[0] else "Also", _where(candidate, finding)
-        yield "Why", _why(finding)
-        if (reason := finding.judgement.limit.reason) and not finding.judgement.breach:
-            yield (
-                "",
-                _sentence(f"it is held to {amount(finding.judgement.limit.amount, finding.isolated.unit)}: {reason}"),
-            )
-    if rest := faults[MOST_FAULTS:]:
-        causes = listed(dict.fromkeys(finding.cause.name for finding in rest))
-        yield "Also", f"{count(len(rest), 'more fault')}, put down to: {causes}."
-
-
-def _small_differences(candidate: CandidateFindings) -> Iterator[Fact]:
-    close = candidate.having(CLOSE)
-    if not close:
-        return
-    if (worst := candidate.ranked(CLOSE)[0]).impact > close[0].impact:
-        yield "Worst close" if candidate.has_fault else "Worst", _where(candidate, worst)
-    yield "Close from" if candidate.has_fault else "Starts at", _where(candidate, close[0])
-    if any(finding.cause.name == NOISE for finding in close):
-        noisiest = min(close, key=lambda finding: finding.isolated.sqnr)
-        yield "Noisiest", f"{_place(candidate, noisiest)}: SQNR {noisiest.isolated.sqnr:.1f} dB."
-    yield from _causes(close)
-
-
-def _causes(close: Sequence[LayerFinding]) -> Iterator[Fact]:
+def _causes(culprits: Sequence[LayerFinding], places: _Places) -> Iterator[Fact]:
+    """Each with its worst layer, whose explanation need not be the others' word for word."""
     by_cause = defaultdict(list)
-    for finding in close:
-        by_cause[finding.cause].append(finding)
-    groups = sorted(by_cause.values(), key=len, reverse=True)
-    for group in groups[:MOST_CAUSES]:
-        operators = listed(dict.fromkeys(finding.layer.op for finding in group), 3)
-        yield "Why" if group is groups[0] else "", _why(group[0], f" in {count(len(group), 'layer')} ({operators})")
-    if rest := sum(map(len, groups[MOST_CAUSES:])):
-        yield "", f"The table has the causes of {count(rest, 'more layer')}."
+    for finding in culprits:
+        by_cause[finding.cause[: 3 if finding.cause.name == ERROR else 2]].append(finding)
+    groups = list(by_cause.values())
+    for worst, *others in groups[:MOST_CAUSES]:
+        yield "Cause", _why(worst, places.names)
+        yield "", f"{'Worst in' if others else 'In'} {_where(worst, places)}"
+        if worst.verdict == FAULT and (reason := worst.judgement.limit.reason) and not worst.judgement.breach:
+            yield "", _sentence(f"it is held to {amount(worst.judgement.limit.amount, worst.isolated.unit)}: {reason}")
+        if others:
+            yield "", f"Also in {places.of_several(others)}."
+    if rest := [finding for group in groups[MOST_CAUSES:] for finding in group]:
+        causes = listed(dict.fromkeys(finding.cause.name for finding in rest))
+        yield "Also", f"{places.of_several(rest)}, put down to: {causes}."
 
 
-def _place(candidate: CandidateFindings, finding: LayerFinding) -> str:
-    return f"{short(finding.layer.name)} (layer {candidate.layers.index(finding)}, {finding.layer.op})"
+def _rounding(close: Sequence[LayerFinding], places: _Places) -> Iterator[Fact]:
+    if close:
+        causes = listed(dict.fromkeys(finding.cause.name for finding in close if finding.cause.name))
+        where = f"{len(close)} layers, most of all " * (len(close) > 1) + places.of_several(close[:1])
+        yield "Rounding", f"In {where}{': ' * bool(causes)}{causes}."
 
 
-def _where(candidate: CandidateFindings, finding: LayerFinding) -> str:
-    place = _place(candidate, finding)
+def _next(candidate: CandidateFindings, findings: Findings, culprits: Sequence[int]) -> Iterator[Fact]:
+    which = [repr(candidate.name)] * (len(findings.candidates) > 1)
+    is_quantizing = any(candidate.layers[number].cause.name in (NOISE, CLIPPING) for number in culprits[:1])
+    if candidate.having(FAULT) and not is_quantizing:
+        detail = f".detail({', '.join([str(culprits[0]), *which])})"
+        steps = [f"`{detail}.plot()` shows where it differs."]
+        if candidate.config and candidate.config.backends[0] != findings.reference:
+            steps.append(f"`.what_if({', '.join(which)})` finds the layers to pin to {findings.reference}.")
+        yield "Next", " ".join(steps)
+    elif culprits or candidate.is_near_tie:
+        repair = ", and `nk.repair` mends it" * bool(culprits and candidate.config)
+        yield "Next", f"`nk.evaluate` tells how often the answer changes{repair}."
+
+
+def _where(finding: LayerFinding, places: _Places) -> str:
     error, unit, differing = finding.isolated[:3]
     if error in (0, math.inf):
-        return place
+        return f"{places.of(finding)}."
     lean = f", {_mean(finding)} on average" if abs(finding.isolated.mean) > error / 4 else ""
     impact = f" Alone, it {_effect(finding)}." if finding.impact >= 0 else ""
-    return f"{place}: {percent(differing)} of its values differ, by up to {amount(error, unit)}{lean}.{impact}"
+    extent = f"{percent(differing)} of its values differ, by up to {amount(error, unit)}{lean}"
+    return f"{places.of(finding)}: {extent}.{impact}"
 
 
 def _mean(finding: LayerFinding) -> str:
@@ -189,15 +203,15 @@ def _unprobed(candidate: CandidateFindings) -> Iterator[Fact]:
         yield "Impact", f"Not measured for {count(len(left), 'layer')} ({numbers}), where the table has NaN."
 
 
-def _why(finding: LayerFinding, extent: str = "") -> str:
+def _why(finding: LayerFinding, names: Mapping[str, str]) -> str:
     name, confidence, explanation = finding.cause
     for layer in finding.evidence.group:
-        explanation = explanation.replace(layer.name, short(layer.name))
+        explanation = explanation.replace(layer.name, names.get(layer.name) or short(layer.name))
     explanation = ", ".join(filter(None, (explanation, finding.evidence.occasion)))
     if name == ERROR:
         return excerpt(explanation)
     sureness = {CONFIRMED: ", confirmed", LIKELY: ", likely"}.get(confidence, "")
-    return f"{name[0].upper()}{name[1:]}{extent}{sureness}: it {excerpt(explanation)}."
+    return f"{name[0].upper()}{name[1:]}{sureness}: it {excerpt(explanation)}."
 
 
 def _allowances(candidate: CandidateFindings) -> Iterator[Fact]:
@@ -232,11 +246,8 @@ def _answer(candidate: CandidateFindings, findings: Findings) -> Iterator[Fact]:
         state = "has a NaN, an infinity or a wrong shape" if error == math.inf else f"is {distance(error, unit)}"
         said = "" if candidate.is_spoilt else _change(part, change, candidate, findings)
         yield "" if number else "Answer", f"{said} {subject} {state}.".strip()
-    if candidate.has_fault:
-        return
-    if candidate.verdict.worst.state != SAME:
-        yield "", "Rounding adds up along the network. `nk.evaluate` tells how often that changes the answer."
-    elif not all(output.is_close for output in outputs.values()):
+    is_far = candidate.verdict.worst.state != SAME or not all(output.is_close for output in outputs.values())
+    if is_far and not candidate.has_fault:
         yield "", "No layer is to blame: small differences add up along the network."
 
 
@@ -282,14 +293,14 @@ def _how_to_read(findings: Findings) -> str:
 
 
 def layer_story(candidate: CandidateFindings, finding: LayerFinding) -> Story:
-    isolated, cumulative = finding.isolated, finding.cumulative
+    isolated, cumulative, places = finding.isolated, finding.cumulative, _Places(candidate)
     facts = [("Ran on", finding.backend)]
     if finding.cause.name:
-        facts.append(("Why", _why(finding)))
+        facts.append(("Why", _why(finding, places.names)))
     elif finding.cause.explanation:
         facts.append(("Why", finding.cause.explanation))
     if finding.evidence.is_comparable:
-        quality = f"; SQNR {isolated.sqnr:.1f} dB, cosine {isolated.cosine:.6f}" if math.isfinite(isolated.sqnr) else ""
+        quality = f"; SQNR {isolated.sqnr:.1f} dB, cosine {isolated.cosine:.4f}" if math.isfinite(isolated.sqnr) else ""
         reason = f": {finding.judgement.limit.reason}" if finding.judgement.limit.reason else ""
         facts += [
             ("Isolated", f"{distance(*isolated[:2])}; {percent(isolated.differing)} of the values differ{quality}"),
@@ -300,4 +311,4 @@ def layer_story(candidate: CandidateFindings, finding: LayerFinding) -> Story:
             ("Saturated", f"{percent(finding.evidence.saturation)} of the values"),
         ]
     title = f"{short(candidate.name)}: {finding.verdict}"
-    return Story(_place(candidate, finding), [Section(title, facts, TONES.get(finding.verdict, "info"))])
+    return Story(places.of(finding), [Section(title, facts, TONES.get(finding.verdict, "info"))])

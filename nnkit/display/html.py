@@ -1,7 +1,8 @@
 """Pieces of HTML for reprs, panels and reports.
 
 Every function escapes a plain `str` and passes `Markup` through. Styles are inline and inherit the page's text colour,
-so they suit light and dark themes, and survive Jupyter's sanitizer.
+so they suit light and dark themes, and survive JupyterLab's sanitizer. That of its HTML export drops all styles, and
+prints most tags as text, so those go through `rich`.
 """
 
 import base64
@@ -24,11 +25,25 @@ PHONE = 400  # pixels
 DARK_PLOT = "filter:invert(.93) hue-rotate(180deg)"  # white becomes a dark page's grey, and a colour keeps its hue
 _RULE = "1px solid rgba(128,128,128,.3)"
 _CELL = "padding:3px 10px 3px 0;vertical-align:top;border:0;max-width:none"
+_DATUM, _HEADER = '<td style="{}">{}</td>', '<td role="columnheader" style="{}"><b>{}</b></td>'
+# The columns that hold shares, and those that do if their row's unit is the range.
+SHARES = {"impact", "weight_impact", "activation_impact", "differing", "saturation"}
+SHARES |= {"accuracy", "reference_accuracy", "agreement"}
+ERRORS = {"isolated", "cumulative", "tolerance", "mean_error"}
 _TONES = {"info": "#0072B2", "good": "#009E73", "warning": "#E69F00", "error": "#D55E00"}
 
 
 def element(tag: str, style: str, *content: Any) -> Markup:
     return Markup('<{0} style="{1}">{2}</{0}>').format(tag, style, join(content))
+
+
+def rich(*content: Any) -> Markup:
+    """Left out of a sanitized export: Jupyter's style sheet hides this class, unless the inline style is there."""
+    return Markup('<div class="jp-id-narrow" style="display:block">{}</div>').format(join(content))
+
+
+def sheet(rules: str) -> Markup:
+    return rich(Markup(f"<style>{rules}</style>"))
 
 
 def join(parts: Iterable[Any], separator: str = "") -> Markup:
@@ -44,18 +59,21 @@ def _as_text(part: Any) -> Any:
 
 def card(title: Any, *body: Any, subtitle: Any = "") -> Markup:
     """The frame of a result's repr."""
-    top = element("div", "margin-bottom:6px", element("b", "font-size:14px;margin-right:10px", title), muted(subtitle))
+    top = element(
+        "div", "margin-bottom:6px", element("b", "font-size:14px;margin-right:6px", title), " ", muted(subtitle)
+    )
     style = f"border:{_RULE};border-radius:6px;padding:10px 14px;font:13px/1.5 system-ui,sans-serif;max-width:960px"
     # The classes keep MathJax from reading a name with dollar signs as a formula.
     return Markup('<div class="mathjax_ignore tex2jax_ignore">{}</div>').format(element("div", style, top, *body))
 
 
 def title(words: Any) -> Markup:
-    return element("h3", "margin:24px 0 8px", words)
+    template = Markup('<div role="heading" aria-level="3" style="font-size:1.25em;margin:24px 0 8px"><b>{}</b></div>')
+    return template.format(_as_text(words))
 
 
 def heading(title: Any) -> Markup:
-    return element("div", "font-weight:600;margin:10px 0 2px", title)
+    return element("div", "margin:10px 0 2px", element("b", "font-weight:600", title))
 
 
 def paragraph(*content: Any) -> Markup:
@@ -79,12 +97,12 @@ def code(source: str) -> Markup:
 
 def details(summary: Any, *body: Any, expanded: bool = False) -> Markup:
     template = Markup('<details style="margin:4px 0"{}><summary style="cursor:pointer">{}</summary>{}</details>')
-    return template.format(" open" if expanded else "", _as_text(summary), join(body))
+    return rich(template.format(" open" if expanded else "", _as_text(summary), join(body)))
 
 
-def name(full: str, width: int = 40) -> Markup:
+def name(full: str, width: int = 40, short: str = "") -> Markup:
     """A long name made short, and whole under the pointer."""
-    if (short := text.shorten(full, width)) == full:
+    if (short := short or text.shorten(full, width)) == full:
         return element("span", "white-space:nowrap", full)
     return Markup('<span style="white-space:nowrap" title="{}">{}</span>').format(printable(full), short)
 
@@ -113,7 +131,7 @@ def bar(share: float, colour: str, width: int = 120) -> Markup:
 def image(content: bytes, description: str, width: int, css: str = "") -> Markup:
     """A PNG or JPEG file, embedded."""
     template = Markup('<img src="{}" alt="{}" width="{}" class="{}" style="max-width:100%;height:auto">')
-    return template.format(_address(content), printable(description), width, css)
+    return rich(template.format(_address(content), printable(description), width, css))
 
 
 def picture(figure: Any, description: str) -> Markup:
@@ -124,24 +142,26 @@ def picture(figure: Any, description: str) -> Markup:
 def adaptive_picture(figure: Any, description: str) -> Markup:
     """For a page: a `NotebookFigure`, and a second drawing of it for phones. The figure is left narrow."""
     wide, narrow = picture(figure, description), _address(figure.fit(PHONE).png())
-    template = Markup('<picture><source media="(max-width:600px)" srcset="{}" width="{}">{}</picture>')
-    return template.format(narrow, PHONE, wide)
+    source = Markup('<picture><source media="(max-width:600px)" srcset="{}" width="{}">').format(narrow, PHONE)
+    return wide.replace(Markup("<img"), source + Markup("<img")).replace(Markup("</div>"), Markup("</picture></div>"))
 
 
 def table(header: Sequence[Any], rows: Iterable[Sequence[Any]], *, limit: int | None = None) -> Markup:
     """Numbers are rounded and set right. The rows past `limit` are folded away."""
     listed = list(rows)
-    sides = ["right" if any(isinstance(row[i], Real) for row in listed) else "left" for i in range(len(header))]
+    sides = [
+        "right" if any(isinstance(row[i], Real | _Share) for row in listed) else "left" for i in range(len(header))
+    ]
 
-    def line(tag: str, cells: Sequence[Any], style: str) -> Markup:
+    def line(template: str, cells: Sequence[Any], style: str) -> Markup:
         aligned = zip(cells, sides, strict=True)
-        parts = (element(tag, f"{_CELL};text-align:{side}", _cell(cell)) for cell, side in aligned)
+        parts = (Markup(template).format(f"{_CELL};text-align:{side}", join([_cell(cell)])) for cell, side in aligned)
         return element("tr", f"background:none;{style}", *parts)
 
     def grid(part: Sequence[Sequence[Any]]) -> Markup:
-        top = line("th", header, f"border-bottom:{_RULE}") if any(header) else ""
+        top = line(_HEADER, header, f"border-bottom:{_RULE}") if any(header) else ""
         style = "border-collapse:collapse;margin:0;font-size:12px;line-height:1.5;color:inherit;table-layout:auto"
-        whole = element("table", style, top, *(line("td", row, "") for row in part))
+        whole = element("table", style, top, *(line(_DATUM, row, "") for row in part))
         return element("div", "overflow-x:auto;margin:4px 0", whole)
 
     shown = listed[:limit]
@@ -156,11 +176,26 @@ def frame(data: "pd.DataFrame", *, limit: int | None = None, numbers: Mapping[st
     """
     data, names = numbered(data, numbers), dict.fromkeys(("layer", "kernel", "first", "last", "unit"), name)
     looks = {**names, "backend": backend_badge, "verdict": verdict_badge}
+    if "layer" in data:
+        brief = text.brief_names(numbers or map(str, data.layer), 40)
+        looks["layer"] = lambda layer: name(layer, short=brief.get(layer, ""))
     rows = (
         [looks[key](cell) if key in looks and isinstance(cell, str) and cell else cell for key, cell in row.items()]  # type: ignore[operator]
-        for row in data.to_dict("records")
+        for row in map(_with_shares, data.to_dict("records"))
     )
     return table([str(column).replace("_", " ") for column in data.columns], rows, limit=limit)
+
+
+class _Share(str):
+    """In per cent, as a sentence has it."""
+
+    __slots__ = ()
+
+
+def _with_shares(row: dict[Any, Any]) -> dict[Any, Any]:
+    shares = SHARES | (ERRORS if row.get("unit") == "of range" else set())
+    is_share = {key: key in shares and isinstance(cell, Real) and math.isfinite(cell) for key, cell in row.items()}
+    return {key: _Share(text.percent(cell)) if is_share[key] else cell for key, cell in row.items()}
 
 
 def numbered(data: "pd.DataFrame", numbers: Mapping[str, int] | None) -> "pd.DataFrame":
@@ -185,7 +220,9 @@ def positions(names: Iterable[str]) -> dict[str, int]:
 
 def facts(items: Mapping[str, Any]) -> Markup:
     """Labels and their values."""
-    cells = (element("div", "", part) for key, value in items.items() for part in (muted(key), _cell(value)))
+    end = element("div", "display:none")  # of a line, where there are no styles
+    keys = (element("b", "font-weight:inherit", muted(key), " ") for key in items)
+    cells = (key + element("span", "", _cell(value)) + end for key, value in zip(keys, items.values(), strict=True))
     style = "display:grid;grid-template-columns:max-content minmax(0,1fr);gap:2px 14px;margin:4px 0;font-size:12px"
     return element("div", f"{style};overflow-wrap:anywhere", *cells)
 

@@ -22,25 +22,28 @@ Fact = tuple[str, str]
 
 
 class Section(NamedTuple):
-    """`tone` is one of `html.note`'s."""
+    """`tone` is one of `html.note`'s. `details` are folded away in HTML, and come last in text."""
 
     title: str
     facts: Sequence[Fact]
     tone: str = "info"
+    details: Sequence[Fact] = ()
 
     def as_text(self, margin: int) -> str:
-        lines = (_wrapped(fact, f"  {label}".ljust(margin)) for label, fact in self.facts)
+        lines = (_wrapped(fact, f"  {label}".ljust(margin)) for label, fact in (*self.facts, *self.details))
         return "\n".join([_wrapped(self.title), *lines] if self.title else lines)
 
     def as_html(self) -> Markup:
-        width = max([76, *(7 * len(label) for label, _ in self.facts)])
+        width = max([76, *(7 * len(label) for label, _ in (*self.facts, *self.details))])
 
         def row(label: str, fact: str) -> Markup:
-            key = html.element("span", f"flex:0 0 {width}px;opacity:.7", label)
+            key = html.element("b", f"flex:0 0 {width}px;opacity:.7;font-weight:inherit", label, " ")
             value = html.element("span", "flex:1 1 240px;min-width:0", fact)
             return html.element("div", "display:flex;flex-wrap:wrap;gap:0 8px", key, value)
 
-        return html.note(html.element("b", "", self.title), *(row(*fact) for fact in self.facts), tone=self.tone)
+        folded = html.details(html.muted("Details"), *(row(*fact) for fact in self.details)) if self.details else ""
+        facts = (row(*fact) for fact in self.facts)
+        return html.note(html.element("b", "", self.title), *facts, folded, tone=self.tone)
 
 
 class Table(NamedTuple):
@@ -70,12 +73,17 @@ class Table(NamedTuple):
 
 @dataclass(frozen=True)
 class Story:
+    """`key` says how to read it. It is folded away in HTML, and left out of text."""
+
     headline: str
     sections: Sequence[Section | Table]
     footnotes: Sequence[str] = ()
+    key: str = ""
 
     def as_text(self, *, unfolded: bool = False) -> str:
-        labels = (label for part in self.sections if isinstance(part, Section) for label, _ in part.facts)
+        labels = (
+            label for part in self.sections if isinstance(part, Section) for label, _ in (*part.facts, *part.details)
+        )
         margin = max(map(len, labels), default=0) + 4
         parts = (part for part in self._filled if unfolded or not (isinstance(part, Table) and part.is_folded))
         blocks = (part.as_text(margin) for part in parts)
@@ -83,7 +91,8 @@ class Story:
 
     def as_html(self) -> Markup:
         footnotes = (html.paragraph(html.muted(note)) for note in self.footnotes)
-        return html.card(self.headline, *(part.as_html() for part in self._filled), *footnotes)
+        key = html.details(html.muted("How to read this"), html.paragraph(self.key)) if self.key else ""
+        return html.card(self.headline, *(part.as_html() for part in self._filled), *footnotes, key)
 
     @property
     def _filled(self) -> list[Section | Table]:

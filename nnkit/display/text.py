@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import Counter
 from collections.abc import Iterable
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from nnkit.errors import printable
 
 NAME_WIDTH = 48  # in a sentence
+COMMON = 0.75  # of the names. A converter adds a few layers outside the model's own scope.
 
 
 def excerpt(message: str, width: int = 400) -> str:
@@ -17,17 +19,43 @@ def excerpt(message: str, width: int = 400) -> str:
 
 
 def shorten(name: str, width: int = 32) -> str:
-    """Keeps what tells a converter's long names apart: the part from the last numbered scope on, or else the end."""
+    """Keeps what tells a converter's long names apart: the part from the last numbered scope on, or else the end.
+
+    It cuts between words, unless one is itself too long.
+    """
     name = printable(name)
     if len(name) <= width:
         return name
     # TFLite's converter appends the names of all that it fused or shared.
-    name = name.partition(";")[0] or name
+    if len(name := name.partition(";")[0] or name) <= width:
+        return name
     scopes = name.split("/")
     numbered = [index for index, scope in enumerate(scopes[:-1]) if re.search(r"[_.]\d", scope)]
     if numbered and len(rest := "/".join(scopes[numbered[-1] :])) >= width:
-        return f"{rest[: width - 1]}…"
-    return name if len(name) <= width else f"…{name[1 - width :]}"
+        return f"{rest[: max((at for at in _joints(rest) if width // 2 < at < width), default=width - 1)]}…"
+    start = len(name) - width + 1
+    if numbered and (whole := len(name) - len(rest)) >= start:
+        start = min(at + 1 for at in range(start - 1, whole) if name[at] == "/")
+    else:
+        start = min((at + 1 for at in _joints(name) if start <= at + 1 < start + width // 2), default=start)
+    return f"…{name[start:]}"
+
+
+def _joints(name: str) -> list[int]:
+    return [found.start() for found in re.finditer(r"[\W_]", name)]
+
+
+def brief_names(names: Iterable[str], width: int = NAME_WIDTH) -> dict[str, str]:
+    """Each of a network's names, short, and without the scopes that most of them start with."""
+    brief = {name: name for name in names}
+    while len(brief) > 1:
+        scopes = Counter(found[0] for name in brief.values() if (found := re.match(r"/?[^/;]+/(?=.)", name)))
+        scope, number = scopes.most_common(1)[0] if scopes else ("", 0)
+        shorter = {name: rest.removeprefix(scope) or rest for name, rest in brief.items()}
+        if number < max(COMMON * len(brief), 2) or len(set(shorter.values())) < len(brief):
+            break
+        brief = shorter
+    return {name: shorten(rest, width) for name, rest in brief.items()}
 
 
 def count(number: int, noun: str) -> str:
@@ -65,7 +93,12 @@ def short(name: str) -> str:
 
 
 def percent(share: float) -> str:
-    digits = 3 if share >= 0.1 else 2
+    """Only all is 100%."""
+    if 0 < abs(share) < 1e-6:
+        return f"{100 * share:.2g}%"
+    digits = 3 if abs(share) >= 0.1 else 2
+    if 0.9995 <= share < 1:
+        digits = 2 - math.floor(math.log10(100 * (1 - share)))
     return f"{np.format_float_positional(100 * share, digits, fractional=False, trim='-')}%"
 
 

@@ -1,10 +1,11 @@
 """An evaluation over a data set, in words."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from nnkit.comparison.findings import FALLBACK
+from nnkit.comparison.summary import MOST_LAYERS, layer_names
 from nnkit.data.dataset import skipping
 from nnkit.display.story import Fact, Section, Story
 from nnkit.display.text import count, excerpt, figure, listed, percent, short
@@ -38,35 +39,54 @@ def _section(result: Evaluation, score: Any) -> Section:
     name = short(score.candidate)
     if math.isnan(score.largest_error):
         return Section(f"{name}: not compared", [("Why", excerpt(score.problem))], "warning")
-    facts = list(_answers(result, score))
+    facts, details = list(_answers(result, score)), list[Fact]()
     layers, rows = (t[t.candidate == score.candidate] for t in (result._compared_layers, result.samples))
     if len(layers):
-        facts += _layers(layers, compared := int(rows.faults.notna().sum()))
+        names, compared = layer_names(layers.layer), int(rows.faults.notna().sum())
+        facts += [*_faults(layers, names, compared), *_impacts(layers, names)]
+        details += _tally(layers, names)
         if compared < result.count:
             which = listed(map(str, rows["sample"][rows.faults.notna()]))
-            facts.append(("Unchecked", f"Layers were compared only on the samples that differ most: {which}."))
+            details.append(("Unchecked", f"Layers were compared only on the samples that differ most: {which}."))
     if score.problem:
         facts.append(("Failure", excerpt(score.problem)))
     gist, tone = _verdict(score, result._job.by_layer)
     if tone != "error" and (score.changed or result._drift(score.candidate)):
         extent = f"on {count(score.changed, 'sample')}" if score.changed else result._drift(score.candidate)
         gist, tone = f"another answer {extent}" + ", though no layer has a fault" * result._job.by_layer, "error"
-    return Section(f"{name}: {gist}", facts, tone)
+    if tone == "error" and not score.problem:
+        facts.append(("Next", _next(result, score, rows)))
+    return Section(f"{name}: {gist}", facts, tone, details)
+
+
+def _next(result: Evaluation, score: Any, rows: Any) -> str:
+    which = repr(score.candidate) * (len(result.candidates) > 1)
+    steps = [f"`.worst({which})` shows the answers that changed."] * bool(score.flips)
+    if score.samples_with_faults > 0:
+        worst = rows.sort_values(["flipped", "faults"], ascending=False, kind="stable")["sample"].iloc[0]
+        steps.append(f"`nk.compare` on sample {worst} names the cause.")
+    return " ".join([*steps, "`nk.repair` mends it."])
 
 
 def _answers(result: Evaluation, score: Any) -> Iterator[Fact]:
     is_share = isinstance(result.task, Classification | OwnAnswer)
     metric = f" by {score.metric}" * (score.metric != Classification.metric)
+    # As many digits as one sample can change.
+    decimals = max(min(math.ceil(math.log10(result.count)) - 2, 2), 0) if is_share else 1
+
+    def share(value: float) -> str:
+        return percent(value) if 0.999 < value < 1 else f"{value:.{decimals}%}"
+
     if not math.isnan(score.accuracy):
-        interval = f"{CONFIDENCE:.0%} interval {score.accuracy_low:.1%} to {score.accuracy_high:.1%}"
-        theirs = f"where {result.reference} has {score.reference_accuracy:.2%}"
-        yield "Accuracy", f"{score.accuracy:.2%}{metric} ({interval}), {theirs}"
+        interval = f"{CONFIDENCE:.0%} interval {share(score.accuracy_low)} to {share(score.accuracy_high)}"
+        theirs = f"where {result.reference} has {share(score.reference_accuracy)}"
+        yield "Accuracy", f"{share(score.accuracy)}{metric} ({interval}), {theirs}"
     if math.isnan(score.agreement):
         agreement = f"{result.reference} finds nothing in any sample, so there is nothing to agree on"
     elif is_share and score.agreement == 1:
         agreement = "all agree"
     else:
-        agreement = f"{score.agreement:.2%} {'agree' if is_share else 'agreement'}{metric}"
+        agreement = f"{share(score.agreement)} {'agree' if is_share else 'agreement'}{metric}"
     agreement += f", with a divergence of {figure(score.divergence)} nats" * (score.divergence > 0)
     if score.flips:
         flips = result.flips[result.flips.candidate == score.candidate]
@@ -93,14 +113,29 @@ def _verdict(score: Any, by_layer: bool) -> tuple[str, str]:
     return "identical outputs. Its layers were not compared.", "good"
 
 
-def _layers(layers: Any, samples: int) -> Iterator[Fact]:
-    yield "Layers", ", ".join(f"{number} {verdict}" for verdict, number in layers.verdict.value_counts().items())
-    for row in layers[layers.verdict == FAULT].head(3).itertuples():
-        yield "Fault", f"{short(row.layer)}: {distance(row.isolated, row.unit)}, on {row.faults} of {samples} samples"
-    for row in layers[layers.impact > 0].nlargest(3, "impact").itertuples():
+def _faults(layers: Any, names: Mapping[str, str], samples: int) -> Iterator[Fact]:
+    """The one with the most impact, and then the others."""
+    faults = layers[layers.verdict == FAULT].sort_values(["impact", "faults"], ascending=False, kind="stable")
+    for row in faults.head(1).itertuples():
+        yield "Fault", f"{names[row.layer]}: {distance(row.isolated, row.unit)}, on {row.faults} of {samples} samples"
+    if len(faults) > 1:
+        yield "", f"Also in {listed((names[layer] for layer in faults.layer[1:]), MOST_LAYERS)}"
+
+
+def _impacts(layers: Any, names: Mapping[str, str]) -> Iterator[Fact]:
+    rows = list(layers[layers.impact > 0].nlargest(3, "impact").itertuples())
+    for row in rows[:1]:
         change = f"changes the outputs by {percent(row.impact)}" if row.impact < math.inf else "spoils the outputs"
         parts = f": {percent(row.weight_impact)} by its weights, {percent(row.activation_impact)} by its activations"
-        yield "Impact", f"{short(row.layer)} {change}{parts if 0 < row.weight_impact < math.inf else ''}"
+        yield "Impact", f"{names[row.layer]} {change}{parts if 0 < row.weight_impact < math.inf else ''}"
+    if rest := [
+        f"{names[row.layer]} ({percent(row.impact) if row.impact < math.inf else 'spoils them'})" for row in rows[1:]
+    ]:
+        yield "", f"Next most: {listed(rest)}"
+
+
+def _tally(layers: Any, names: Mapping[str, str]) -> Iterator[Fact]:
+    yield "Layers", ", ".join(f"{number} {verdict}" for verdict, number in layers.verdict.value_counts().items())
     if len(noisy := layers[(layers.verdict != FALLBACK) & (layers.sqnr < math.inf)]):
         row = noisy.loc[noisy.sqnr.idxmin()]
-        yield "Noisiest", f"{short(row.layer)}: {distance(row.isolated, row.unit)}, SQNR {row.sqnr:.1f} dB"
+        yield "Noisiest", f"{names[row.layer]}: {distance(row.isolated, row.unit)}, SQNR {row.sqnr:.1f} dB"

@@ -7,7 +7,7 @@ import numpy as np
 
 from nnkit.data.arrays import bind_inputs
 from nnkit.data.labels import ClassNamesLike, class_names_of
-from nnkit.display import html, style
+from nnkit.display import export, html, style
 from nnkit.display.text import shorten
 from nnkit.errors import InputError, printable
 from nnkit.formats.loading import NetworkLike, as_network
@@ -50,6 +50,9 @@ class Answer:
 
     def _repr_html_(self) -> str:
         return html.card(self._title, answers_html(self._rows))
+
+    def _ipython_display_(self) -> None:
+        export.display_with_pictures(repr(self), self._repr_html_())
 
 
 def answer(

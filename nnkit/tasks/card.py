@@ -8,6 +8,7 @@ from markupsafe import Markup
 from matplotlib.figure import Figure
 
 from nnkit.display import html
+from nnkit.display.text import listed
 from nnkit.tasks.drawing import BAR, CHANGED, backdrop, draw_curves, draw_picture, legend_of
 from nnkit.tasks.side import Row, Side
 
@@ -18,35 +19,38 @@ def answers_html(rows: Sequence[Row]) -> Markup:
     """The sides of a row wrap on a narrow page. A photo shows once by itself if nothing is drawn on it."""
     parts, shown = [], {row.sample for row in rows if row.sides[0].is_on_photo}
     for output, sides, photo, sample in rows:
-        blocks = [_block(side, photo) for side in sides]
+        blocks = [_block(side, photo, sample) for side in sides]
         if photo is not None and sample not in shown:
-            blocks.insert(0, html.element("div", "margin-top:8px", thumbnail(photo)))
+            blocks.insert(0, html.element("div", "margin-top:8px", thumbnail(photo, sample)))
             shown.add(sample)
         title = html.paragraph(html.muted(f"{sample}, output " if sample else "Output ", html.name(output)))
         parts.append(title + html.element("div", "display:flex;flex-wrap:wrap;gap:4px 20px", *blocks))
     return html.join(parts)
 
 
-def thumbnail(photo: np.ndarray, size: int = THUMBNAIL) -> Markup:
-    return _picture(Side(""), photo, size, "The input")
+def thumbnail(photo: np.ndarray, sample: str) -> Markup:
+    return _picture(Side(""), photo, THUMBNAIL, sample or "The input")
 
 
-def _block(side: Side, photo: np.ndarray | None) -> Markup:
+def _block(side: Side, photo: np.ndarray | None, sample: str) -> Markup:
+    description = ": ".join(filter(None, [sample, side.title, side.gist]))
     parts = [html.heading(html.name(side.title))] if side.title else []
     if (image := backdrop(side, photo)) is not None:
-        parts += [_picture(side, image, SIZE, side.gist), _legend(legend_of(side))]
+        parts += [_picture(side, image, SIZE, description), _legend(legend_of(side))]
     elif len(side.curves) > 1:
         parts.append(
-            _drawn(lambda figure: draw_curves(figure.add_axes((0.15, 0.05, 0.84, 0.9)), side), SIZE, 110, side.gist)
+            _drawn(lambda figure: draw_curves(figure.add_axes((0.15, 0.05, 0.84, 0.9)), side), SIZE, 110, description)
         )
     if side.bars:
         parts.append(_ranking(side))
     elif image is None or side.boxes is not None:
         parts.append(html.paragraph(side.gist))
     if side.boxes:
-        rows = [(html.name(mark.name), mark.score, *mark.corners) for mark in side.boxes if mark.state != "missed"]
-        table = html.table(["class", "score", "left", "top", "right", "bottom"], rows)
+        rows = [(mark.state, html.name(mark.name), *np.round([mark.score, *mark.corners], 2)) for mark in side.boxes]
+        table = html.table(["", "class", "score", "left", "top", "right", "bottom"], rows)
         parts.append(html.details(html.muted("Every box"), table))
+    if side.points is not None:
+        parts.append(_points(side.points, side))
     parts += [html.paragraph(html.muted(side.extent))] if side.extent else []
     parts += [html.note(remark, tone="warning") for remark in side.remarks]
     parts += [html.note(side.difference, tone="error" if side.is_changed else "info")] if side.difference else []
@@ -68,8 +72,17 @@ def _drawn(draw: Callable[[Figure], None], width: float, height: float, descript
 
 def _legend(entries: Mapping[str, str]) -> Markup:
     swatch = "display:inline-block;width:10px;height:10px;margin-right:4px;border:1px solid #888;background:"
-    items = (html.element("span", "", html.element("span", swatch + fill), name) for name, fill in entries.items())
+    items = (html.element("span", "", html.element("span", swatch + fill), name, " ") for name, fill in entries.items())
     return html.element("div", "display:flex;flex-wrap:wrap;gap:0 12px", *items)
+
+
+def _points(points: np.ndarray, side: Side) -> Markup:
+    changed = [] if side.changed is None else [side.point_names[at] for at in np.flatnonzero(side.changed)]
+    rows = [
+        (name, x, y, bool(is_seen)) for name, (x, y, is_seen) in zip(side.point_names, points.round(2), strict=True)
+    ]
+    table = html.details(html.muted("Every point"), html.table(["point", "x", "y", "seen"], rows))
+    return html.paragraph(f"Ringed: {listed(changed, 6)}.") + table if changed else table
 
 
 def _ranking(side: Side) -> Markup:

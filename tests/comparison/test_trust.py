@@ -98,7 +98,7 @@ def test_impact_is_what_one_layers_error_does_to_the_output():
     np.testing.assert_allclose(result.layers.impact, [0.01 / 1.01, 0.1], rtol=1e-4)
     np.testing.assert_allclose(result.layers.mean_error, [0.5, 0.1], rtol=1e-4)
     assert result.detail().layer.name == "second"
-    assert "Worst fault second" in words(result)
+    assert words(result).index("second (layer 1") < words(result).index("first (layer 0")
 
 
 def test_probes_are_bounded_and_the_summary_says_who_got_none(monkeypatch):

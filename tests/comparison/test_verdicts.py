@@ -45,7 +45,7 @@ def test_isolated_error_blames_one_layer_where_cumulative_error_blames_many():
     assert blamed(result).verdict.to_dict() == {"conv_2": "fault"}
     assert (result.layers.cumulative > 0).sum() > 3
     assert "Acme disagrees with CpuRef" in words(result)
-    assert "First fault conv_2" in words(result)
+    assert "In conv_2 (layer 2" in words(result)
     with pytest.raises(AssertionError, match="conv_2"):
         result.assert_close()
 

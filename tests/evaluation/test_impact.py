@@ -68,6 +68,6 @@ def test_a_fault_on_one_late_sample_counts_for_its_share():
 def test_the_summary_and_the_plot_lead_with_the_most_impact():
     result = nk.evaluate(NET, SAMPLES, {"q": nk.quantize(NET, SAMPLES, weights={"b": "int4"}, method="plain")})
     assert [tick.get_text() for tick in result.plot_impact().axes[0].get_yticklabels()] == ["1 b", "0 a"]
-    assert repr(result).index("b changes the outputs") < repr(result).index("a changes the outputs")
+    assert repr(result).index("b changes the outputs") < repr(result).index("Next most: a (")
     with pytest.raises(nk.NnkitError, match="no candidate 'r'"):
         result.plot_impact("r")

@@ -8,6 +8,7 @@ import subprocess
 import sys
 from contextlib import suppress
 from pathlib import Path
+from urllib.parse import quote
 
 from nnkit.errors import NONSENSE, InputError
 from nnkit.files import read_file, real_path, replace_file, writing
@@ -57,6 +58,8 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.copy_only:
         return 0
     flags = ["--no-browser"] * arguments.no_browser + ([] if arguments.port is None else [f"--port={arguments.port}"])
+    if not any("default_url" in flag for flag in arguments.lab_flags):  # for the address that it prints
+        flags.append(f"--LabApp.default_url=/lab/tree/{quote(first)}")
     flags += arguments.lab_flags
     return _become([sys.executable, "-m", "jupyterlab", str(folder / first), *flags], folder)
 
@@ -79,7 +82,9 @@ def _workbench_notebook(model: Path, folder: Path) -> tuple[str, bytes]:
     if not model.is_file():
         raise InputError(f"There is no model file {model}")
     cells = [
-        v4.new_markdown_cell("Select the cell below and press Shift+Enter.", id="advice"),
+        v4.new_markdown_cell(
+            "Select the cell below and press Shift+Enter. Your settings come back with it.", id="advice"
+        ),
         v4.new_code_cell(f"import nnkit as nk\n\nbench = nk.Workbench({str(model)!r})\nbench", id="workbench"),
     ]
     kernel = {"name": "python3", "display_name": "Python 3", "language": "python"}

@@ -6,6 +6,7 @@ import threading
 import time
 import traceback
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any, TextIO
@@ -13,6 +14,7 @@ from typing import Any, TextIO
 from nnkit.errors import Cancelled, collecting_warnings
 
 GRACE_SECONDS = 1.5  # for work to stop by itself, and as long again after it is interrupted
+PATIENCE_SECONDS = 2  # that a cell or a click waits for a backend's answer
 MOST_PRINTED = 20_000  # characters; the last are kept
 _POLL_SECONDS = 0.1
 
@@ -23,6 +25,10 @@ class Outcome:
     error: BaseException | None = None
     warnings: list[str] = field(default_factory=list)
     printed: str = ""
+
+    @property
+    def was_cancelled(self) -> bool:
+        return isinstance(self.error, Cancelled)
 
 
 class Abandoned(Cancelled):
@@ -64,6 +70,22 @@ def attempt(work: Callable[[], Any], should_stop: Callable[[Outcome], bool]) -> 
     if outcome.error:
         traceback.clear_frames(outcome.error.__traceback__)
     return outcome
+
+
+def ask(
+    work: Callable[[], Any], should_stop: Callable[[Outcome], bool], on_late: Callable[[], None], is_patient: bool
+) -> "Future[Outcome]":
+    """An `attempt` that holds up its caller for a moment at most. `on_late` is called if it ends after that."""
+    future: Future[Outcome] = Future()
+    thread = threading.Thread(
+        target=lambda: future.set_result(attempt(work, should_stop)), name="nnkit question", daemon=True
+    )
+    thread.start()
+    if wait([future], PATIENCE_SECONDS * is_patient).done:
+        thread.join()
+    else:
+        future.add_done_callback(lambda _: on_late())
+    return future
 
 
 def after(seconds: float) -> Callable[[Outcome], bool]:

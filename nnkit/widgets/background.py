@@ -24,7 +24,7 @@ class JobQueue:
     """Does one job at a time, in the order asked. `status` shows its progress, and what it has printed so far."""
 
     def __init__(self) -> None:
-        self._jobs: dict[Progress, threading.Thread] = {}
+        self._jobs: dict[Progress, tuple[threading.Event, threading.Thread]] = {}
         self._last_update = 0.0, ""
         self._bar, self._stage, self._printed = widgets.FloatProgress(max=1), markup(css="nnkit-stage"), markup()
         self._cancel = button(self.cancel, description="Cancel", icon="stop")
@@ -39,7 +39,7 @@ class JobQueue:
 
     def start(self, title: str, work: Callable[[Progress], Any], finish: Callable[[Outcome], None]) -> None:
         """`work` can be cancelled. `finish` is called in any case, before the next job starts."""
-        progress, earlier = Progress(self._report), list(self._jobs.values())
+        progress, ended, earlier = Progress(self._report), threading.Event(), list(self._jobs.values())
 
         def perform() -> Any:
             with reporting(progress):  # so that a wait for another process hears Cancel too
@@ -51,8 +51,8 @@ class JobQueue:
             return progress._is_cancelled
 
         def job() -> None:
-            for thread in earlier:
-                thread.join()
+            for before, _ in earlier:
+                before.wait()
             try:
                 self._cancel.disabled, self._cancel.description = False, "Cancel"
                 reveal(self.status, True)
@@ -61,10 +61,14 @@ class JobQueue:
                 self._report("Drawing", 0, 0)
                 finish(outcome)
             finally:
-                reveal(self.status, len(self._jobs) > 1)
-                del self._jobs[progress]
+                try:
+                    reveal(self.status, len(self._jobs) > 1)
+                finally:
+                    del self._jobs[progress]
+                    ended.set()
 
-        self._jobs[progress] = thread = threading.Thread(target=job, name=f"nnkit {title}", daemon=True)
+        thread = threading.Thread(target=job, name=f"nnkit {title}", daemon=True)
+        self._jobs[progress] = ended, thread
         thread.start()
 
     def cancel(self) -> None:
@@ -74,9 +78,12 @@ class JobQueue:
             progress.cancel()
 
     def wait(self) -> None:
+        """Not by `join` alone. If that is interrupted, the thread passes for dead, and a kernel closes its socket."""
         try:
-            while threads := list(self._jobs.values()):
-                threads[-1].join()
+            while jobs := list(self._jobs.values()):
+                ended, thread = jobs[-1]
+                ended.wait()
+                thread.join()
         except KeyboardInterrupt:
             self.cancel()
             raise

@@ -3,15 +3,15 @@
 import dataclasses
 import os
 import threading
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
 import ipywidgets as widgets
 
 from nnkit.errors import InputError
-from nnkit.files import expanded
+from nnkit.files import expanded, file_version
 from nnkit.graph import Network
 from nnkit.progress import Progress
 from nnkit.runtime import Config, Model, Runtime
@@ -22,7 +22,6 @@ from nnkit.widgets.parts import offer
 from nnkit.widgets.picker import FALLBACK, BackendPicker
 from nnkit.widgets.readings import Reading
 from nnkit.widgets.sources import Source, Sources
-from nnkit.widgets.versions import file_version
 
 
 @dataclass(frozen=True)
@@ -39,9 +38,13 @@ class Candidates:
 
     @property
     def code(self) -> list[str]:
-        entry = "{!r}: (form, {})," if self.form.name else "{!r}: {},"
-        entries = code.indented(entry.format(name, code.of_config(config)) for name, config in self.by_name.items())
-        return [f"candidates = {{\n{entries}\n}}", f"reference = {code.of_config(self.reference)}"]
+        entry = "{!r}: (form, {})" if self.form.name else "{!r}: {}"
+        entries = (entry.format(name, code.of_candidate(config)) for name, config in self.by_name.items())
+        return [code.call("candidates = ", *entries, brackets="{}")]
+
+    @property
+    def arguments(self) -> list[str]:
+        return ["candidates", *[f"reference={code.of_config(self.reference)}"] * (self.reference != Config(FALLBACK))]
 
     def runnable(self, progress: Progress) -> dict[str, tuple[Network, Config]]:
         return {name: (self.form.network(progress), config) for name, config in self.by_name.items()}
@@ -89,6 +92,7 @@ class Job:
     readings: tuple[Reading, ...]
     backends: tuple[Hashable, ...]  # their versions
     files: Mapping[str, Hashable]  # those that options name, with their versions
+    runs_former_code: bool
     source: Source = field(compare=False)
     compute: Callable[[Runtime, Progress], Any] = field(compare=False)
 
@@ -105,7 +109,7 @@ class Bench:
         self.candidates = CandidateControls(picker)
         self.last_started: Any = None
         self.lock = threading.RLock()  # pages are refreshed from several threads
-        self.on_show = on_show
+        self.on_show, self.is_closed = on_show, False
         self._runtime_code = code.of_object("runtime", picker._runtime, "the runtime")
 
     @property
@@ -119,52 +123,63 @@ class Bench:
         compute: Callable[[Runtime, Progress], Any],
         readings: Sequence[Reading],
         configs: Iterable[Config],
-        setup: list[str],
-        body: list[str],
+        lines: list[str],
     ) -> Job:
-        """`readings` and `configs` are all that `compute` depends on.
-
-        `setup` and `body` are lines of Python, before the runtime is made and while it is open.
-        """
+        """`readings` and `configs` are all that `compute` depends on. `lines` of Python do the same, after theirs."""
         for reading in (readings := list({id(reading): reading for reading in readings}.values())):
             reading.value  # noqa: B018 (raises if it could not be read)
         configs = list(configs)
         names = dict.fromkeys(name for config in configs for name in (*config.backends, *config.pin.values()))
         rows = [self.picker._rows[name] for name in names if name in self.picker._rows]
         if self.picker._runtime:
-            block = [self._runtime_code, *body]
+            needs = [self._runtime_code]
         else:
-            plugins = {line.backend_id: line.info.origin for line in rows if line.info.dynamic}
-            needs = [f"# These plug-ins must be loaded: {plugins!r}"] if plugins else []
-            block = [*needs, "with nk.Runtime() as runtime:", code.indented(body)]
+            plugins = {
+                line.backend_id: line.info.origin for line in rows if line.info.dynamic or "@" in line.backend_id
+            }
+            needs = [f"# These backends must be loaded: {plugins!r}"] if plugins else []
         data = [reading.code for reading in readings if reading.code]
-        imports = code.imports("\n".join(data))
+        script = "\n".join([*code.imports("\n".join(data)), *data, *needs, *lines, ""])
         paths = (v for config in configs for group in config.options for _, v in group if isinstance(v, str))
-        script, versions = "\n".join([*imports, *data, *setup, *block, ""]), tuple(line.version for line in rows)
-        return Job(script, tuple(readings), versions, _versions(paths), self.sources.source, compute)
+        versions, is_former = tuple(line.version for line in rows), any(line.is_outdated for line in rows)
+        return Job(script, tuple(readings), versions, _versions(paths), is_former, self.sources.source, compute)
+
+    def call(self, variable: str, function: str, *arguments: str) -> str:
+        """The line of a feature that takes a runtime."""
+        return code.call(f"{variable} = {function}", *arguments, *["runtime=runtime"] * bool(self.picker._runtime))
 
     def model_job(
         self,
         config: Config,
+        form: Form,
         readings: Sequence[Reading],
         use: Callable[[Model, Progress], Any],
         body: Mapping[str, str],
     ) -> Job:
-        """Loads the network that is the first reading, uses it and unloads it. `body` has each result's expression."""
+        """Loads the form, uses it and unloads it. `body` has each result's expression."""
 
         def compute(runtime: Runtime, progress: Progress) -> Any:
-            with runtime.load(readings[0].value, config, progress=progress) as model:
+            with runtime.load(form.network(progress), config, progress=progress) as model:
                 return use(model, progress)
 
-        lines = ["model = runtime.load(net, config)", *(f"{name} = {value}" for name, value in body.items())]
-        return self.job(compute, readings, [config], [f"config = {code.of_config(config)}"], lines)
+        lines = [f"model = runtime.load({form.variable}, config)", *(f"{name} = {one}" for name, one in body.items())]
+        return self.job(compute, readings, [config], self.with_runtime(config, lines))
 
-    def runtime(self) -> AbstractContextManager[Runtime]:
+    def with_runtime(self, config: Config, lines: list[str]) -> list[str]:
+        block = lines if self.picker._runtime else ["with nk.Runtime() as runtime:", code.indented(lines)]
+        return [f"config = {code.of_config(config)}", *block]
+
+    @contextmanager
+    def runtime(self) -> Iterator[Runtime]:
         """The user's, or else a new one: a runtime remembers things, such as tuned kernels, that no control shows."""
-        return nullcontext(self.picker._runtime) if self.picker._runtime else Runtime()
+        given = self.picker._runtime
+        with self.picker._in_use(), nullcontext(given) if given else Runtime() as runtime:
+            yield runtime
 
     def refresh(self) -> None:
         with self.lock:
+            if self.is_closed:  # a backend answered late
+                return
             self.candidates.refresh()
             for page in self.pages.values():
                 page.refresh()
@@ -182,6 +197,8 @@ class Bench:
         self.queue.cancel()
         self.sources.stop()
         self.queue.wait()
+        with self.lock:
+            self.is_closed = True
 
 
 def _versions(texts: Iterable[str]) -> dict[str, Hashable]:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,7 +17,7 @@ from nnkit.quantization.quantize import quantize
 from nnkit.tensor import Arrays
 from nnkit.widgets import code
 from nnkit.widgets.fields import Choice
-from nnkit.widgets.readings import EXAMPLE, Missing, Reading, read_model, warn_of_clipping
+from nnkit.widgets.readings import EXAMPLE, Missing, Preparing, Reading, read_model, warn_of_clipping
 
 ITSELF, INT8, FILE = "", "int8", "file"
 FORMS = {"the model itself": ITSELF, "the model, quantized to int8": INT8, "another file": FILE}
@@ -30,8 +30,16 @@ class Form:
 
     name: str
     make: Callable[[Progress], Network]
-    fitted_to: Sequence[int] = ()
+    fitted_to: range = range(0)
     _network: Network | None = field(default=None, init=False)
+
+    @classmethod
+    def itself(cls, network: Network) -> "Form":
+        return cls("", lambda _: network)
+
+    @property
+    def variable(self) -> str:
+        return "form" if self.name else "net"
 
     def network(self, progress: Progress) -> Network:
         self._network = self._network or self.make(progress)
@@ -39,21 +47,21 @@ class Form:
 
 
 def read_data_set(
-    model: Reading[Network], chosen: Choice, scaling: str, names: Reading[dict[int, str]]
+    model: Reading[Network], chosen: Choice, how: Preparing, names: Reading[dict[int, str]]
 ) -> tuple[Dataset, str]:
     stated = stated_names(model, names)
-    keywords = [f"scaling={scaling!r}"] * bool(scaling) + ["class_names=names"] * bool(stated)
+    keywords = code.keywords(how.stated) + ["class_names=names"] * bool(stated)
     if isinstance(chosen.given, Dataset) and not chosen.path:
         data, line = chosen.given, code.of_object("data", chosen.given, "the data set")
     elif chosen.path:
-        data = Dataset(chosen.path, scaling=scaling or None, class_names=stated)
+        data = Dataset(chosen.path, class_names=stated, **how.stated)
         line = f"data = {code.call('nk.Dataset', repr(chosen.path), *keywords)}"
     else:
         data, line = _from_memory(model, chosen.given, stated)
     if next(readable(model.value, data), None) is None:
         raise InputError("There are no samples")
     if chosen.path and data[0].is_photo:
-        warn_of_clipping(model.value.input_tensors[0], scaling)
+        warn_of_clipping(model.value.input_tensors[0], how.scaling)
     return data, line
 
 
@@ -73,7 +81,7 @@ def read_form(
 ) -> tuple[Form, str]:
     network = model.value
     if kind == ITSELF:
-        return Form("", lambda _: network), ""
+        return Form.itself(network), ""
     if kind == FILE:
         if not chosen.path and chosen.given is None:
             raise Missing("Give the File of the model's other form, such as the quantized one.")
@@ -90,7 +98,10 @@ def read_form(
 
 
 def code_of_unseen(form: Form) -> list[str]:
-    return [f"data = data[[n for n in range(len(data)) if n not in {form.fitted_to}]]"] * bool(form.fitted_to)
+    if not (step := form.fitted_to and form.fitted_to.step):
+        return []
+    others = "1::2" if step == 2 else f"[n for n in range(len(data)) if n % {step}]"
+    return [f"data = data[{others}]  # those that quantizing did not see"]
 
 
 def _from_memory(model: Reading[Network], given: Any, names: dict[int, str] | None) -> tuple[Dataset, str]:

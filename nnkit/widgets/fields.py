@@ -9,9 +9,8 @@ import ipywidgets as widgets
 import traitlets
 from anywidget import AnyWidget
 
-from nnkit.files import read_file
+from nnkit.files import file_version, read_file
 from nnkit.widgets.parts import STATIC, reveal, watch
-from nnkit.widgets.versions import file_version
 
 
 @dataclass(frozen=True)
@@ -22,6 +21,11 @@ class Choice:
     version: Hashable
     upload: bytes | None = field(compare=False, repr=False)
     given: Any = field(compare=False, repr=False)
+
+    @property
+    def identity(self) -> Hashable:
+        """None for a path that leads nowhere. A file that is written again stays itself, but an upload does not."""
+        return None if self.version is None else (self.path, self.upload and self.version)
 
     @property
     def remark(self) -> str:

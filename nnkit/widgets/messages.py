@@ -22,12 +22,18 @@ CONTROLS = {
     r"(Load it with numbers for them: |Pass )shapes=": "Type numbers for them under Shapes: ",
     r" Samples that flip: .*": "",  # they follow, as pictures
     r" Others need task= or answer=\.": "",
-    r"class_names= or --classes": "Labels",
+    r"class_names= or --classes": "Class names",
     r"`shapes`": "Shapes",
     r"so pass one: net\.inputs\[name\]|so pass a dict with the keys .*": "so give as Input a .npz file with each.",
     r"(?<=needs the scaling that the model was trained with): .*": ". Choose it under Scaling.",
     r"Use one of \[.*\], or \(mean, deviation\)": "Choose another under Scaling",
     r"`?nk\.evaluate`?": "The Evaluate tab",
+    r"`nk\.repair`": "the Repair tab",
+    r"(^|(?<=\. ))the Repair tab": "The Repair tab",
+    r"`nk\.compare` on sample \d+": "Open in Compare, below,",
+    r"`\.worst\(.*?\)` shows": "The pictures below show",
+    r"`\.detail\(.*?\)\.plot\(\)`": "One layer, below,",
+    r"`\.what_if\(.*?\)` finds": "The Repair tab, given a Target, finds",
 }
 _LIBRARIES = (str(Path(__file__).parents[1]), *map(sysconfig.get_path, ("stdlib", "purelib", "platlib")), "<frozen")
 
@@ -60,7 +66,7 @@ def story_html(result: Result) -> Markup:
         else part
         for part in story.sections
     ]
-    return Markup(Story(for_controls(story.headline), sections, [*map(for_controls, story.footnotes)]).as_html())
+    return Story(for_controls(story.headline), sections, [*map(for_controls, story.footnotes)], story.key).as_html()
 
 
 def where_raised(error: BaseException | None) -> Markup:

@@ -4,7 +4,7 @@ import ast
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import PurePath
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 from markupsafe import Markup
@@ -28,6 +28,18 @@ T = TypeVar("T")
 DEVICE_SUFFIXES = set(SUFFIXES) - {".npy", ".npz"}
 RANDOM = "x = nk.random_inputs(net)"
 EXAMPLE = "net = nk.examples.network()"
+
+
+class Preparing(NamedTuple):
+    """How a photo becomes an input, as `nk.Dataset` takes it. What is empty is left to the default."""
+
+    scaling: str = ""
+    resize: str = ""
+    channels: str = ""
+
+    @property
+    def stated(self) -> dict[str, Any]:
+        return {name: value for name, value in self._asdict().items() if value}
 
 
 class Missing(InputError):
@@ -83,18 +95,18 @@ def read_model(chosen: Choice, shapes_text: str, variable: str = "net") -> tuple
 
 
 def read_inputs(
-    model: Reading[Network], chosen: Choice, scaling: str, is_real: bool, is_first_model: bool
+    model: Reading[Network], chosen: Choice, how: Preparing, is_real: bool, is_first_model: bool
 ) -> tuple[Arrays, str]:
     """The input passed in must suit the model passed with it. Another model gets it only if it happens to fit."""
     network = model.value
-    if is_photo(chosen.path):
-        inputs = decode_inputs(network, chosen.read(), chosen.path, scaling or None)
-        warn_of_clipping(network.input_tensors[0], scaling)
-        call = code.call("nk.image_input", repr(chosen.path), "net", *([repr(scaling)] if scaling else []))
+    if is_photo(chosen.path) or PurePath(chosen.path).suffix.lower() in DEVICE_SUFFIXES:
+        inputs = decode_inputs(network, chosen.read(), chosen.path, **how.stated)
+        warn_of_clipping(network.input_tensors[0], how.scaling)
+        if is_photo(chosen.path) and not how.channels:  # a sample knows its colours' order, for the pictures
+            call = code.call("nk.image_input", repr(chosen.path), "net", *code.keywords(how.stated))
+        else:
+            call = f"{code.call('nk.Dataset', repr([chosen.path]), *code.keywords(how.stated))}[0]"
         return inputs, f"x = {call}{chosen.remark}"
-    if PurePath(chosen.path).suffix.lower() in DEVICE_SUFFIXES:
-        inputs = decode_inputs(network, chosen.read(), chosen.path)
-        return inputs, f"x = read_inputs(net, {chosen.path!r}){chosen.remark}"
     if chosen.path:
         return _bound(network, *_arrays(chosen), is_real)
     if chosen.given is not None:

@@ -2,6 +2,7 @@
 
 import threading
 import uuid
+from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any, Self
 
@@ -9,13 +10,16 @@ import ipywidgets as widgets
 from IPython.core.getipython import get_ipython
 from IPython.display import display, update_display
 
-from nnkit.display.html import DARK_PLOT
+from nnkit.display import export, html
 from nnkit.widgets.background import cancel_all
 from nnkit.widgets.parts import STATIC, Frame, column, dispose, markup
 
-_DARK = f'body[data-jp-theme-light="false"] .nnkit-plot{{{DARK_PLOT}}}'
-# Under a new kernel, the output before the static form would say that its widget is gone.
-_NO_DEAD_WIDGET = ".jp-OutputArea-child:not(:has(.nnkit)):has(+ * > * > .nnkit-saved){display:none}"
+_DARK = f'body[data-jp-theme-light="false"] .nnkit-plot{{{html.DARK_PLOT}}}'
+# Under a new kernel, the output before the static form would say that its widget is gone, or show dead controls.
+_NO_DEAD_WIDGET = (
+    ".jp-OutputArea-child:not(:has(.nnkit:not(.jupyter-widgets-disconnected))):has(+ * > * > .nnkit-saved)"
+    "{display:none}"
+)
 # Notebook 7 puts a long output in a low box, as soon as a result comes.
 _FULL_HEIGHT = ".jp-Cell-outputArea:has(.nnkit-saved){max-height:none!important;height:auto!important}"
 
@@ -27,9 +31,12 @@ class Root(widgets.VBox):
         self._cleanup = ExitStack()
         self._cell: str | None = None
         super().__init__(_dom_classes=["nnkit"])
-        self._id, self._saved, self._saving = f"nnkit-{uuid.uuid4().hex}", "", threading.Lock()
+        self._id, self._saving = f"nnkit-{uuid.uuid4().hex}", threading.Lock()
+        self._saved: dict[str, Any] = {}
+        self.add_class(f"{self._id}-live")
         self._frame = Frame(saved=self._id)
-        live = f".jp-OutputArea-child:has(> * > .{self._id}),.{self._id}{{display:none}}"
+        alive = f"body:has(.{self._id}-live:not(.jupyter-widgets-disconnected))"
+        live = f"{alive} :is(.jp-OutputArea-child:has(> * > .{self._id}),.{self._id}){{display:none}}"
         rules = (STATIC / "style.css").read_text(encoding="utf-8") + _DARK + live
         self._sheet = column(markup(f"<style>{rules}</style>", "nnkit-hidden"), self._frame)
         self._cleanup.callback(lambda: dispose(self._sheet, self.layout))
@@ -63,30 +70,37 @@ class Root(widgets.VBox):
     def _ipython_display_(self) -> None:
         """Two outputs. The second is the static form, which is kept up to date, and hidden while the first is alive.
 
-        Updating the first would draw the widget anew, and lose its focus and its scrolling.
+        Updating the first would draw the widget anew, and lose its focus and its scrolling. A third has the static
+        form's pictures, for an export.
         """
         if self.closed:
             display(self._repr_mimebundle_(), raw=True)
             return
         with self._saving:
-            self._saved = str(self._static_html())
+            self._saved = self._static_bundle(str(self._static_html()))
             display(super()._repr_mimebundle_() | {"text/plain": "", "text/html": ""}, raw=True)
-            display(self._static_bundle(self._marked(self._saved)), raw=True, display_id=self._id)
+            self._publish(display)
 
     def _save(self) -> None:
         """Brings the static form up to date, wherever it was displayed."""
         with self._saving:
-            if self._saved and not self.closed and self._saved != (now := str(self._static_html())):
+            if not self._saved or self.closed:
+                return
+            if self._saved != (now := self._static_bundle(str(self._static_html()))):
                 self._saved = now
                 self._frame.revision += 1
-                update_display(self._static_bundle(self._marked(now)), raw=True, display_id=self._id)
+                self._publish(update_display)
 
-    def _marked(self, static: str) -> str:
-        """So that the style sheet and the frame can find it."""
-        marks = f'class="nnkit-saved {self._id}" data-revision="{self._frame.revision}"'
-        return f"<div {marks}><style>{_NO_DEAD_WIDGET}{_FULL_HEIGHT}{_DARK}</style>{static}</div>"
+    def _publish(self, show: Callable[..., object]) -> None:
+        """Marked, so that the style sheet and the frame can find it."""
+        marks = f'class="nnkit-saved nnkit-pictured {self._id}" data-revision="{self._frame.revision}"'
+        static, sheet = self._saved["text/html"], html.sheet(_NO_DEAD_WIDGET + _FULL_HEIGHT + _DARK + export.HIDE_NEXT)
+        show(self._saved | {"text/html": f"<div {marks}>{sheet}{static}</div>"}, raw=True, display_id=self._id)
+        if export.can_be_exported():
+            bundle, metadata = export.contact_sheet(static)
+            show(bundle, metadata=metadata, raw=True, display_id=f"{self._id}-pictures")
 
-    def _static_bundle(self, markup: str) -> dict[str, str]:
+    def _static_bundle(self, markup: str) -> dict[str, Any]:
         return {"text/plain": repr(self), "text/html": markup}
 
     def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
@@ -94,10 +108,13 @@ class Root(widgets.VBox):
         live = {} if self.closed else super()._repr_mimebundle_(**options)
         return live | self._static_bundle(str(self._static_html()))
 
+    def _is_made_by(self, info: Any) -> bool:
+        return bool(self._cell) and self._cell == (info.cell_id or info.raw_cell)
+
     def _before_cell(self, info: Any) -> None:
         if self._cell is None:
             self._cell = ""  # made between cells, by a callback
-        elif self._cell and self._cell == (info.cell_id or info.raw_cell):
+        elif self._is_made_by(info):
             self.close()
 
     def _after_cell(self, result: Any) -> None:

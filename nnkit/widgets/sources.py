@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 import ipywidgets as widgets
 
 from nnkit.data.dataset import Dataset
-from nnkit.data.images import SCALINGS
+from nnkit.data.images import RESIZES, SCALINGS
 from nnkit.data.layouts import ARRAYS, TABLES, YAML
-from nnkit.data.samples import PHOTOS
+from nnkit.data.samples import PHOTOS, Preparation, Sample
 from nnkit.display import html
 from nnkit.formats.loading import NetworkLike
 from nnkit.graph import Network
@@ -22,7 +22,8 @@ from nnkit.tensor import Arrays
 from nnkit.widgets.data_sets import FILE, FORMS, INT8, ITSELF, Form, read_data_set, read_form, read_sample
 from nnkit.widgets.fields import Choice, FileField
 from nnkit.widgets.parts import button, column, markup, reveal, row, watch
-from nnkit.widgets.readings import EXAMPLE, RANDOM, Reading, is_photo, read_inputs, read_labels, read_model
+from nnkit.widgets.picker import Pins
+from nnkit.widgets.readings import EXAMPLE, RANDOM, Preparing, Reading, is_photo, read_inputs, read_labels, read_model
 from nnkit.widgets.versions import folder_version
 
 ModelLike = NetworkLike | None
@@ -37,7 +38,7 @@ class Choices(NamedTuple):
     model: Choice
     shapes: str
     input: Choice
-    scaling: str
+    preparing: Preparing
     is_real: bool
     labels: Choice
     samples: Choice
@@ -54,6 +55,7 @@ class Source:
     labels: Reading[dict[int, str]] = _UNREAD
     data: Reading[Dataset] = _UNREAD
     form: Reading[Form] = _UNREAD
+    is_bgr: bool = False  # the input
 
     @property
     def network(self) -> Network:
@@ -62,6 +64,11 @@ class Source:
     @property
     def is_random(self) -> bool:
         return self.inputs.code == RANDOM
+
+    @property
+    def sample(self) -> Arrays | Sample:
+        """The input, for whatever draws on it."""
+        return Sample("Input", self.inputs.value, Preparation(channels="bgr")) if self.is_bgr else self.inputs.value
 
     @property
     def unseen(self) -> list[int]:
@@ -91,12 +98,12 @@ class Source:
             (chosen.model, chosen.shapes), "the model", lambda: read_model(chosen.model, chosen.shapes)
         )
         labels = self.labels.following(
-            (model.key, chosen.labels), "the labels", lambda: read_labels(model, chosen.labels)
+            (model.key, chosen.labels), "the class names", lambda: read_labels(model, chosen.labels)
         )
         data = self.data.following(
-            (model.key, chosen.samples, chosen.scaling, labels.key),
+            (model.key, chosen.samples, chosen.preparing, labels.key),
             "the samples",
-            lambda: read_data_set(model, chosen.samples, chosen.scaling, labels),
+            lambda: read_data_set(model, chosen.samples, chosen.preparing, labels),
         )
         form = self.form.following(
             (model.key, chosen.form, {INT8: data.key, FILE: chosen.form_file}.get(chosen.form)),
@@ -106,11 +113,12 @@ class Source:
         if sample := SAMPLE.fullmatch(chosen.input.path):
             key: tuple = data.key, int(sample[1])
             read = partial(read_sample, model, data, int(sample[1]))
+            is_bgr = not data.error and data.value[0].is_bgr
         else:
-            scaling, is_real = (chosen.scaling, False) if is_photo(chosen.input.path) else ("", chosen.is_real)
-            key = model.key, chosen.input, scaling, is_real
-            read = partial(read_inputs, model, chosen.input, scaling, is_real, is_first_model)
-        return Source(model, self.inputs.following(key, "the input", read), labels, data, form)
+            how, is_real = (chosen.preparing, False) if is_photo(chosen.input.path) else (Preparing(), chosen.is_real)
+            key, is_bgr = (model.key, chosen.input, how, is_real), bool(how.channels)
+            read = partial(read_inputs, model, chosen.input, how, is_real, is_first_model)
+        return Source(model, self.inputs.following(key, "the input", read), labels, data, form, is_bgr)
 
 
 class Sources(widgets.VBox):
@@ -124,17 +132,24 @@ class Sources(widgets.VBox):
         shapes: Mapping | None,
         samples: Any,
         form: ModelLike,
+        pins: Pins,
         on_change: Callable[[], None],
     ) -> None:
         self.source = Source()
         self.model_field = FileField("Model", model, ".tflite,.onnx", self.follow)
         self.input_field = FileField("Input", inputs, ".npy,.npz,image/*", self.follow)
-        self.labels_field = FileField("Labels", labels, ".txt,.csv,.json", self.follow)
+        self.labels_field = FileField("Class names", labels, ".txt,.csv,.json", self.follow)
         self.shapes = widgets.Text(repr(dict(shapes)) if shapes else "", description="Shapes", continuous_update=False)
         self.shapes.placeholder = 'the file\'s own, or like {"x": (1, 3, 48, 192)}'
         scalings = [("the file's, or plain pixels", ""), *zip(SCALINGS, SCALINGS, strict=True)]
         self.scaling = widgets.Dropdown(options=scalings)
         self.scaling.description, self.scaling.tooltip = "Scaling", "The real values that the model wants for a photo"
+        resizes = [(way.replace("-top-", ", top "), way * (way != RESIZES[0])) for way in RESIZES]
+        self.resize = widgets.Dropdown(
+            options=resizes, description="Resize", tooltip="How a photo gets the input's size"
+        )
+        self.channels = widgets.Dropdown(options=[("RGB", ""), ("BGR", "bgr")], description="Channels")
+        self._photos = column(*(row(one, css="nnkit-file") for one in (self.scaling, self.resize, self.channels)))
         self.is_real = widgets.Checkbox(False, description="Quantize real values", indent=False)
         version = partial(folder_version, suffixes={*PHOTOS, *ARRAYS, *TABLES, *YAML, ".json"})
         self.samples_field = FileField("Samples", samples, "", self.follow, version)
@@ -146,16 +161,20 @@ class Sources(widgets.VBox):
         self._samples_notes, self._form_notes = markup(), markup()
         self.samples_box = column(self.samples_field, self._samples_notes)
         self.form_box = column(row(self.form, css="nnkit-file"), self.form_field, self._form_notes)
-        watch([self.shapes, self.scaling, self.is_real, self.form], self.follow)
+        self.fields = [self.model_field, self.input_field, self.labels_field, self.samples_field, self.form_field]
+        watch([self.shapes, self.scaling, self.resize, self.channels, self.is_real, self.form], self.follow)
         # What describes one model would be wrong for the next. With each is its empty value.
         self._of_model = {
             "Shapes": (self.shapes, ""),
             "Scaling": (self.scaling, ""),
+            "Resize": (self.resize, ""),
+            "Channels": (self.channels, ""),
             "Quantize real values": (self.is_real, False),
-            "Labels": (self.labels_field, None),
+            "Class names": (self.labels_field, None),
             "Form's File": (self.form_field, None),
+            "Pins": (pins, {}),
         }
-        self._described = self._first_model = None if (first := self.model_field.value).version is None else first.path
+        self._described = self._first_model = self.model_field.value.identity
         self._set_aside: dict[str, Any] = {}
         self._on_change, self._lock, self._is_setting = on_change, threading.RLock(), False
         self._reader = ThreadPoolExecutor(1, "nnkit reader")
@@ -166,7 +185,7 @@ class Sources(widgets.VBox):
         self._offer = row(self._cleared, button(self._use_again, description="Use again"))
         reveal(self._offer, False)
         fields = [self.model_field, row(self.shapes, css="nnkit-file"), self.input_field]
-        fields += [row(self.scaling, css="nnkit-file"), self.is_real, self.labels_field]
+        fields += [self._photos, self.is_real, self.labels_field]
         super().__init__([markup(html.element("b", "", "Data")), *fields, self._offer, self.messages])
 
     @property
@@ -174,12 +193,16 @@ class Sources(widgets.VBox):
         return self._wanted is not self._read_for
 
     @property
-    def described(self) -> dict[str, str]:
-        """What is set, by the controls' titles."""
-        fields = [self.model_field, self.input_field, self.labels_field, self.samples_field]
-        texts = [*(field.text for field in fields), self.shapes, self.scaling, self.form]
-        texts += [self.form_field.text] * (self.form.value == FILE)
-        return {control.description: control.value for control in texts if control.value}
+    def controls(self) -> dict[str, widgets.Widget]:
+        """By their titles. The model's is first, since setting it clears others."""
+        others = [self.shapes, self.scaling, self.resize, self.channels, self.is_real, self.form]
+        return {control.description: control for control in [*(field.text for field in self.fields), *others]}
+
+    @property
+    def described(self) -> dict[str, Any]:
+        """What is set, and counts."""
+        idle = self.form.value != FILE and self.form_field.text
+        return {title: one.value for title, one in self.controls.items() if one.value and one is not idle}
 
     def follow(self) -> None:
         """Starts to read whatever has changed, in the controls or on disk."""
@@ -187,7 +210,8 @@ class Sources(widgets.VBox):
             if self._is_setting:
                 return
             self._change_model(model := self.model_field.value)
-            settings = self.shapes.value, self.input_field.value, self.scaling.value, self.is_real.value
+            preparing = Preparing(self.scaling.value, self.resize.value, self.channels.value)
+            settings = self.shapes.value, self.input_field.value, preparing, self.is_real.value
             story = self.samples_field.value, self.form.value, self.form_field.value
             if (wanted := Choices(model, *settings, self.labels_field.value, *story)) == self._wanted:
                 return
@@ -207,17 +231,17 @@ class Sources(widgets.VBox):
 
     def _change_model(self, model: Choice) -> None:
         """A path that leads nowhere is no other model, but a slip."""
-        if model.version is None or model.path == self._described:
+        if model.identity in (None, self._described):
             return
         if self._described is None:
-            self._first_model = model.path
+            self._first_model = model.identity
         else:
             values = {title: control.value for title, (control, _) in self._of_model.items()}
             self._set({title: empty for title, (_, empty) in self._of_model.items()})
             self._set_aside = {title: was for title, was in values.items() if was != self._of_model[title][0].value}
             self._cleared.value = html.muted(f"Cleared for this model: {', '.join(self._set_aside)}.")
             reveal(self._offer, self._set_aside)
-        self._described = model.path
+        self._described = model.identity
 
     def _use_again(self) -> None:
         with self._lock:
@@ -236,7 +260,7 @@ class Sources(widgets.VBox):
             return
         if self._read_for:
             self._on_change()
-        self.source = self.source.following(chosen, chosen.model.path == self._first_model)
+        self.source = self.source.following(chosen, chosen.model.identity == self._first_model)
         self._read_for = chosen
         self._present(chosen, self.source)
         self._on_change()
@@ -249,7 +273,7 @@ class Sources(widgets.VBox):
         has_arrays = not is_photo(chosen.input.path) and (chosen.input.path or chosen.input.given is not None)
         is_quantized = not source.model.error and any(t.quantization for t in source.network.input_tensors)
         reveal(self.shapes, chosen.model.path)
-        reveal(self.scaling, has_photos or is_photo(chosen.samples.path))
+        reveal(self._photos, has_photos or is_photo(chosen.samples.path))
         reveal(self.is_real, has_arrays and is_quantized and (chosen.is_real or source.inputs.error))
         if chosen.input.given is not None and not source.is_random:
             otherwise = "the one passed in"

@@ -1,27 +1,23 @@
-"""Telling when something outside the controls has changed: a file, or a backend's code in the notebook."""
+"""Telling when something outside the controls has changed: a file, or a backend's code and variables."""
 
+import dis
 import os
 import sys
+import zlib
 from collections.abc import Container, Hashable, Iterator
-from functools import partial
+from contextlib import suppress
+from functools import lru_cache, partial
 from itertools import islice
-from pathlib import Path
-from types import CodeType, FunctionType
+from pathlib import Path, PurePath
+from types import CodeType, FunctionType, ModuleType, SimpleNamespace
 
-from nnkit.files import expanded
+import numpy as np
+
+from nnkit.files import expanded, file_version
 from nnkit.runtime import Backend
 
 NOTEBOOK = "__main__"
-MOST_ENTRIES = 10_000
-
-
-def file_version(path: str | os.PathLike[str]) -> Hashable:
-    """None if nothing is there."""
-    try:
-        state = expanded(path).stat()
-    except (OSError, ValueError):
-        return None
-    return state.st_ino, state.st_size, state.st_mtime_ns, state.st_ctime_ns
+MOST_ENTRIES, MOST_DEPTH = 10_000, 4
 
 
 def folder_version(path: str | os.PathLike[str], suffixes: Container[str]) -> Hashable:
@@ -38,6 +34,11 @@ def folder_version(path: str | os.PathLike[str], suffixes: Container[str]) -> Ha
 def code_version(factory: object) -> frozenset[CodeType]:
     """All the notebook's code that a backend's factory leads to. Running a cell again unchanged leaves it equal."""
     return frozenset(thing.__code__ for thing in _reachable(factory) if isinstance(thing, FunctionType))
+
+
+def variables_version(factory: object) -> Hashable:
+    """What that code reads: the notebook's variables, and the attributes of its classes and of a backend."""
+    return tuple(_state(value) for thing in _reachable(factory) for value in _referred_to(thing))
 
 
 def successor(factory: object) -> type | None:
@@ -57,20 +58,41 @@ def _reachable(root: object) -> Iterator[object]:
             elif isinstance(thing, staticmethod | classmethod):
                 unvisited.append(thing.__func__)
             elif isinstance(thing, Backend):
+                yield thing
                 unvisited.append(type(thing))
             elif isinstance(thing, type | FunctionType) and thing.__module__ == NOTEBOOK:
                 yield thing
                 unvisited += _referred_to(thing)
 
 
-def _referred_to(thing: type | FunctionType) -> list[object]:
-    if isinstance(thing, type):
-        return [*vars(thing).values(), *thing.__bases__]
-    return [thing.__globals__.get(name) for name in _names(thing.__code__)]
+def _referred_to(thing: object) -> list[object]:
+    if not isinstance(thing, FunctionType):
+        return [*vars(thing).values(), *getattr(thing, "__bases__", ())]
+    enclosed: list[object] = []
+    with suppress(ValueError):  # one has no value yet
+        enclosed += (cell.cell_contents for cell in thing.__closure__ or ())
+    return [*map(thing.__globals__.get, _names(thing.__code__)), *enclosed, thing.__defaults__]
 
 
-def _names(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for inner in code.co_consts:
-        if isinstance(inner, CodeType):
-            yield from _names(inner)
+@lru_cache(1024)
+def _names(code: CodeType) -> tuple[str, ...]:
+    own = (step.argval for step in dis.get_instructions(code) if step.opname in ("LOAD_GLOBAL", "LOAD_NAME"))
+    return (*own, *(name for inner in code.co_consts if isinstance(inner, CodeType) for name in _names(inner)))
+
+
+def _state(value: object, depth: int = 0) -> Hashable:
+    """Of data, its content. Any other object counts by its identity, and a definition goes by `code_version`."""
+    if isinstance(value, FunctionType):
+        return value.__code__
+    if isinstance(value, type | ModuleType):
+        return None
+    if isinstance(value, int | float | complex | str | bytes | PurePath | np.generic | np.dtype):
+        return repr(value)
+    if isinstance(value, np.ndarray):
+        return value.shape, value.dtype, zlib.crc32(value.tobytes())
+    if isinstance(value, SimpleNamespace) or type(value).__module__ == NOTEBOOK:
+        value = getattr(value, "__dict__", value)
+    if isinstance(value, dict | list | tuple | set | frozenset) and depth < MOST_DEPTH:
+        items = [part for pair in list(value.items()) for part in pair] if isinstance(value, dict) else list(value)
+        return len(items), *(_state(item, depth + 1) for item in items[:MOST_ENTRIES])
+    return id(value)

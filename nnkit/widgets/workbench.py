@@ -3,16 +3,18 @@
 import threading
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any, ClassVar
 
 import ipywidgets as widgets
 import pandas as pd
 from markupsafe import Markup
+from traitlets import TraitError
 
 from nnkit.comparison.result import Comparison
 from nnkit.display import html
-from nnkit.errors import InputError, NnkitError, suggest
+from nnkit.errors import NONSENSE, InputError, NnkitError, suggest
 from nnkit.evaluation.result import Evaluation
 from nnkit.graph import Network
 from nnkit.profiling.result import Profile
@@ -20,7 +22,9 @@ from nnkit.repairs.result import Repair
 from nnkit.runtime import Config, ConfigLike, Runtime
 from nnkit.tensor import Arrays
 from nnkit.tuning.result import Tuning
+from nnkit.widgets import memory
 from nnkit.widgets.bench import Bench
+from nnkit.widgets.memory import Settings
 from nnkit.widgets.pages.compare import ComparePage
 from nnkit.widgets.pages.evaluate import EvaluatePage
 from nnkit.widgets.pages.network import NetworkPage
@@ -30,7 +34,7 @@ from nnkit.widgets.pages.repair import RepairPage
 from nnkit.widgets.pages.run import RunPage
 from nnkit.widgets.pages.tune import TunePage
 from nnkit.widgets.parts import Picture, descendants, dispose, row, still
-from nnkit.widgets.picker import BackendPicker
+from nnkit.widgets.picker import BackendPicker, Pins
 from nnkit.widgets.root import Root
 from nnkit.widgets.sources import LabelsLike, ModelLike, Sources
 
@@ -45,7 +49,7 @@ class Workbench(Root):
 
     `network` is a Network or a path; without one, the built-in example opens. `inputs` is an array, a dict of them or
     a path; without any, seeded random data serves. `backends` is what the picker starts from, or a `BackendPicker`
-    that is shown elsewhere. `labels` holds class names, or is their file. `shapes` is as for `nk.load`.
+    that is shown elsewhere. `class_names`, or `labels`, is a list or a file. `shapes` is as for `nk.load`.
 
     `samples` is a data set: the path of a folder or a `.npz` file, a list of inputs, or a tuple of that and labels.
     `form` is what the candidates run in place of the network: another Network or path, or "int8" to quantize it.
@@ -64,8 +68,13 @@ class Workbench(Root):
         runtime: Runtime | None = None,
         samples: Any = None,
         form: ModelLike = None,
+        class_names: LabelsLike = None,
     ) -> None:
         super().__init__()
+        memory.by_cell()  # before an autosave takes this cell's former output off the disk
+        self._given: Settings = {}
+        self._by_code: Settings = {}  # what later cells set, and so will again
+        self._before: Settings = {}
         self._layer_names: set[str] = set()
         try:
             if not isinstance(backends, BackendPicker):
@@ -75,7 +84,8 @@ class Workbench(Root):
             else:
                 self.picker = backends
             network, form = (getattr(model, "network", model) for model in (network, form))  # of a repair's result
-            sources = Sources(network, inputs, labels, shapes, samples, form, self._hear_sources)
+            names = labels if class_names is None else class_names
+            sources = Sources(network, inputs, names, shapes, samples, form, Pins(self.picker), self._hear_sources)
             self._assemble(sources, [] if self.picker is backends else [self.picker])
         except BaseException:
             self.close()
@@ -129,6 +139,7 @@ class Workbench(Root):
     @property
     def placement(self) -> pd.DataFrame | None:
         """Where each layer runs, as the Network tab shows it."""
+        self._bench.pages["Network"].wait()
         return self._bench.pages["Network"].placement
 
     @property
@@ -198,6 +209,7 @@ class Workbench(Root):
         self.picker.observe(self._hear_picker, "revision")
         self._cleanup.callback(self.picker.unobserve, self._hear_picker, "revision")
         sources.wait()
+        self._given = self._before = self._settings
         ended = threading.Event()
         watcher = threading.Thread(target=self._watch, args=[ended], name="nnkit watcher", daemon=True)
         watcher.start()
@@ -240,6 +252,57 @@ class Workbench(Root):
         if title not in self._TABS:
             raise InputError(f"There is no tab {tab!r}. {suggest(title, self._TABS)}")
         return self._bench.pages[title]
+
+    @property
+    def _controls(self) -> dict[str, Any]:
+        pages = (page for title, page in self._bench.pages.items() if title != "Network")
+        own = {f"{page.title} {number}": one for page in pages for number, one in enumerate(page.controls)}
+        return self._bench.sources.controls | {"Pins": Pins(self.picker)} | own
+
+    @property
+    def _settings(self) -> Settings:
+        """A model that was passed in goes by its name."""
+        settings = {title: control.value for title, control in self._controls.items()}
+        given = getattr(self._bench.sources.model_field.value.given, "name", "")
+        return {**settings, "Backends": self.picker._ticks, "Passed in": given}
+
+    def _static_bundle(self, markup: str) -> dict[str, Any]:
+        """With what a later kernel needs to take up the work, once there is any."""
+        earlier = {**self._given, **self._by_code}
+        changed = {
+            title: now for title, now in self._settings.items() if now not in (self._given[title], earlier[title])
+        }
+        settings = {memory.SETTINGS: {"given": self._given, "changed": changed}}
+        return super()._static_bundle(markup) | (settings if self._cell and memory.is_worth(changed, markup) else {})
+
+    def _before_cell(self, info: Any) -> None:
+        self._before = self._settings
+        if self._cell and self._is_made_by(info) and self._saved:
+            memory.leave(self._cell, self._static_bundle(self._static_html()))
+        super()._before_cell(info)
+
+    def _after_cell(self, result: Any) -> None:
+        is_new = self._cell is None
+        super()._after_cell(result)
+        if self.closed:
+            return
+        self._by_code = {**self._by_code, **{k: now for k, now in self._settings.items() if now != self._before[k]}}
+        if is_new and self._cell and (found := memory.take(self._cell, self._given)):
+            self._recall(found)
+        self._save()
+
+    def _recall(self, found: memory.Memory) -> None:
+        """Where the cell's code has changed, or sets a control itself, that wins."""
+        changed = {k: was for k, was in found.changed.items() if found.given.get(k) == self._given.get(k)}
+        changed = {title: was for title, was in changed.items() if title not in self._by_code}
+        with suppress(*NONSENSE):
+            self.picker._ticks = changed["Backends"]
+        for title, control in self._controls.items():
+            with suppress(TraitError, *NONSENSE):
+                control.value = changed[title]
+        for title, page in self._bench.pages.items():
+            page.recalled.value = "" if page.job else found.pages.get(title, "")
+        self._bench.refresh()
 
     def _static_html(self) -> Markup:
         sources = self._bench.sources

@@ -59,6 +59,18 @@ class Lab:
         page.goto(address)
         expect(page.locator(".jp-Notebook-ExecutionIndicator")).to_have_attribute("data-status", "idle")
 
+    def restart_kernel(self, page):
+        page.locator('[data-command="notebook:restart-kernel"]:visible').first.click()
+        page.locator(".jp-Dialog .jp-mod-accept").click()
+
+    def exported(self, page):
+        """A new page with the saved notebook as JupyterLab exports it by default."""
+        address = f"{self._address}nbconvert/html/{self.notebook.name}?sanitize_html=true&token={self._token}"
+        export = page.context.new_page()
+        export.route("**/*", lambda route: route.abort())  # its scripts are on other hosts
+        export.set_content(page.request.get(address).text())
+        return export
+
     def close_pages(self):
         for context in self._browser.contexts:
             context.close()

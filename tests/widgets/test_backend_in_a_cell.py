@@ -1,3 +1,5 @@
+import os
+import signal
 import sys
 import threading
 
@@ -59,3 +61,35 @@ def test_one_that_hangs_is_stopped_or_left_and_its_mended_form_takes_its_place(w
     for thread in threading.enumerate():
         if thread.name == "nnkit work":
             thread.join()
+
+
+@pytest.mark.parametrize("method", ["probe", "is_layer_supported"])
+def test_one_that_does_not_answer_holds_up_no_cell_and_is_heard_later(method, shown, monkeypatch):
+    monkeypatch.setattr("nnkit.widgets.attempt.PATIENCE_SECONDS", 0.2)
+    released = threading.Event()
+
+    def hang(self, *arguments):
+        released.wait()
+        return getattr(Biased, method)(self, *arguments)
+
+    with nk.Workbench(backends="CpuRef") as bench, nk.dynamic_backends(Mine=type("Mine", (Biased,), {method: hang})):
+        bench.config = ["Mine", "CpuRef"]
+        assert "have not yet said which layers they take" in shown(bench)
+        released.set()
+        assert set(bench.placement.backend) == {"Mine", "CpuRef"}
+        assert "have not yet said" not in shown(bench)
+
+
+def test_an_interrupted_wait_leaves_the_jobs_thread_alive_and_the_workbench_free():
+    """A kernel closes the socket of a thread that passes for dead."""
+    released = threading.Event()
+    with nk.Workbench(backends="CpuRef") as bench:
+        queue = bench._bench.queue
+        queue.start("Waiting", lambda _: None, lambda _: released.wait())
+        ((_, thread),) = queue._jobs.values()
+        threading.Timer(0.2, os.kill, [os.getpid(), signal.SIGINT]).start()
+        with pytest.raises(KeyboardInterrupt):
+            bench.wait()
+        is_alive = thread.is_alive()
+        released.set()
+        assert (is_alive, bool(bench.run("Run")), bench.busy) == (True, True, False)

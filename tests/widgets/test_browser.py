@@ -41,7 +41,7 @@ class Bench:
     def __init__(self, output):
         self.root = output.locator(".nnkit").first
         self.page = self.root.locator(".nnkit-page:visible")
-        expect(self.layer("conv_1")).to_be_visible()
+        expect(self.root.locator("g[data-layer]").first).to_be_visible()
 
     def tab(self, title):
         self.root.locator(".lm-TabBar-tab", has_text=title).click()
@@ -221,11 +221,11 @@ nk.registry.register("Mine", Mine)
     expect(bench.root).to_contain_text("saving does not keep new results")
 
 
-def test_from_a_float_model_and_photos_to_a_repaired_file_with_no_code(lab):
+def test_from_a_float_model_and_photos_to_a_repaired_file_with_no_code_and_on_to_the_next_day(lab):
     save_digits(lab.folder, 16)
     page = lab.open(["import nnkit as nk\nnk.Workbench('digits.tflite', backends='CpuRef')"], height=2000)
     bench = Bench(run_cell(page, 0))
-    bench.root.get_by_label("Labels", exact=True).fill("names.txt")
+    bench.root.get_by_label("Class names", exact=True).fill("names.txt")
     bench.tab("Evaluate")
     bench.page.get_by_label("Samples").fill("photos")
     bench.page.get_by_label("Form", exact=True).focus()
@@ -237,8 +237,30 @@ def test_from_a_float_model_and_photos_to_a_repaired_file_with_no_code(lab):
     expect(bench.layer("conv_1")).to_contain_text("%")
     bench.tab("Repair")
     bench.button("Repair").click()
-    bench.button("Save").click()
+    bench.page.get_by_title("Save the repaired model").dblclick()
     expect(page.locator(".nnkit-saved")).to_contain_text("Saved")
     assert nk.load(lab.folder / "digits_int8_repaired.tflite").inputs["image"].dtype == np.int8
     saved = lab.save(page).cells[0].outputs[1].data["text/html"]
     assert all(words in saved for words in ("Accuracy", "Quality against size", "digits_int8_repaired.tflite"))
+
+    export = lab.exported(page)
+    expect(export.locator("body")).to_contain_text("Accuracy", use_inner_text=True)
+    assert not re.search(r"</?[a-z]+[ >]", export.locator("body").inner_text())
+    expect(export.locator(".jp-OutputArea img:visible")).to_have_count(1)
+    expect(page.locator('img[width="901"]')).to_be_hidden()
+
+    lab.reopen_with_a_new_kernel(page)
+    bench = Bench(run_cell(page, 0))
+    expect(bench.root.get_by_label("Scaling")).to_have_value("0..1")
+    bench.tab("Evaluate")
+    expect(bench.page.get_by_label("Samples")).to_have_value("photos")
+    expect(bench.page).to_contain_text(re.compile("from before this cell was run again.*Accuracy", re.DOTALL))
+    assert "Quality against size" in lab.save(page).cells[0].outputs[1].data["text/html"]
+
+    lab.restart_kernel(page)
+    expect(bench.root).to_be_hidden()
+    expect(page.locator(".nnkit-saved").get_by_alt_text("Quality against size")).to_be_visible()
+
+
+def test_the_printed_address_opens_the_first_notebook(lab):
+    assert "/lab/tree/01_quickstart.ipynb?token=" in (lab.folder / ".log").read_text()

@@ -65,5 +65,6 @@ def test_other_flags_go_to_jupyterlab_with_their_values(monkeypatch, flags):
     nk.examples.network().save("digits.tflite")
     main(["lab", "--port", "8899", *flags, "digits.tflite"])
     main(["lab", "digits.tflite", *flags, "--port=8899"])
+    address = "--LabApp.default_url=/lab/tree/digits.ipynb"
     notebook = str((FOLDER / "digits.ipynb").resolve())
-    assert [command[3:] for command in commands] == [[notebook, "--port=8899", *flags]] * 2
+    assert [command[3:] for command in commands] == [[notebook, "--port=8899", address, *flags]] * 2

@@ -1,11 +1,13 @@
 """From a float model and a folder of labelled photos to a repaired int8 file."""
 
+import re
 import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 from digit_folders import DIGITS, save_digits
+from PIL import Image
 from shared_files import model_path, shared
 
 import nnkit as nk
@@ -41,15 +43,16 @@ def test_photos_are_quantized_evaluated_repaired_and_saved(on_photos, shown):
     fix, page = bench.run("Repair"), bench._page("Repair")
     assert executed(bench.code())["fix"].after == fix.after
     Path("digits_int8_repaired.tflite").write_text("mine")
-    page.save.click()
+    page.model.save.click()
     assert Path("digits_int8_repaired.tflite").read_text() == "mine"
-    page.save.click()
+    page.model.replace.click()
     assert nk.load("digits_int8_repaired.tflite").inputs["image"].dtype == np.int8
     assert all(words in bench._static_html() for words in ("photos", "Accuracy", "the most impact", "Saved"))
 
-    page.file.value = "digits.tflite"
-    page.save.click()
-    page.save.click()
+    for page.model.file.value in ("digits.tflite", "x.h5"):
+        page.model.save.click()
+        page.model.replace.click()
+    assert not Path("x.h5").exists()
     assert nk.load("digits.tflite").inputs["image"].dtype == np.float32
 
     next(Path("photos").rglob("*.png")).unlink()
@@ -117,3 +120,34 @@ def test_a_detector_is_evaluated_on_a_data_set_and_its_code_does_the_same(shown)
         evaluation = bench.run("Evaluate")
         assert all(words in shown(bench._page("Evaluate")) for words in ("mAP", "the worst samples", "cake"))
         assert executed(bench.code(), data=data)["evaluation"].scores.equals(evaluation.scores)
+
+
+@pytest.mark.slow
+def test_every_tabs_code_is_short_and_public_and_profile_and_tune_take_the_form_on_a_board(on_photos):
+    bench, board = on_photos, nk.remote(command=[sys.executable], name="pi").keep()
+    bench._bench.sources.scaling.value, bench.config = "0..1", ["GpuAcc@pi", "CpuRef"]
+    bench.wait()
+    for tab in bench._TABS:
+        code = bench.code(tab)
+        assert set(re.findall(r"\bnk\.(\w+)", code)) <= set(nk.__all__)
+        assert (re.findall(r"import .*|\._", code), len(code.splitlines()) < 16) == (["import nnkit as nk"], True)
+    bench._page("Profile").runs.value = 2
+    for profile in (bench.run("Profile"), executed(bench.code())["profile"]):
+        assert (profile.network.inputs["image"].dtype, profile.kernels.empty) == (np.int8, False)
+    assert not bench.run("Tune").kernels.empty
+    assert bench.config.options == (nk.BackendOptions("GpuAcc@pi", TuningFile="tuning.json"),)
+    assert list(executed(bench.code())["tuning"].kernels.layer) == list(bench.tuning.kernels.layer)
+    board.close()
+
+
+def test_a_photo_is_letterboxed_in_bgr_and_its_code_does_the_same():
+    builder = nk.Builder()
+    builder.build(builder.mean(builder.input("x", (1, 8, 8, 3)), (1, 2))).save("colour.tflite")
+    Image.new("RGB", (16, 8), (214, 114, 14)).save("wide.png")
+    with nk.Workbench("colour.tflite", "wide.png", "CpuRef") as bench:
+        sources = bench._bench.sources
+        sources.scaling.value, sources.resize.value, sources.channels.value = "0..255", "letterbox", "bgr"
+        assert (
+            bench.run("Run")["mean"].tolist() == executed(bench.code())["outputs"]["mean"].tolist() == [[64, 114, 164]]
+        )
+        assert sources.source.sample.is_bgr

@@ -9,9 +9,11 @@ import numpy as np
 import pytest
 from digit_folders import DIGITS
 from PIL import Image
+from plugin_files import write_adding_plugin
 from toy_backends import Biased
 
 import nnkit as nk
+from nnkit.widgets.pages.profile import tell_apart
 
 
 def colour_model(path):
@@ -86,7 +88,7 @@ def test_what_described_the_last_model_is_cleared_and_can_be_had_back(shown):
         sources.model_field.text.value = "colour.tflite"
         bench.wait()
         assert (sources.scaling.value, sources.shapes.value, sources.source.labels.value) == ("", "", {})
-        assert "Cleared for this model: Shapes, Scaling, Labels." in shown(bench)
+        assert "Cleared for this model: Shapes, Scaling, Class names." in shown(bench)
         sources._use_again()
         bench.wait()
         assert (sources.scaling.value, sources.source.labels.value[1]) == ("0..255", "one")
@@ -182,3 +184,77 @@ def test_a_models_own_class_names_serve_until_another_model_is_chosen(shown):
         bench._bench.sources.model_field.text.value = "plain.tflite"
         bench.run("Run")
         assert "jade" not in shown(bench)
+
+
+def test_two_profiles_with_files_of_one_name_are_told_apart():
+    now, before = ([f"TuningFile=/home/me/{run}/a/long/way/down/to/the/same/tuning.json"] for run in ("new", "old"))
+    assert tell_apart(now, before) == ("TuningFile=…/new/…", "TuningFile=…/old/…")
+
+
+def test_a_kept_plug_in_that_is_edited_runs_its_new_code(tmp_path):
+    kept = nk.dynamic_backends(write_adding_plugin(tmp_path, 9)).keep()
+    with nk.Workbench(backends=["Adding", "CpuRef"]) as bench:
+        assert not bench.run("Compare").agrees
+        write_adding_plugin(tmp_path, 0)
+        assert bench.stale == ["Compare"]
+        assert (bench.run("Compare").agrees, bench.stale) == (True, [])
+    kept.close()
+
+
+def test_a_result_of_a_plug_ins_former_code_stays_stale(tmp_path, shown):
+    with nk.dynamic_backends(write_adding_plugin(tmp_path, 9)), nk.Workbench(backends=["Adding", "CpuRef"]) as bench:
+        write_adding_plugin(tmp_path, 0)
+        bench.run("Run")
+        assert bench.stale == ["Run"]
+        assert "Run the cell that loads it again" in shown(bench)
+
+
+@pytest.mark.parametrize("edit", ["BIAS = 3", "table[1] = 5", "knobs['gain'] = 2", "Mine.shift = 1"])
+def test_a_variable_that_a_backend_reads_outdates_its_result_but_its_own_log_does_not(edit, monkeypatch):
+    cell = vars(sys.modules["__main__"])
+    variables = {"Mine": None, "Biased": Biased, "BIAS": 0, "table": np.zeros(3), "knobs": {}, "log": [], "name": 0}
+    for name, value in variables.items():
+        monkeypatch.setitem(cell, name, value)
+    exec(
+        "class Mine(Biased):\n shift = 0\n def create_workload(self, layer):\n"
+        "  log.append((layer.name, BIAS, table, knobs.get('gain'), self.shift)[0])\n  return layer.reference",
+        cell,
+    )
+    with nk.dynamic_backends(cell["Mine"]), nk.Workbench(backends=["Mine", "CpuRef"]) as bench:
+        bench.run("Run")
+        cell["name"] = "is only an attribute there"
+        assert (bool(cell["log"]), bench.stale) == (True, [])
+        exec(edit, cell)
+        assert bench.stale == ["Run"]
+
+
+def test_another_upload_under_the_same_name_is_another_model():
+    with nk.Workbench(backends=["EthosnRef", "CpuRef"]) as bench:
+        sources = bench._bench.sources
+        for dtype in ("int8", "float32"):
+            sources.scaling.value, sources.channels.value = "0..1", "bgr"
+            bench.picker.pin("conv_1", "CpuRef")
+            sources.model_field._receive("model.tflite", nk.examples.network(dtype).source_file.content)
+            bench.wait()
+            assert (sources.scaling.value, sources.channels.value, bench.config.pin) == ("", "", {})
+        sources._use_again()
+        assert bench.config.pin == {"conv_1": "CpuRef"}
+
+
+def test_a_result_is_stale_once_the_same_job_has_failed():
+    link = {"is up": True}
+
+    class Far(Biased):
+        def create_workload(self, layer):
+            if not link["is up"]:
+                raise nk.LinkLost("There is no link to pi")
+            return layer.reference
+
+    with nk.dynamic_backends(Far), nk.Workbench(backends=["Far", "CpuRef"]) as bench:
+        assert bench.run("Compare").agrees
+        link["is up"] = False
+        with pytest.raises(nk.LinkLost):
+            bench.run("Compare")
+        assert bench.stale == ["Compare"]
+        assert "nnkit-stale" in bench._page("Compare")._body._dom_classes
+        assert "the result below is from before" in bench._static_html()

@@ -15,13 +15,13 @@ from nnkit.progress import Progress
 from nnkit.runtime import Config, Runtime
 from nnkit.runtime.effects import warn_of_idle_options
 from nnkit.tensor import Arrays
-from nnkit.widgets import code
 from nnkit.widgets.bench import Bench, Job
 from nnkit.widgets.data_sets import stated_names
 from nnkit.widgets.messages import story_html, where_raised
 from nnkit.widgets.pages.page import Page
 from nnkit.widgets.parts import Picture, column, markup, offer, reveal, row
 from nnkit.widgets.readings import Reading
+from nnkit.widgets.saver import REPORTS, Saver
 
 COLUMNS = ["layer", "verdict", "impact", "isolated", "cumulative", "unit", "cause", "backend", "op"]
 MOST_ROWS = 15
@@ -41,9 +41,9 @@ class ComparePage(Page):
         self._browsed: Comparison | None = None
         closer = [markup(html.heading("One layer")), row(self.candidate, self.layer), self._detail, self._detail_plot]
         self._by_layer = column(self._errors, self._heat_map, *closer, self._table)
-        super().__init__(
-            bench, [self.together, self.reference], [self._summary, self._by_layer], [bench.sources.form_box]
-        )
+        self.report = Saver(bench, "Report", REPORTS)
+        body = [self._summary, self._by_layer, self.report]
+        super().__init__(bench, [self.together, self.reference], body, [bench.sources.form_box])
         self.on_view_change([self.candidate], self._show_candidate)
         self.on_view_change([self.layer], self._show_layer)
 
@@ -53,7 +53,7 @@ class ComparePage(Page):
         stated = stated_names(source.model, source.labels)
 
         def compute(runtime: Runtime, progress: Progress) -> tuple[Comparison, Markup]:
-            inputs, candidates = None if source.is_random else source.inputs.value, chosen.runnable(progress)
+            inputs, candidates = None if source.is_random else source.sample, chosen.runnable(progress)
             settings: dict[str, Any] = {"reference": chosen.reference, "class_names": stated}
             result = compare(source.network, inputs, candidates, runtime=runtime, progress=progress, **settings)
             raised = Markup()
@@ -67,17 +67,16 @@ class ComparePage(Page):
             return result, raised
 
         names = ["class_names=names"] * bool(stated)
-        call = code.call(
-            "nk.compare", "net, x, candidates", "reference=reference", *names, "runtime=runtime", indent=17
-        )
+        call = self.bench.call("comparison", "nk.compare", "net", "x", *chosen.arguments, *names)
         readings: list[Reading] = [source.model, source.labels, *source.of_input, *source.of_form]
-        return self.bench.job(compute, readings, chosen.configs, chosen.code, [f"comparison = {call}"])
+        return self.bench.job(compute, readings, chosen.configs, [*chosen.code, call])
 
     def show(self, value: tuple[Comparison, Markup], job: Job) -> Comparison:
         result, raised = value
         self._browsed = None  # until both dropdowns belong to the new result
         answers = answers_of(result._findings, job.source.labels.value)._repr_html_()
         self._summary.value = story_html(result) + raised + html.paragraph(answers)
+        self.report.offer(f"{job.source.network.name}_comparison.html", result.save)
         reveal(self._by_layer, not result.layers.empty)
         if not result.layers.empty:  # or no candidate could even be loaded, and the summary says why
             self._errors.show(result.plot)
@@ -93,7 +92,8 @@ class ComparePage(Page):
             return
         rows = result.layers[result.layers.candidate == self.candidate.value]
         numbers, self._browsed = html.positions(rows.layer), None
-        offer(self.layer, [(f"{number}: {text.shorten(name, 44)}", name) for name, number in numbers.items()])
+        brief = text.brief_names(numbers, 44)
+        offer(self.layer, [(f"{number}: {brief[name]}", name) for name, number in numbers.items()])
         self.layer.value, self._browsed = result.detail(None, self.candidate.value).layer.name, result
         table = html.frame(rows[COLUMNS], limit=MOST_ROWS, numbers=numbers)
         self._table.value = html.heading(f"Every layer on {self.candidate.value}") + table

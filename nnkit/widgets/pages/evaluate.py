@@ -11,12 +11,12 @@ from nnkit.evaluation.evaluate import evaluate
 from nnkit.evaluation.result import Evaluation
 from nnkit.progress import Progress
 from nnkit.runtime import Runtime
-from nnkit.widgets import code
 from nnkit.widgets.bench import Bench, Job
 from nnkit.widgets.data_sets import code_of_unseen
 from nnkit.widgets.messages import story_html
 from nnkit.widgets.pages.page import Page
 from nnkit.widgets.parts import Picture, button, column, markup, offer, reveal, row
+from nnkit.widgets.saver import MODELS, REPORTS, Saver, model_file
 from nnkit.widgets.sources import Source
 
 COLUMNS = ["layer", "verdict", "impact", "weight_impact", "activation_impact", "isolated", "unit", "backend", "op"]
@@ -32,13 +32,15 @@ class EvaluatePage(Page):
         self.candidate = widgets.Dropdown(description="Candidate")
         self.flip = widgets.Dropdown(description="Sample")
         self.examine = button(self._open, description="Open in Compare")
-        self._summary, self._gallery, self._table = markup(), markup(), markup()
+        self._summary, self._gallery, self._table, self._classes = markup(), markup(), markup(), markup()
         self._impact = Picture("The layers with the most impact")
         self._browsed: tuple[Evaluation, Source] | None = None
         self._flips = row(self.flip, self.examine)
         self._by_layer = column(self._impact, row(button(self._to_graph, description="Show on the graph")), self._table)
         controls = [bench.candidates.together, bench.candidates.reference, self.by_layer]
-        body = [self._summary, row(self.candidate), self._flips, self._gallery, self._by_layer]
+        self.model, self.report = Saver(bench, "Int8 model", MODELS), Saver(bench, "Report", REPORTS)
+        shown = [row(self.candidate), self._classes, self._flips, self._gallery, self._by_layer]
+        body = [self._summary, self.model, *shown, self.report]
         super().__init__(bench, controls, body, [bench.sources.samples_box, bench.sources.form_box])
         self.on_view_change([self.candidate], self._show_candidate)
 
@@ -54,16 +56,19 @@ class EvaluatePage(Page):
             return evaluate(source.network, unseen, candidates, runtime=runtime, progress=progress, **settings)
 
         keywords = ["layers=False"] * (not by_layer)
-        arguments = "net, data, candidates", "reference=reference", *keywords, "runtime=runtime"
-        body = [f"evaluation = {code.call('nk.evaluate', *arguments, indent=17)}"]
-        readings = source.of_data_set
-        return self.bench.job(compute, readings, chosen.configs, [*code_of_unseen(chosen.form), *chosen.code], body)
+        call = self.bench.call("evaluation", "nk.evaluate", "net", "data", *chosen.arguments, *keywords)
+        lines = [*code_of_unseen(chosen.form), *chosen.code, call]
+        return self.bench.job(compute, source.of_data_set, chosen.configs, lines)
 
     def show(self, value: Evaluation, job: Job) -> Evaluation:
         self._browsed, remark = None, ""
         if seen := job.source.form.value.fitted_to:
+            quantized = job.source.form.value.network(Progress())
+            self.model.offer(model_file(quantized.name, job.source.network), quantized.save)
             remark = html.paragraph(html.muted(f"Quantizing was fitted to {text.count(len(seen), 'other sample')}."))
         self._summary.value = story_html(value) + remark
+        reveal(self.model, seen)
+        self.report.offer(f"{job.source.network.name}_evaluation.html", value.save)
         offer(self.candidate, value.candidates)
         reveal(self.candidate, len(value.candidates) > 1)
         self._browsed = value, job.source
@@ -83,6 +88,9 @@ class EvaluatePage(Page):
         captions = {numbers[one.number]: result._caption(one, name) for one in result._kept if one.number in flipped}
         offer(self.flip, [(f"{n} {names[n]}".removesuffix(f" Sample {n}") + words, n) for n, words in captions.items()])
         self._gallery.value = result._worst(name, numbers)._repr_html_() if result._pictured[name] else ""
+        classes = result.classes[result.classes.candidate == name].drop(columns="candidate")
+        table = html.frame(classes.dropna(axis="columns", how="all"))
+        self._classes.value = html.details(f"Every class, by {result.task.metric}", table) if len(classes) else ""
         self._impact.show(partial(result.plot_impact, name) if len(layers) else None)
         ranked = layers.sort_values("impact", ascending=False)[COLUMNS]
         table = html.frame(ranked, limit=MOST_ROWS, numbers=html.positions(layers.layer))

@@ -1,6 +1,7 @@
 """The Network tab, whose drawing is coloured by backend, time, error or impact."""
 
 import math
+from concurrent.futures import Future
 from typing import Any
 
 import ipywidgets as widgets
@@ -11,14 +12,15 @@ from matplotlib.colors import to_hex
 
 from nnkit.display import html, text
 from nnkit.display.colours import verdict_colour
-from nnkit.errors import Cancelled
+from nnkit.errors import warn
 from nnkit.graph import Layer
 from nnkit.graph.card import full_name, layer_html, size_of
 from nnkit.graph.drawing import Drawing, Paint, strip
 from nnkit.runtime.cards import backend_counts, by_backend, placement_html
 from nnkit.runtime.tables import placement_frame
-from nnkit.widgets.attempt import after, attempt
+from nnkit.widgets.attempt import Outcome, after, ask
 from nnkit.widgets.bench import Bench, Job
+from nnkit.widgets.data_sets import Form
 from nnkit.widgets.messages import report
 from nnkit.widgets.pages.page import Page
 from nnkit.widgets.parts import Graph, button, column, markup, offer, reveal, row
@@ -126,6 +128,7 @@ class NetworkPage(Page):
         self._drawing: Drawing | None = None
         self._placed: Job | None = None
         self._problems = Markup()
+        self._question: Future[Outcome] | None = None
         self._is_inspecting = False
         self._legend, self._heading, self._facts = markup(), markup(), markup()
         self._measure = button(self._take_measure, icon="play")
@@ -144,10 +147,17 @@ class NetworkPage(Page):
     def plan(self) -> Job:
         return self.bench.model_job(
             self.bench.picker.config,
+            Form.itself(self.bench.source.network),
             [self.bench.source.model],
             lambda model, _: (model.placement, model.kernel_sources),
             {"placement": "model.placement", "kernel_sources": "model.kernel_sources"},
         )
+
+    def wait(self) -> None:
+        """Until the backends have said which layers they take, or their time is up."""
+        while (question := self._question) and not self.bench.is_closed:
+            question.result()
+            self.bench.refresh()
 
     def static_html(self) -> Markup:
         if self._drawing is None or self.placement is None:
@@ -161,9 +171,11 @@ class NetworkPage(Page):
             self.graph.selected = None
             self._drawing = Drawing(network)
         if planned is None:
-            self.placement, self._placed, self._problems = None, None, html.note(obstacle)
+            self.placement, self._placed, self._question, self._problems = None, None, None, html.note(obstacle)
         elif planned != self._placed:
-            self._place(planned)
+            self._ask(planned)
+        if self._question and self._question.done():
+            self._take_answer(self._question.result())
         if self._is_compiled:
             self.placement = self.result[0]
         self._banner.value, self.copy.text = self._failure_html() or self._problems, planned.code if planned else ""
@@ -179,21 +191,27 @@ class NetworkPage(Page):
     def _is_compiled(self) -> bool:
         return self.job is not None and not self.is_stale
 
-    def _place(self, planned: Job) -> None:
-        network, config = planned.source.network, self.bench.picker.config
+    def _ask(self, planned: Job) -> None:
+        network, config, is_overdue = planned.source.network, self.bench.picker.config, after(PLACING_SECONDS)
 
         def place() -> pd.DataFrame:
             with self.bench.runtime() as runtime:
-                return placement_frame(network, runtime.place(network, config))
+                placement = placement_frame(network, runtime.place(network, config))
+            for name in sorted({group.backend_id for group in config.options} - set(placement.backend)):
+                warn(f"{name} takes no layer, so its options have no effect.")
+            return placement
 
-        outcome = attempt(place, after(PLACING_SECONDS))
-        self.placement, self._placed = outcome.value, planned
-        if isinstance(outcome.error, Cancelled):
+        def should_stop(so_far: Outcome) -> bool:
+            return self._placed is not planned or self.comm is None or is_overdue(so_far)
+
+        self.placement, self._placed = None, planned
+        self._problems = html.note("The backends have not yet said which layers they take.")
+        self._question = ask(place, should_stop, self.bench.refresh, is_patient=self._question is None)
+
+    def _take_answer(self, outcome: Outcome) -> None:
+        if outcome.was_cancelled:
             outcome.warnings.append(f"The backends did not say within {PLACING_SECONDS} s which layers they take.")
-        elif not outcome.error:
-            idle = {group.backend_id for group in config.options} - set(outcome.value.backend)
-            outcome.warnings += [f"{name} takes no layer, so its options have no effect." for name in sorted(idle)]
-        self._problems = report("Placing the layers", outcome)
+        self.placement, self._question, self._problems = outcome.value, None, report("Placing the layers", outcome)
 
     def _paints(self) -> tuple[dict[str, Paint], Markup]:
         if self.colour.value not in MEASURES:
@@ -232,7 +250,7 @@ class NetworkPage(Page):
     def _select(self) -> None:
         with self.bench.lock:
             self._inspect()
-        has_kernel = self.layer and self._placement_of(self.layer).get("backend") == "GpuAcc"
+        has_kernel = self.layer and self._placement_of(self.layer).get("backend", "").startswith("GpuAcc")
         if has_kernel and not (self._is_compiled or self.is_pending):
             self.start()
 

@@ -8,7 +8,6 @@ from nnkit.runtime import Runtime
 from nnkit.runtime.effects import warn_of_idle_options
 from nnkit.tasks.answer import answer
 from nnkit.tensor import Arrays
-from nnkit.widgets import code
 from nnkit.widgets.bench import Bench, Job
 from nnkit.widgets.pages.page import Page
 from nnkit.widgets.parts import markup
@@ -33,9 +32,8 @@ class RunPage(Page):
             warn_of_idle_options(runtime, source.network, source.inputs.value, config, outputs, progress)
             return outputs
 
-        body = ["outputs = runtime.load(net, config).run(x)"]
-        setup = [f"config = {code.of_config(config)}"]
-        return self.bench.job(compute, source.of_input, [config], setup, body)
+        lines = self.bench.with_runtime(config, ["outputs = runtime.load(net, config).run(x)"])
+        return self.bench.job(compute, source.of_input, [config], lines)
 
     def show(self, value: Arrays, job: Job) -> Arrays:
         self._name(value, job)
@@ -50,6 +48,4 @@ class RunPage(Page):
         source, self._named_by = job.source, job.source.labels
         remark = html.note("The input is random data, so the outputs mean little.") if source.is_random else Markup()
         names = {} if source.labels.error else source.labels.value
-        self._answer.value = (
-            remark + answer(source.network, source.inputs.value, outputs, class_names=names)._repr_html_()
-        )
+        self._answer.value = remark + answer(source.network, source.sample, outputs, class_names=names)._repr_html_()

@@ -49,6 +49,7 @@ class Page(widgets.VBox):
         self.copy, self._banner, self._remarks = CopyButton(), markup(), markup()
         self._body, self.recalled = column(self._remarks, *body), markup(css="nnkit-stale")
         self.swap = button(self._swap)
+        reveal(self.swap, False)
         self._code = markup(css="nnkit-grow nnkit-code")
         hide = button(lambda: setattr(self.copy, "expanded", False), icon="times", tooltip="Hide the code")
         self._code_box = row(self._code, hide)

@@ -51,7 +51,9 @@ def _section(result: Evaluation, score: Any) -> Section:
     if score.problem:
         facts.append(("Failure", excerpt(score.problem)))
     gist, tone = _verdict(score, result._job.by_layer)
-    if tone != "error" and (score.changed or result._drift(score.candidate)):
+    if score.samples_with_faults > 0 and score.changed:
+        gist = f"another answer on {count(score.changed, 'sample')}, and {gist}"
+    elif tone != "error" and (score.changed or result._drift(score.candidate)):
         extent = f"on {count(score.changed, 'sample')}" if score.changed else result._drift(score.candidate)
         gist, tone = f"another answer {extent}" + ", though no layer has a fault" * result._job.by_layer, "error"
     if tone == "error" and not score.problem:
@@ -103,7 +105,8 @@ def _answers(result: Evaluation, score: Any) -> Iterator[Fact]:
 
 def _verdict(score: Any, by_layer: bool) -> tuple[str, str]:
     if score.samples_with_faults > 0:
-        return f"a fault on {count(int(score.samples_with_faults), 'sample')}", "error"
+        scope = "" if by_layer else ", of the few whose layers were compared"
+        return f"a fault on {count(int(score.samples_with_faults), 'sample')}{scope}", "error"
     if score.problem:
         return "not judged in full", "error"
     if score.samples_with_faults == 0:

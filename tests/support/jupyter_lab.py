@@ -61,7 +61,8 @@ class Lab:
 
     def restart_kernel(self, page):
         page.locator('[data-command="notebook:restart-kernel"]:visible').first.click()
-        page.locator(".jp-Dialog .jp-mod-accept").click()
+        with page.expect_response(lambda response: "/restart" in response.url):  # until then, the server cannot stop
+            page.locator(".jp-Dialog .jp-mod-accept").click()
 
     def exported(self, page):
         """A new page with the saved notebook as JupyterLab exports it by default."""

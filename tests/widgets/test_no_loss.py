@@ -41,6 +41,7 @@ def test_a_cancelled_job_leaves_the_finished_result_and_keeps_its_own_beside_it(
         assert page.result is finished
 
 
+@pytest.mark.slow
 def test_saving_never_replaces_by_a_double_click_and_goes_by_the_suffix(bench, shown):
     bench.run("Compare")
     saver = bench._page("Compare").report

@@ -122,22 +122,28 @@ def test_a_detector_is_evaluated_on_a_data_set_and_its_code_does_the_same(shown)
         assert executed(bench.code(), data=data)["evaluation"].scores.equals(evaluation.scores)
 
 
-@pytest.mark.slow
-def test_every_tabs_code_is_short_and_public_and_profile_and_tune_take_the_form_on_a_board(on_photos):
-    bench, board = on_photos, nk.remote(command=[sys.executable], name="pi").keep()
-    bench._bench.sources.scaling.value, bench.config = "0..1", ["GpuAcc@pi", "CpuRef"]
-    bench.wait()
-    for tab in bench._TABS:
-        code = bench.code(tab)
+def test_every_tabs_code_is_short_and_public(on_photos):
+    on_photos._bench.sources.scaling.value, on_photos.config = "0..1", ["GpuAcc", "CpuRef"]
+    on_photos.wait()
+    for code in map(on_photos.code, on_photos._TABS):
         assert set(re.findall(r"\bnk\.(\w+)", code)) <= set(nk.__all__)
-        assert (re.findall(r"import .*|\._", code), len(code.splitlines()) < 16) == (["import nnkit as nk"], True)
-    bench._page("Profile").runs.value = 2
-    for profile in (bench.run("Profile"), executed(bench.code())["profile"]):
-        assert (profile.network.inputs["image"].dtype, profile.kernels.empty) == (np.int8, False)
-    assert not bench.run("Tune").kernels.empty
-    assert bench.config.options == (nk.BackendOptions("GpuAcc@pi", TuningFile="tuning.json"),)
-    assert list(executed(bench.code())["tuning"].kernels.layer) == list(bench.tuning.kernels.layer)
-    board.close()
+        assert (re.findall(r"import .*|\._", code), len(code.splitlines()) < 14) == (["import nnkit as nk"], True)
+
+
+@pytest.mark.slow
+def test_profile_and_tune_take_the_form_on_a_board():
+    builder = nk.Builder()
+    net = builder.build(builder.conv2d(builder.input("x", (1, 8, 8, 4)), np.ones((4, 1, 1, 4))))
+    names = {"net": net, "samples": [nk.random_inputs(net, seed) for seed in range(4)]}
+    with (
+        nk.remote(command=[sys.executable], name="pi"),
+        nk.Workbench(net, backends="GpuAcc@pi", samples=names["samples"], form="int8") as bench,
+    ):
+        bench._page("Profile").runs.value = 2
+        for profile in (bench.run("Profile"), executed(bench.code(), **names)["profile"]):
+            assert (profile.network.inputs["x"].dtype, profile.kernels.empty) == (np.int8, False)
+        assert len(bench.run("Tune").kernels) == len(executed(bench.code(), **names)["tuning"].kernels) == 1
+        assert bench.config.options == (nk.BackendOptions("GpuAcc@pi", TuningFile="tuning.json"),)
 
 
 def test_a_photo_is_letterboxed_in_bgr_and_its_code_does_the_same():

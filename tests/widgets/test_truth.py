@@ -192,12 +192,14 @@ def test_two_profiles_with_files_of_one_name_are_told_apart():
 
 
 def test_a_kept_plug_in_that_is_edited_runs_its_new_code(tmp_path):
-    kept = nk.dynamic_backends(write_adding_plugin(tmp_path, 9)).keep()
+    kept = nk.dynamic_backends(write_adding_plugin(tmp_path, 90)).keep()
     with nk.Workbench(backends=["Adding", "CpuRef"]) as bench:
-        assert not bench.run("Compare").agrees
+        bench.run("Run")
         write_adding_plugin(tmp_path, 0)
-        assert bench.stale == ["Compare"]
-        assert (bench.run("Compare").agrees, bench.stale) == (True, [])
+        assert bench.stale == ["Run"]
+        with nk.Runtime() as runtime:
+            np.testing.assert_equal(bench.run("Run"), runtime.load(bench.network).run(bench.inputs))
+        assert bench.stale == []
     kept.close()
 
 
@@ -251,10 +253,10 @@ def test_a_result_is_stale_once_the_same_job_has_failed():
             return layer.reference
 
     with nk.dynamic_backends(Far), nk.Workbench(backends=["Far", "CpuRef"]) as bench:
-        assert bench.run("Compare").agrees
+        bench.run("Run")
         link["is up"] = False
-        with pytest.raises(nk.LinkLost):
-            bench.run("Compare")
-        assert bench.stale == ["Compare"]
-        assert "nnkit-stale" in bench._page("Compare")._body._dom_classes
+        with pytest.raises(nk.NnkitError, match="no link"):
+            bench.run("Run")
+        assert bench.stale == ["Run"]
+        assert "nnkit-stale" in bench._page("Run")._body._dom_classes
         assert "the result below is from before" in bench._static_html()

@@ -1,6 +1,5 @@
 """Keeping a `with` block's backends over several cells."""
 
-import atexit
 from collections.abc import Hashable, Mapping
 from pathlib import Path
 from typing import Self
@@ -52,9 +51,3 @@ def follow_edits() -> None:
         with registry.in_one_change():
             for block in edited_blocks():  # unless another thread came first
                 block.keep()
-
-
-@atexit.register
-def _close_all() -> None:
-    for block in _kept[::-1]:
-        block.close()

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from nnkit.comparison.causes.cause import CLIPPING, CONFIRMED, ERROR, LIKELY, NOISE
 from nnkit.comparison.findings import FALLBACK, JUDGED, MISSING, CandidateFindings, Findings, LayerFinding
 from nnkit.comparison.impact import NEGLIGIBLE
-from nnkit.display.story import Fact, Section, Story
+from nnkit.display.story import NEXT, Fact, Section, Story
 from nnkit.display.text import brief_names, count, excerpt, figure, listed, percent, short
 from nnkit.judging.measures import OF_RANGE, STEPS, amount, distance
 from nnkit.judging.standard import CLOSE, EXACT, FAULT, USUAL_SHARE, USUAL_STEPS
@@ -168,10 +168,10 @@ def _next(candidate: CandidateFindings, findings: Findings, culprits: Sequence[i
         steps = [f"`{detail}.plot()` shows where it differs."]
         if candidate.config and candidate.config.backends[0] != findings.reference:
             steps.append(f"`.what_if({', '.join(which)})` finds the layers to pin to {findings.reference}.")
-        yield "Next", " ".join(steps)
+        yield NEXT, " ".join(steps)
     elif culprits or candidate.is_near_tie:
         repair = ", and `nk.repair` mends it" * bool(culprits and candidate.config)
-        yield "Next", f"`nk.evaluate` tells how often the answer changes{repair}."
+        yield NEXT, f"`nk.evaluate` tells how often the answer changes{repair}."
 
 
 def _where(finding: LayerFinding, places: _Places) -> str:

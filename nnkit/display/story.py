@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 WIDTH = 100
 MOST_ROWS = 300
+NEXT = "Next"  # the label of what to do, which has calls between backticks
 
 Fact = tuple[str, str]
 
@@ -38,7 +39,7 @@ class Section(NamedTuple):
 
         def row(label: str, fact: str) -> Markup:
             key = html.element("b", f"flex:0 0 {width}px;opacity:.7;font-weight:inherit", label, " ")
-            value = html.element("span", "flex:1 1 240px;min-width:0", fact)
+            value = html.element("span", "flex:1 1 240px;min-width:0", _with_calls(fact) if label == NEXT else fact)
             return html.element("div", "display:flex;flex-wrap:wrap;gap:0 8px", key, value)
 
         folded = html.details(html.muted("Details"), *(row(*fact) for fact in self.details)) if self.details else ""
@@ -99,6 +100,10 @@ class Story:
         return [
             part for part in self.sections if len(part.rows if isinstance(part, Table) else part.title or part.facts)
         ]
+
+
+def _with_calls(step: str) -> Markup:
+    return html.join(html.element("code", "", part) if at % 2 else part for at, part in enumerate(step.split("`")))
 
 
 def _wrapped(sentence: str, start: str = "") -> str:

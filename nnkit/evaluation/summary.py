@@ -7,7 +7,7 @@ from typing import Any
 from nnkit.comparison.findings import FALLBACK
 from nnkit.comparison.summary import MOST_LAYERS, layer_names
 from nnkit.data.dataset import skipping
-from nnkit.display.story import Fact, Section, Story
+from nnkit.display.story import NEXT, Fact, Section, Story
 from nnkit.display.text import count, excerpt, figure, listed, percent, short
 from nnkit.evaluation.data import Examples
 from nnkit.evaluation.result import Evaluation
@@ -57,7 +57,7 @@ def _section(result: Evaluation, score: Any) -> Section:
         extent = f"on {count(score.changed, 'sample')}" if score.changed else result._drift(score.candidate)
         gist, tone = f"another answer {extent}" + ", though no layer has a fault" * result._job.by_layer, "error"
     if tone == "error" and not score.problem:
-        facts.append(("Next", _next(result, score, rows)))
+        facts.append((NEXT, _next(result, score, rows)))
     return Section(f"{name}: {gist}", facts, tone, details)
 
 

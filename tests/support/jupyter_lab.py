@@ -59,6 +59,15 @@ class Lab:
         page.goto(address)
         expect(page.locator(".jp-Notebook-ExecutionIndicator")).to_have_attribute("data-status", "idle")
 
+    def reload(self, page):
+        """On a busy machine, JupyterLab sometimes gives up on a widget's model just before that arrives."""
+        lost = page.get_by_text("model not found")
+        for _ in range(5):
+            page.reload()
+            expect(lost.or_(page.locator(".nnkit")).first).to_be_attached()
+            if not lost.count():
+                return
+
     def restart_kernel(self, page):
         page.locator('[data-command="notebook:restart-kernel"]:visible').first.click()
         with page.expect_response(lambda response: "/restart" in response.url):  # until then, the server cannot stop

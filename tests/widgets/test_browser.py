@@ -216,7 +216,7 @@ nk.registry.register("Mine", Mine)
     expect(bench.page).to_contain_text("Output probabilities")
 
     lab.save(page)
-    page.reload()
+    lab.reload(page)
     bench.backend("CpuRef").get_by_role("checkbox").check()
     expect(bench.root).to_contain_text("saving does not keep new results")
 

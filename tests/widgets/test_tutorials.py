@@ -64,6 +64,12 @@ def test_it_takes_the_readers_own_files_as_it_says(name, afterwards):
     assert run(notebook, afterwards) == []
 
 
+def test_long_work_shows_no_bar_where_outputs_are_checked():
+    work = "from nnkit import progress as p\np.QUIET_SECONDS = 0\nwith p.reporting(None) as bar: bar.report('', 0, 1)"
+    run(notebook := nbformat.v4.new_notebook(), work)
+    assert notebook.cells[0].outputs == []
+
+
 def test_there_are_at_most_eight_and_their_links_lead_to_each_other():
     links = {
         link for name in NAMES for cell in tutorial(name).cells for link in re.findall(r"\((\w+)\.ipynb\)", cell.source)

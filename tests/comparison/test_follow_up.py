@@ -52,7 +52,7 @@ def test_the_reproducer_shows_the_difference_with_and_without_the_plug_in(plugin
     for is_recorded in (False, True):
         done = subprocess.run([sys.executable, folder / "reproduce.py"], capture_output=True, text=True, check=False)
         assert (done.returncode, done.stderr) == (1, "")
-        assert "In conv_2 (layer 2" in done.stdout
+        assert "In conv_2 (layer 0" in done.stdout
         assert ("recorded outputs stand in" in done.stdout) == is_recorded
         (plugins / "Acme_Npu_backend.py").unlink(missing_ok=True)
 

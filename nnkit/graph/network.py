@@ -46,6 +46,9 @@ class Metadata:
     # ONNX's `metadata_props`, and those fields of its model that describe it, such as `doc_string`.
     properties: tuple[tuple[str, str], ...] = field(default=(), repr=False)
     description: tuple[tuple[str, str | int], ...] = field(default=(), repr=False)
+    graph_doc_string: str = field(default="", repr=False)
+    # The layers that `nk.quantize` left in float32, each with the reason. No file holds them.
+    kept_float: tuple[tuple[str, str], ...] = field(default=(), repr=False, compare=False)
     # The path of the PyTorch module that each of the file's nodes came from, by the node's name.
     sources: tuple[tuple[str, str], ...] = field(default=(), repr=False)
 
@@ -143,6 +146,11 @@ class Network:
         return self.metadata.class_names
 
     @property
+    def kept_float(self) -> dict[str, str]:
+        """For each layer that `nk.quantize` left in float32, by its name, the reason."""
+        return {name: reason for name, reason in self.metadata.kept_float if name in self._layers_by_name}
+
+    @property
     def sources(self) -> tuple[Tensor, ...]:
         """What a run starts from: the inputs and the state."""
         return (*self.input_tensors, *(state.before for state in self.states))
@@ -204,18 +212,22 @@ class Network:
         vars(twin).update(name=name)
         return twin
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes an ONNX file if the name ends in `.onnx`, and otherwise a TFLite file."""
-        from nnkit.formats.saving import save
+    def save(self, path: str | os.PathLike[str], *, channels_last: bool = False) -> None:
+        """Writes an ONNX file if the name ends in `.onnx`, and otherwise a TFLite file.
 
-        save(self, path)
+        With `channels_last`, the file takes its images as NHWC, which spares a TFLite file its first transpose.
+        """
+        from nnkit.formats.saving import save, with_channels_last
+
+        save(with_channels_last(self) if channels_last else self, path)
 
     def __repr__(self) -> str:
         inputs, outputs = (
             ", ".join(f"{tensor.name}: {tensor.dtype}{list(tensor.shape)}" for tensor in tensors)
             for tensors in (self.input_tensors, self.output_tensors)
         )
-        return printable(f"<Network {self.name!r}: {len(self.layers)} layers, {inputs} -> {outputs}>")
+        kept = f" ({len(self.kept_float)} in kept_float)" if self.kept_float else ""
+        return printable(f"<Network {self.name!r}: {len(self.layers)} layers{kept}, {inputs} -> {outputs}>")
 
     def _repr_html_(self) -> str:
         from nnkit.graph.card import network_html

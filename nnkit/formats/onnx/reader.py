@@ -1,7 +1,9 @@
 """From an ONNX file to a network."""
 
 import ast
+import json
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -30,6 +32,7 @@ from nnkit.tensor import Tensor
 
 OLDEST_OPSET = 7
 DESCRIPTION = ("doc_string", "domain", "model_version")
+NORMALIZATION_KEY = "nnkit.normalization"
 LONGEST_NAMES = 2**20  # characters
 
 
@@ -100,7 +103,21 @@ def _metadata(model: ModelProto, is_whole: bool) -> Metadata:
         class_names=_class_names(model) if is_whole else (),
         properties=tuple((entry.key, entry.value) for entry in model.metadata_props if entry.key not in dropped),
         description=tuple((name, getattr(model, name)) for name in DESCRIPTION if getattr(model, name)),
+        graph_doc_string=model.graph.doc_string,
+        normalization=_normalization(model),
     )
+
+
+def _normalization(model: ModelProto) -> tuple[tuple[str, tuple[float, ...], tuple[float, ...]], ...]:
+    """As nnkit saves that of a TFLite file, since ONNX has no field for it."""
+    text = next((entry.value for entry in model.metadata_props if entry.key == NORMALIZATION_KEY), "{}")
+    found = []
+    with suppress(*NONSENSE, RecursionError):
+        for name, entry in json.loads(text).items():
+            mean, deviation = (tuple(map(float, entry[key])) for key in ("mean", "std"))
+            if mean and deviation and all(deviation) and np.isfinite(mean + deviation).all():
+                found.append((name, mean, deviation))
+    return tuple(found)
 
 
 def _class_names(model: ModelProto) -> tuple[str, ...]:

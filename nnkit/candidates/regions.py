@@ -263,6 +263,9 @@ class Region:
             allowed = allowed.plus(_pooled([target.distance(one) for one in shaken]), FITTED_ROUNDINGS)
         return allowed.plus(allowed, SLACK * slack)
 
+    def whole_allowance(self, theirs: Arrays, target: Target, unrounded: np.ndarray) -> Spread:
+        return self.allowance(theirs, target, unrounded, Spread(0, math.inf), slack=True)
+
     def own_noise(self, inputs: Arrays, target: Target, unrounded: np.ndarray) -> Spread:
         """What the candidate's types and steps give."""
         shaken = (self.ours.form.shaken(self.ours.layers, inputs, rng)[self.tensor.name] for rng in self._shakes())

@@ -20,6 +20,7 @@ from nnkit.comparison.forms import FormJudge
 from nnkit.comparison.judge import Judge
 from nnkit.comparison.layerwise import LayerwiseRun
 from nnkit.comparison.load_failures import LoadFailures, find_load_failures, to_rescue
+from nnkit.comparison.room import check_room
 from nnkit.errors import BackendError, LinkLost, warn
 from nnkit.graph import Layer, Network
 from nnkit.judging.standard import FAULT, Standard
@@ -84,6 +85,7 @@ class Comparator:
         probe: Arrays | None = None,
     ) -> None:
         self._runtime, self._progress, self._candidates, self._tolerance = runtime, progress, candidates, tolerance
+        check_room(reference.network, [one.network for one in candidates.values() if isinstance(one, Candidate)])
         self._reference = deploy_reference(reference, runtime, stack, progress)
         self._deploy = functools.partial(
             Deployment,

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from nnkit.candidates.deployment import outputs_among
+from nnkit.candidates.modules import module_of
 from nnkit.candidates.outputs import OutputFinding, judge_answers
 from nnkit.comparison.baseline import ReferenceRun
 from nnkit.comparison.causes.cause import OVERWRITTEN, STALE_STATE, Cause
@@ -193,7 +194,11 @@ class Findings:
 
     @property
     def reference(self) -> str:
-        return self.run.backend
+        return "PyTorch" if self.is_module else self.run.backend
+
+    @property
+    def is_module(self) -> bool:
+        return module_of(self.network) is not None
 
     @property
     def has_fault(self) -> bool:

@@ -184,6 +184,7 @@ def _in_other_precision(
     last = region.ours.layers[-1]
     # Noise does not follow the signal, so far less of that is allowed.
     if not distance.is_within(allowed) or target.gain_error(unrounded) > allowed.rms / FITTED_ROUNDINGS:
+        allowed = region.whole_allowance(theirs, target, unrounded)
         return seen(False, conversion.culprit(region, theirs))
     if not target.is_real:
         return seen(True, Blame(last, ROUNDED))
@@ -233,4 +234,4 @@ def _moved(region: Region, right: np.ndarray, before: np.ndarray, after: np.ndar
         before, after = ((side.clip(*ends) if ends != (None, None) else side) for side in (before, after))
     before, after = region.counterpart.bounded(before), region.counterpart.bounded(after)
     moved = right if before is after else right + (after - before)
-    return (moved if np.isfinite(moved).all() else np.where(np.isfinite(moved), moved, right)), after
+    return (moved if np.isfinite(moved).all() else np.where(np.isfinite(before), moved, right)), after

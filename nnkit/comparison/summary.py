@@ -39,7 +39,8 @@ class _Places:
         self.numbers = {finding: number for number, finding in enumerate(candidate.layers)}
 
     def of(self, finding: LayerFinding) -> str:
-        return f"{self.names[finding.layer.name]} (layer {self.numbers[finding]}, {finding.layer.op})"
+        source = f", of {short(finding.source)}" * bool(finding.source)
+        return f"{self.names[finding.layer.name]} (layer {self.numbers[finding]}, {finding.layer.op}{source})"
 
     def of_several(self, findings: Sequence[LayerFinding]) -> str:
         return listed((f"{self.names[one.layer.name]} (layer {self.numbers[one]})" for one in findings), MOST_LAYERS)
@@ -51,7 +52,8 @@ def _headline(findings: Findings) -> str:
         groups[_conclusion(candidate, findings)].append(short(candidate.name))
     sentences = [f"{listed(names, 6)} {words[len(names) > 1]}." for (_, *words), names in sorted(groups.items())]
     source = ", seeded random input" if findings.random_input else ""
-    subject = f"{short(findings.network.name)} ({count(len(findings.network.layers), 'layer')}{source})"
+    size = "a module" if findings.is_module else count(len(findings.network.layers), "layer")
+    subject = f"{short(findings.network.name)} ({size}{source})"
     return f"{subject}: {' '.join(sentences)}"
 
 
@@ -166,7 +168,8 @@ def _next(candidate: CandidateFindings, findings: Findings, culprits: Sequence[i
     if candidate.having(FAULT) and not is_quantizing:
         detail = f".detail({', '.join([str(culprits[0]), *which])})"
         steps = [f"`{detail}.plot()` shows where it differs."]
-        if candidate.config and candidate.config.backends[0] != findings.reference:
+        is_the_files = candidate.layers[culprits[0]].evidence.is_other_form or findings.is_module
+        if candidate.config and candidate.config.backends[0] != findings.reference and not is_the_files:
             steps.append(f"`.what_if({', '.join(which)})` finds the layers to pin to {findings.reference}.")
         yield NEXT, " ".join(steps)
     elif culprits or candidate.is_near_tie:
@@ -284,6 +287,8 @@ def _how_to_read(findings: Findings) -> str:
         limits.append(f"{amount(steps, STEPS)} (a step is the smallest change that a quantized value can make)")
     if OF_RANGE in units or not limits:
         limits.append(f"{figure(share)} of a float tensor's range")
+    if any(finding.evidence.is_other_form for one in findings.candidates.values() for finding in one.layers):
+        limits.append("what another form's own types and steps explain")
     return (
         f"Each layer is judged alone, with both sides given the same inputs, so it is never blamed for an earlier one, "
         f"and the real run must give what the layers gave. Exact means equal values. Close means rounding, within "

@@ -94,7 +94,8 @@ def repair(
         name, given = _one_candidate(candidate, network, workplace.runtime)
         form = _as_it_runs(given)
         site = Site(form.config, workplace.runtime)
-        search, twins = Search(form, workplace.runtime), Twins(network, form.network)
+        search, probe = Search(form, workplace.runtime), held_out[0].inputs_for(network)
+        twins = Twins(network, form.network, probe)
         if not search.path[0].placed:
             raise InputError(f"{name} takes none of the layers of {given.network.name}, so there is nothing to repair")
         scorer, interrupted, device = None, False, ""
@@ -120,7 +121,7 @@ def repair(
             warn(f"The repair stopped early. {error}")
         if len(search.path) > 1 or not interrupted:
             with suppress(KeyboardInterrupt, Cancelled, LinkLost):
-                costs = _timed(costs, network, search.path, held_out[0].inputs_for(network), twins, site)
+                costs = _timed(costs, network, search.path, probe, twins, site)
         ran = {name: Ran(given.network, given.config, device)}
         options = workplace.runtime.recipe([given.config]).options
     needed = scorer.needed_to_tell(search.path[-1].score, target) if scorer and target is not None else math.inf

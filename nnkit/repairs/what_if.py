@@ -61,6 +61,8 @@ def what_if(
     config, reference = candidate.config, findings.reference
     if config is None or candidate.unavailable:
         raise InputError(f"{candidate.name} cannot run here, so none of its layers can be moved")
+    if findings.is_module:
+        raise InputError("No layer can be moved to a module. Compare with its float export as the reference.")
     is_other_form = not all(findings.run.has(finding.layer) for finding in candidate.layers)
     if is_other_form and not any(is_rounded(t) for layer in candidate.network.layers for t in layer.inputs):
         raise InputError(f"{candidate.name} runs another network than the reference, so moving layers cannot help")

@@ -238,3 +238,13 @@ def test_a_long_name_does_not_push_the_message_out_of_the_summary():
 
 def test_a_detectors_classes_are_not_taken_for_scores():
     assert "index" not in words(nk.compare(nk.load(model_path("ssd_mobilenet_v1_uint8")), None, "EthosnRef"))
+
+
+def test_what_cannot_fit_is_refused_with_the_figure(monkeypatch):
+    monkeypatch.setattr("nnkit.comparison.room._free_bytes", lambda: 2**30)
+    builder = nk.Builder()
+    x = builder.input("x", (1, 1024, 1024, 16))
+    for _ in range(29):
+        x = builder.apply(nk.ops.Activation(function="tanh"), x)
+    with pytest.raises(nk.ResourceError, match=r"needs at least 2\.00 GiB of memory, and 1\.00 GiB is free"):
+        nk.compare(builder.build(x), None, "CpuRef")

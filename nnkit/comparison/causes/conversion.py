@@ -129,7 +129,7 @@ def _needed(changes: list[Change], ours: Network, region: Region, theirs: Arrays
     inputs, target = region.inputs(theirs), region.target(theirs)
     before = region.unrounded(inputs)
     error = target.distance(before)
-    allowed = region.allowance(theirs, target, before, Spread(target.size.rms / 4, np.inf)).plus(target.float_noise, 4)
+    allowed = region.whole_allowance(theirs, target, before)
 
     def miss(undone: Sequence[Change]) -> float:
         with suppress(NnkitError, *NONSENSE):

@@ -71,7 +71,7 @@ class Ends:
             shapes, wanted = ([tensor.shape for tensor in side] for side in (ours, theirs))
             raise InputError(
                 f"The {kind} of {self._candidate.name} have the shapes {shapes}, but "
-                f"{self._reference.name}'s {wanted}. Pass two forms with the same ends: nk.load takes shapes= and outputs=."
+                f"{self._reference.name}'s {wanted}. Give both the same ends, with nk.load's shapes= and outputs=."
             )
         if {tensor.name for tensor in theirs} >= set(fits):
             named = {name: [pair for pair in pairs if pair.tensor.name == name] for name, pairs in fits.items()}

@@ -33,13 +33,15 @@ from nnkit.tensor import Tensor
 PATIENCE = 4.5  # products in a row with no counterpart, as in an attention that a module has as one piece
 FAR_NEARER, NEARER = 0.4, 0.9  # ratios of two distances
 FIRST_GUESSES, MOST_GUESSES = 2, 8  # for each loose tensor
-SPARE_LAYERS = 2000  # that failed guesses may run, besides twice the network
+MOST_SUSPECTS = 96
+SPARE_LAYERS = 6000  # that failed guesses may run, besides twice the network
 
 
 class Guesser:
     def __init__(self, walk: Walk) -> None:
         self._walk, self._producers = walk, walk.ours.network.producers
         self._has_graph = len(walk.theirs.network.layers) > 1
+        self._patience = PATIENCE  # which doubles while guesses fail, as they do within an unrolled loop
         self._given_up: set[str] = set()
         self._budget = SPARE_LAYERS + 2 * len(walk.ours.network.layers)
 
@@ -47,9 +49,11 @@ class Guesser:
         """What should be settled, now that the layer has run."""
         walk = self._walk
         is_region = not all(tensor.name in walk for tensor in layer.variable_inputs)
+        if layer.outputs[0].name in walk and any(walk.debt[t.name] > PATIENCE for t in layer.variable_inputs):
+            self._patience = PATIENCE
         for tensor in layer.outputs:
             if tensor.name not in walk:
-                if tensor.name in walk.outputs or walk.debt[tensor.name] > PATIENCE:
+                if tensor.name in walk.outputs or walk.debt[tensor.name] > self._patience:
                     return self._to_meet_again(tensor)
             elif is_region and (pins := self._hidden_by_noise(tensor) or self._hidden_by_saturation(tensor)):
                 return pins
@@ -59,14 +63,14 @@ class Guesser:
         walk, part = self._walk, Part.before(self._walk.ours, astray, self._walk)
         loose = [tensor for tensor in self._loose_in(part, astray) if tensor.name not in self._given_up]
         copies = [t for entry in part.entries for t in self._before(entry, _moves) if self._is_doubtful(t)]
-        suspects = sorted((*copies, *loose), key=lambda t: walk.ours.position[self._producers[t.name]])
+        suspects = sorted((*copies, *loose), key=lambda t: walk.ours.position[self._producers[t.name]])[:MOST_SUSPECTS]
         if self._budget > 0 and (pins := self._first_to_lead_back(self._rounds(part, suspects), part, astray)):
+            self._patience = PATIENCE
             return pins
         if astray.name in walk.outputs:
             return {astray.name: walk.outputs[astray.name]}
         self._given_up.update(t.name for t in loose if walk.debt[t.name] < walk.debt[astray.name] - 2)
-        for tensor in (astray, *loose):
-            walk.debt[tensor.name] = max(walk.debt[tensor.name] - 2, 0)
+        self._patience *= 2
         return {}
 
     def _rounds(self, part: Part, suspects: Sequence[Tensor]) -> Iterator[list[Pins]]:
@@ -98,7 +102,7 @@ class Guesser:
             return {}
         rounds: Iterable[list[Pins]] = (
             [{t.name: one} for one in self._guesses(t)[0] if one.tensor.name in inside]
-            for t in self._loose_in(region.ours, end)
+            for t in self._loose_in(region.ours, end)[:MOST_SUSPECTS]
         )
         return self._first_to_lead_back(rounds, region.ours, end)
 
@@ -218,8 +222,9 @@ class Guesser:
         """
         undoes_match = any(pin and name in self._walk for name, pin in pins.items())  # which only a sure guess may
         walk, past_product, skipped = self._walk, set[str](), 0
+        counted = walk.ours.layers_run
         for layer, trial in self._tried(pins, part):
-            self._budget -= is_arithmetic(layer)
+            self._budget, counted = self._budget - (walk.ours.layers_run - counted), walk.ours.layers_run
             is_past = is_product(layer) and layer.outputs[0].name not in pins
             if is_past or any(tensor.name in past_product for tensor in layer.variable_inputs):
                 past_product.update(tensor.name for tensor in layer.outputs)

@@ -25,7 +25,7 @@ SLACK = 0.5  # more on any other input than was allowed when aligning, so that n
 FLOAT_NOISE = 2e-5
 LEAST_GAIN = 0.03  # clipped or fitted weights may shrink a result by less
 MASK_SIZE = 1e3
-AMPLE_VALUES, MOST_SHAKES = 256, 12
+AMPLE_VALUES, MOST_SHAKES, MOST_SHAKEN = 256, 12, 400  # values, tries, and layers in all
 LOST_SHARE, LOST_SIZE = 0.5, 16  # no rounding excuses an error of this share of the norm, among this many values
 
 
@@ -273,7 +273,7 @@ class Region:
 
     def _shakes(self) -> list[np.random.Generator]:
         """Few values need several tries to show their spread."""
-        count = min(-(-AMPLE_VALUES // max(self.tensor.size, 1)), MOST_SHAKES)
+        count = min(-(-AMPLE_VALUES // max(self.tensor.size, 1)), MOST_SHAKES, 2 + MOST_SHAKEN // len(self.ours.layers))
         return [np.random.default_rng(seed) for seed in range(count)]
 
 

@@ -57,6 +57,7 @@ class Unrounded:
     def __init__(self, network: Network) -> None:
         self.network = network
         self.position = {layer: index for index, layer in enumerate(network.layers)}
+        self.layers_run = 0
         self._indices = indices_and_flags(network)
         self._keeps = sum(t.size * 4 for layer in network.layers for t in _constants(layer)) <= MOST_KEPT_BYTES
         self._in_float: dict[Layer, Layer | None] = {}
@@ -77,6 +78,7 @@ class Unrounded:
                 inputs = [
                     given[t.name] if t.name in given else activated(t, values[t.name]) for t in layer.variable_inputs
                 ]
+            self.layers_run += 1
             values |= _computed(layer, self._float_form(layer), inputs)
         return values
 
@@ -92,6 +94,7 @@ class Unrounded:
             ]
             if _quantizes_as_it_runs(layer):
                 inputs = [x + _uniform(rng, x.shape, np.abs(x).max(initial=0) / 127) for x in inputs]
+            self.layers_run += 1
             made = _computed(layer, self._with_shaken_constants(layer, rng), inputs)
             is_copy = Trait.MOVES_VALUES in layer.attributes.traits
             values |= made if is_copy else {t.name: self._dithered(t, made[t.name], rng) for t in layer.outputs}

@@ -61,7 +61,9 @@ def positions_of(findings: Findings) -> tuple[list[str], dict[str, list[int]]]:
     """The layers to lay along an axis, and where each candidate's lie. Another network goes by its counterparts."""
     candidates = findings.candidates.values()
     if len({tuple(finding.layer.name for finding in c.layers) for c in candidates if c.layers}) == 1:
-        names = tick_names([(f.layer.name, f.layer.op) for f in max((c.layers for c in candidates), key=len)])
+        names = tick_names(
+            [(f.source or f.layer.name, f.layer.op) for f in max((c.layers for c in candidates), key=len)]
+        )
         return names, {c.name: list(range(len(c.layers))) for c in candidates}
     layers = findings.network.layers
     writer = {tensor.name: index for index, layer in enumerate(layers) for tensor in layer.outputs}

@@ -81,10 +81,12 @@ _GROUPS: dict[str, dict[str, int]] = {
 VERSIONS = {operator: features for operators, features in _GROUPS.items() for operator in operators.split()}
 
 
-def version_of(written: Written) -> int:
+def version_of(written: Written, is_as_loaded: bool = False) -> int:
+    """An unchanged TFLite model keeps running wherever its own file ran."""
     if written.custom_options is not None or written.operator not in VERSIONS:
         return 1
-    return max(VERSIONS[written.operator].get(feature, 1) for feature in _features(written))
+    features = _features(written) - ({"integer per channel"} if is_as_loaded else set())
+    return max(VERSIONS[written.operator].get(feature, 1) for feature in features)
 
 
 def _features(written: Written) -> set[str]:

@@ -33,7 +33,7 @@ def saved_as_tflite(network: Network) -> Origin:
             f"The size of output {network.extents[0][0]!r} depends on the data, which nnkit cannot save as TFLite. "
             "Load the model with `outputs=` to end it earlier."
         )
-    names, file = names_in(network), _File()
+    names, file = names_in(network), _File(bool(network.source_file and network.source_file.format == "tflite"))
     operators = [written for layer in network.layers for written in lower(layer, network, names)]
     recurrent = (layer for layer in network.layers if isinstance(layer.attributes, IN_PLACE))
     in_place = {tensor.name for layer in recurrent for tensor in layer.outputs[1:]}
@@ -116,7 +116,8 @@ class AlignedBuffer(schema.BufferT):
 class _File:
     """The lists that all graphs refer to by index."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_as_loaded: bool) -> None:
+        self._is_as_loaded = is_as_loaded
         self.buffers: list[Any] = [schema.BufferT()]
         self.operator_codes: dict[tuple[int, str | None, int], int] = {}
 
@@ -126,7 +127,7 @@ class _File:
 
     def operator_code(self, written: Written) -> int:
         builtin, custom = (written.operator, None) if written.custom_options is None else ("CUSTOM", written.operator)
-        key = getattr(schema.BuiltinOperator, builtin), custom, version_of(written)
+        key = getattr(schema.BuiltinOperator, builtin), custom, version_of(written, self._is_as_loaded)
         return self.operator_codes.setdefault(key, len(self.operator_codes))
 
 

@@ -152,7 +152,7 @@ class Walk:
             if tensor.name in self.pins:
                 if pin := self.pins[tensor.name]:
                     self._note(tensor, Found(pin))
-            elif own is not None and (found := self._find(layer, tensor, own)):
+            elif own is not None and (found := self._find(layer, tensor, own) or self._inherited(layer, tensor)):
                 self._note(tensor, found)
 
     def clamp_after(self, tensor: Tensor) -> Bounds | None:
@@ -188,10 +188,19 @@ class Walk:
         allowed = self.region(tensor, counterpart).allowance(self.values, target, own, distance)
         return Found(counterpart, distance.rms, allowed) if distance.is_within(allowed) else None
 
+    def _inherited(self, layer: Layer, tensor: Tensor) -> Found | None:
+        """Values that say nothing are still their input's, if the layer leaves them in their order."""
+        source = layer.inputs[0].name
+        if (layer.op == "Reshape" or converts(layer)) and source in self and tensor.name not in self.outputs:
+            return Found(replace(self[source], shape=tensor.shape))
+        return None
+
     def _shortlist(self, tensor: Tensor, own: np.ndarray) -> list[Counterpart]:
         bounds, is_real = self.clamp_after(tensor), dtypes.is_inexact(own.dtype)
         low, high = zip(held_bounds(tensor), bounds or UNBOUNDED, strict=True)
-        nearest = list(itertools.islice(self.catalogue.nearest(own, (max(low), min(high))), SHORTLIST))
+        is_saturated = own.dtype.kind == "f" and (own.max() <= max(low) or own.min() >= min(high))  # and so like any other that is
+        within = UNBOUNDED if is_saturated else (max(low), min(high))
+        nearest = list(itertools.islice(self.catalogue.nearest(own, within), SHORTLIST))
         reach = min(1.5 * nearest[0][0] + 1e-4, NEAR) if nearest else 0
         return [
             replace(one, bounds=bounds)

@@ -20,9 +20,11 @@ from nnkit.candidates.regions import (
     Region,
     Spread,
     Target,
+    awaits_bias,
     is_arithmetic,
     is_product,
     is_relabelling,
+    lacks_bias,
     origin_of,
 )
 from nnkit.errors import NONSENSE, NnkitError
@@ -182,6 +184,9 @@ class Walk:
             return None
         if distance.is_within(target.float_noise):
             return Found(counterpart)
+        origin = origin_of(self.theirs, counterpart.tensor)
+        if not is_output and awaits_bias(self.ours, tensor) and not lacks_bias(self.theirs.network, origin):
+            return None  # a small bias would pass for noise, and then be added twice
         is_telling = is_output or (tensor.size >= TELLING_SIZE and varies(target.values))
         if (self.ours.is_exact and self.theirs.is_exact) or not is_telling:
             return None
@@ -198,7 +203,9 @@ class Walk:
     def _shortlist(self, tensor: Tensor, own: np.ndarray) -> list[Counterpart]:
         bounds, is_real = self.clamp_after(tensor), dtypes.is_inexact(own.dtype)
         low, high = zip(held_bounds(tensor), bounds or UNBOUNDED, strict=True)
-        is_saturated = own.dtype.kind == "f" and (own.max() <= max(low) or own.min() >= min(high))  # and so like any other that is
+        is_saturated = own.dtype.kind == "f" and (
+            own.max() <= max(low) or own.min() >= min(high)
+        )  # and so like any other that is
         within = UNBOUNDED if is_saturated else (max(low), min(high))
         nearest = list(itertools.islice(self.catalogue.nearest(own, within), SHORTLIST))
         reach = min(1.5 * nearest[0][0] + 1e-4, NEAR) if nearest else 0

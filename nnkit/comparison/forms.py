@@ -181,13 +181,12 @@ def _in_other_precision(
         noise = Noise(allowed.peak / span_of(held_to) if target.is_real else 0, is_explained)
         return _Seen(Observation(tensor, actual, held_to, other_precision=True, noise=noise), blame, on_fed)
 
-    last = region.ours.layers[-1]
     # Noise does not follow the signal, so far less of that is allowed.
     if not distance.is_within(allowed) or target.gain_error(unrounded) > allowed.rms / FITTED_ROUNDINGS:
         allowed = region.whole_allowance(theirs, target, unrounded)
         return seen(False, conversion.culprit(region, theirs))
     if not target.is_real:
-        return seen(True, Blame(last, ROUNDED))
+        return seen(True, Blame(region.ours.layers[-1], ROUNDED))
     if (np.isfinite(actual) != np.isfinite(expected)).any():
         return seen(False, storage.not_finite(region, fed, inputs))
     if blame := storage.swallowing(region, regions, theirs) or storage.coarse_steps(region, expected):
@@ -226,12 +225,11 @@ def _moved(region: Region, right: np.ndarray, before: np.ndarray, after: np.ndar
     """
     if not dtypes.is_inexact(right.dtype):
         return np.where(before == after, right, after), after
-    low, high = held_bounds(region.tensor)
-    slack = float(np.max(region.tensor.scale))
     if region.tensor.quantization and right.size:
-        ends = min(low, right.min()) if right.min() >= low - slack else None, max(high, right.max())
-        ends = ends if right.max() <= high + slack and right.max() in (1, 6) else (ends[0], None)
-        before, after = ((side.clip(*ends) if ends != (None, None) else side) for side in (before, after))
+        (low, high), step = held_bounds(region.tensor), float(np.max(region.tensor.scale))
+        least = min(low, right.min()) if right.min() >= low - step else -np.inf
+        most = max(high, right.max()) if right.max() in (1, 6) and right.max() <= high + step else np.inf
+        before, after = (np.nan_to_num(side, posinf=high, neginf=low).clip(least, most) for side in (before, after))
     before, after = region.counterpart.bounded(before), region.counterpart.bounded(after)
     moved = right if before is after else right + (after - before)
     return (moved if np.isfinite(moved).all() else np.where(np.isfinite(before), moved, right)), after

@@ -62,7 +62,7 @@ def test_a_quick_part(tmp_path):
 
 @pytest.mark.exhaustive
 def test_the_whole_campaign(tmp_path):
-    counts, wrong = campaign(MODELS, range(1, 4), tmp_path)
+    counts, wrong = campaign(MODELS, range(1, 5), tmp_path)
     assert not wrong
     assert counts["spoilt"] >= 300
     assert counts["placed"] >= 0.98 * counts["moved"]

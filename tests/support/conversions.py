@@ -401,7 +401,7 @@ def _distance(ours, theirs):
         gaps = [
             np.linalg.norm(a.ravel() - b.ravel()) / (np.linalg.norm(b) or 1) for a, b in zip(ours, theirs, strict=True)
         ]
-    return np.nan_to_num(max(gaps), nan=np.inf)
+    return float(np.nan_to_num(max(gaps), nan=np.inf))
 
 
 def trial(source, path, rng):

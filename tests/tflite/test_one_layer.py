@@ -15,7 +15,7 @@ from nnkit.graph.network import Network
 
 SEEDS = [pytest.param(range(4), id="few"), pytest.param(range(4, 20), id="many", marks=pytest.mark.slow)]
 
-# docs/tosa-ref.md gives these one step, since TOSA computes them in float32.
+# docs/arm.md gives these one step, since TOSA computes them in float32.
 THROUGH_FLOAT = {("TosaRef", "bilinear", "uint8"), ("TosaRef", "l2_normalization", "uint8")}
 
 

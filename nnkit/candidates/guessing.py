@@ -14,9 +14,17 @@ import numpy as np
 
 from nnkit import dtypes
 from nnkit.candidates.pairing import Counterpart
-from nnkit.candidates.regions import Part, Target, common_bounds, is_arithmetic, is_product, is_relabelling, origin_of
+from nnkit.candidates.regions import (
+    Part,
+    Target,
+    awaits_bias,
+    is_arithmetic,
+    is_product,
+    is_relabelling,
+    lacks_bias,
+)
 from nnkit.candidates.walk import NEAR, SHORTLIST, Pins, Walk, applied_bounds, varies
-from nnkit.graph import Layer, Network
+from nnkit.graph import Layer
 from nnkit.ops import Trait
 from nnkit.passes.dequantizing import converts
 from nnkit.passes.layout import channels_first, channels_last
@@ -25,13 +33,15 @@ from nnkit.tensor import Tensor
 PATIENCE = 4.5  # products in a row with no counterpart, as in an attention that a module has as one piece
 FAR_NEARER, NEARER = 0.4, 0.9  # ratios of two distances
 FIRST_GUESSES, MOST_GUESSES = 2, 8  # for each loose tensor
-SPARE_LAYERS = 2000  # that failed guesses may run, besides twice the network
+MOST_SUSPECTS = 96
+SPARE_LAYERS = 6000  # that failed guesses may run, besides twice the network
 
 
 class Guesser:
     def __init__(self, walk: Walk) -> None:
         self._walk, self._producers = walk, walk.ours.network.producers
         self._has_graph = len(walk.theirs.network.layers) > 1
+        self._patience = PATIENCE  # which doubles while guesses fail, as they do within an unrolled loop
         self._given_up: set[str] = set()
         self._budget = SPARE_LAYERS + 2 * len(walk.ours.network.layers)
 
@@ -39,9 +49,11 @@ class Guesser:
         """What should be settled, now that the layer has run."""
         walk = self._walk
         is_region = not all(tensor.name in walk for tensor in layer.variable_inputs)
+        if layer.outputs[0].name in walk and any(walk.debt[t.name] > PATIENCE for t in layer.variable_inputs):
+            self._patience = PATIENCE
         for tensor in layer.outputs:
             if tensor.name not in walk:
-                if tensor.name in walk.outputs or walk.debt[tensor.name] > PATIENCE:
+                if tensor.name in walk.outputs or walk.debt[tensor.name] > self._patience:
                     return self._to_meet_again(tensor)
             elif is_region and (pins := self._hidden_by_noise(tensor) or self._hidden_by_saturation(tensor)):
                 return pins
@@ -51,14 +63,14 @@ class Guesser:
         walk, part = self._walk, Part.before(self._walk.ours, astray, self._walk)
         loose = [tensor for tensor in self._loose_in(part, astray) if tensor.name not in self._given_up]
         copies = [t for entry in part.entries for t in self._before(entry, _moves) if self._is_doubtful(t)]
-        suspects = sorted((*copies, *loose), key=lambda t: walk.ours.position[self._producers[t.name]])
+        suspects = sorted((*copies, *loose), key=lambda t: walk.ours.position[self._producers[t.name]])[:MOST_SUSPECTS]
         if self._budget > 0 and (pins := self._first_to_lead_back(self._rounds(part, suspects), part, astray)):
+            self._patience = PATIENCE
             return pins
         if astray.name in walk.outputs:
             return {astray.name: walk.outputs[astray.name]}
         self._given_up.update(t.name for t in loose if walk.debt[t.name] < walk.debt[astray.name] - 2)
-        for tensor in (astray, *loose):
-            walk.debt[tensor.name] = max(walk.debt[tensor.name] - 2, 0)
+        self._patience *= 2
         return {}
 
     def _rounds(self, part: Part, suspects: Sequence[Tensor]) -> Iterator[list[Pins]]:
@@ -90,7 +102,7 @@ class Guesser:
             return {}
         rounds: Iterable[list[Pins]] = (
             [{t.name: one} for one in self._guesses(t)[0] if one.tensor.name in inside]
-            for t in self._loose_in(region.ours, end)
+            for t in self._loose_in(region.ours, end)[:MOST_SUSPECTS]
         )
         return self._first_to_lead_back(rounds, region.ours, end)
 
@@ -171,22 +183,14 @@ class Guesser:
             )
 
         later = sorted(filter(is_open, walk.catalogue.fitting(tensor.shape)), key=rank)
-        if self._awaits_its_bias(tensor):  # so must its counterpart
-            later, near = [one for one in later if _lacks_bias(walk.theirs.network, one.tensor)], []
+        if awaits_bias(walk.ours, tensor):  # so must its counterpart
+            later, near = [one for one in later if lacks_bias(walk.theirs.network, one.tensor)], []
         groups: tuple[list[Counterpart], list[Counterpart]] = [], []
         for one in self._distinct(tensor, (*later[:1], *list(filter(is_open, near))[:1], *later[1 : 4 * MOST_GUESSES])):
             theirs = walk.region(tensor, one).theirs.layers if self._has_graph else part.layers
             if (gap := abs(sum(map(is_product, theirs)) - sum(map(is_product, part.layers)))) < 2:
                 groups[gap or len(groups[0]) >= FIRST_GUESSES].append(replace(one, bounds=walk.clamp_after(tensor)))
         return groups[0], groups[1][: MOST_GUESSES - FIRST_GUESSES]
-
-    def _awaits_its_bias(self, tensor: Tensor) -> bool:
-        network = self._walk.ours.network
-        if not _lacks_bias(network, origin_of(self._walk.ours, tensor)):
-            return False
-        while len(readers := network.consumers[tensor.name]) == 1 and is_relabelling(readers[0]):
-            tensor = readers[0].outputs[0]
-        return len(readers) == 1 and readers[0].op == "Addition" and _is_pointwise(readers[0])
 
     def _distinct(self, tensor: Tensor, options: Iterable[Counterpart]) -> Iterator[Counterpart]:
         seen = set()
@@ -218,8 +222,9 @@ class Guesser:
         """
         undoes_match = any(pin and name in self._walk for name, pin in pins.items())  # which only a sure guess may
         walk, past_product, skipped = self._walk, set[str](), 0
+        counted = walk.ours.layers_run
         for layer, trial in self._tried(pins, part):
-            self._budget -= is_arithmetic(layer)
+            self._budget, counted = self._budget - (walk.ours.layers_run - counted), walk.ours.layers_run
             is_past = is_product(layer) and layer.outputs[0].name not in pins
             if is_past or any(tensor.name in past_product for tensor in layer.variable_inputs):
                 past_product.update(tensor.name for tensor in layer.outputs)
@@ -250,7 +255,7 @@ class Guesser:
             return False
         if not found.distance or (own := walk.loose[tensor.name]) is None:
             return True
-        target = Target(np.asarray(trial.real(tensor)), common_bounds(tensor, found.counterpart))
+        target = Target.of(walk.ours, tensor, found.counterpart, np.asarray(trial.real(tensor)))
         return found.distance < FAR_NEARER * target.distance(own).rms
 
     def _tried(self, pins: Pins, part: Part) -> Iterator[tuple[Layer, Walk]]:
@@ -271,8 +276,3 @@ def _moves(layer: Layer) -> bool:
 
 def _is_pointwise(layer: Layer) -> bool:
     return Trait.ELEMENTWISE in layer.attributes.traits and len(layer.variable_inputs) == 1
-
-
-def _lacks_bias(network: Network, tensor: Tensor) -> bool:
-    layer = network.producers.get(tensor.name)
-    return bool(layer and is_product(layer) and len(layer.inputs) == 2)

@@ -45,7 +45,7 @@ def test_isolated_error_blames_one_layer_where_cumulative_error_blames_many():
     assert blamed(result).verdict.to_dict() == {"conv_2": "fault"}
     assert (result.layers.cumulative > 0).sum() > 3
     assert "Acme disagrees with CpuRef" in words(result)
-    assert "First fault conv_2" in words(result)
+    assert "In conv_2 (layer 2" in words(result)
     with pytest.raises(AssertionError, match="conv_2"):
         result.assert_close()
 
@@ -238,3 +238,13 @@ def test_a_long_name_does_not_push_the_message_out_of_the_summary():
 
 def test_a_detectors_classes_are_not_taken_for_scores():
     assert "index" not in words(nk.compare(nk.load(model_path("ssd_mobilenet_v1_uint8")), None, "EthosnRef"))
+
+
+def test_what_cannot_fit_is_refused_with_the_figure(monkeypatch):
+    monkeypatch.setattr("nnkit.comparison.room._free_bytes", lambda: 2**30)
+    builder = nk.Builder()
+    x = builder.input("x", (1, 1024, 1024, 16))
+    for _ in range(29):
+        x = builder.apply(nk.ops.Activation(function="tanh"), x)
+    with pytest.raises(nk.ResourceError, match=r"needs at least 2\.00 GiB of memory, and 1\.00 GiB is free"):
+        nk.compare(builder.build(x), None, "CpuRef")

@@ -105,6 +105,7 @@ class Peer:
     """A child process or, with a `command`, another machine. It starts on first use, and again after a crash.
 
     A lost link stays lost until `ask_afresh`, so that work under way fails at once. A pickled peer is a new one.
+    If it `echoes`, what a call prints there is printed here.
     """
 
     _process: Process | None
@@ -112,9 +113,15 @@ class Peer:
     _is_busy: bool
 
     def __init__(
-        self, title: str, command: Sequence[str] = (), timeout: float | None = None, setting: str = "timeout"
+        self,
+        title: str,
+        command: Sequence[str] = (),
+        timeout: float | None = None,
+        setting: str = "timeout",
+        echoes: bool = False,
     ) -> None:
-        self.title, self.command, self.timeout, self._setting = title, tuple(command), timeout, setting
+        self.title, self.command, self.timeout = title, tuple(command), timeout
+        self._setting, self._echoes = setting, echoes
         self._ended = self._lost = ""
         self._holders = 0
         # Both go with the next request, since the garbage collector may add to them in the middle of one.
@@ -205,7 +212,7 @@ class Peer:
         self._interrupt()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Peer, (self.title, self.command, self.timeout, self._setting), {"_ended": self._ended}
+        return Peer, (self.title, self.command, self.timeout, self._setting, self._echoes), {"_ended": self._ended}
 
     def _exchange(self, request: _Request, is_cleaning_up: bool = False) -> list[Reply | NnkitError]:
         with self._lock:
@@ -280,6 +287,8 @@ class Peer:
                 if serial != serials[len(request.outcomes)]:
                     raise Damaged("a reply is to another request")
                 request.outcomes.append(outcome)
+            elif kind == "printed":
+                print(end=typed(str, content) * self._echoes)
             else:
                 _hear(request, kind, content)
                 far.check_time()

@@ -1,4 +1,4 @@
-"""Makes the pictures of the README and of the workbench's page, in Chromium."""
+"""Makes the pictures of the pages on comparing and on the workbench, in Chromium."""
 
 import io
 import sys

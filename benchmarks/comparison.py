@@ -1,13 +1,16 @@
-"""What a whole `nk.compare` costs with warm caches, against the first release in the same run, and by depth."""
+"""What users wait for, with warm caches, against the last release in the same run; and a layer's cost by depth."""
 
 import argparse
+import json
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -15,22 +18,43 @@ import nnkit as nk
 
 CHECKOUT = Path(__file__).resolve().parents[1]
 SHARED = CHECKOUT.parent / "shared"
-RELEASE, LIMIT = "1c1849a", 1.5
+RELEASE = "7eac364"
+# Each with the scaling of its photos.
+MODELS = {
+    "classifier": ("models/mobilenet_v1_025_224_f32.tflite", "-1..1"),
+    "detector": ("models/ultraface_f32.onnx", "-1..1"),
+    "transformer": ("exports/vit.onnx", "-1..1"),
+}
+LIMITS = {"int8 run": 0.55, "compare": 0.5, "quantize": 0.6, "evaluate": 0.35}
 
 
-def seconds_to_compare(network: nk.Network, inputs: object, candidates: object = None, calls: int = 3) -> float:
-    """The median, after one call that warms the caches."""
-    times = []
-    for _ in range(calls + 1):
-        start = time.perf_counter()
-        str(nk.compare(network, inputs, candidates))
-        times.append(time.perf_counter() - start)
-    return statistics.median(times[1:])
+def timed(work: Callable[[], object]) -> tuple[float, Any]:
+    start = time.perf_counter()
+    result = work()
+    return time.perf_counter() - start, result
 
 
-def seconds_with(source: Path, model: str) -> float:
-    command = [sys.executable, __file__, "--time", model]
-    return float(subprocess.check_output(command, env=os.environ | {"PYTHONPATH": str(source)}))
+def waits(model: str, count: int) -> dict[str, float]:
+    """Only by what both versions offer. Each result is checked, so that no failure passes for speed."""
+    path, scaling = MODELS[model]
+    network, backend = nk.load(SHARED / path), "LiteRT" if path.endswith(".tflite") else "OnnxRuntime"
+    photos = sorted(file for file in (SHARED / "data/imagenet").rglob("*") if file.suffix != ".csv" and file.is_file())
+    samples = [nk.image_input(photo, network, scaling) for photo in photos[:count]]
+    quantizing, small = timed(lambda: nk.quantize(network, samples[:32]))
+    with nk.Runtime() as runtime:
+        loaded, x = runtime.load(small, "CpuRef"), nk.random_inputs(small)
+        running = min(timed(lambda: loaded.run(x))[0] for _ in range(8))
+    nk.compare(network, samples[0], backend).assert_close()
+    comparing, comparison = timed(lambda: nk.compare(network, samples[0], [backend, small]))
+    evaluating, evaluation = timed(lambda: nk.evaluate(network, samples, backend))
+    assert comparison.layers.impact.max() > 0
+    assert evaluation.scores.agreement.iloc[0] > 0.98
+    return {"int8 run": running, "compare": comparing, "quantize": quantizing, "evaluate": evaluating}
+
+
+def waits_with(source: Path, model: str, count: int) -> dict[str, float]:
+    command = [sys.executable, "-W", "ignore", __file__, "--time", model, "--samples", str(count)]
+    return json.loads(subprocess.check_output(command, env=os.environ | {"PYTHONPATH": str(source)}))
 
 
 def chain(depth: int) -> nk.Network:
@@ -44,26 +68,25 @@ def chain(depth: int) -> nk.Network:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "--model", default=str(SHARED / "models/mobilenet_v2_224_int8.tflite"), help="takes 8-bit photos"
-    )
-    parser.add_argument("--rounds", type=int, default=2)
+    parser.add_argument("--samples", type=int, default=100)
     parser.add_argument("--time", metavar="MODEL", help=argparse.SUPPRESS)
-    arguments = parser.parse_args()
+    arguments, is_short = parser.parse_args(), False
     if arguments.time:
-        network = nk.load(arguments.time)
-        print(seconds_to_compare(network, nk.image_input(SHARED / "inputs/photos/parrot.jpg", network)))
+        print(json.dumps(waits(arguments.time, arguments.samples)))
         return 0
     with tempfile.TemporaryDirectory() as released:
         archive = subprocess.check_output(["git", "-C", CHECKOUT, "archive", RELEASE, "nnkit"])
         subprocess.run(["tar", "-x", "-C", released], input=archive, check=True)
-        sources = CHECKOUT, Path(released)
-        rounds = [[seconds_with(source, arguments.model) for source in sources] for _ in range(arguments.rounds)]
-    ours, theirs = np.median(rounds, axis=0)
-    print(f"{Path(arguments.model).stem}: {ours:.2f} s against {theirs:.2f} s for {RELEASE}, ratio {ours / theirs:.2f}")
+        for model in MODELS:
+            ours, theirs = (waits_with(source, model, arguments.samples) for source in (CHECKOUT, Path(released)))
+            for work, limit in LIMITS.items():
+                ratio = ours[work] / theirs[work]
+                print(f"{model}, {work}: {ours[work]:.3g} s, ratio {ratio:.2f} (at most {limit})", flush=True)
+                is_short |= ratio > limit
     for depth in (25, 100, 400):
-        print(f"{depth} layers: {1e3 * seconds_to_compare(chain(depth), None, 'EthosnRef', 1) / depth:.1f} ms a layer")
-    return int(ours / theirs > LIMIT)
+        seconds, _ = timed(partial(nk.compare, chain(depth), None, "EthosnRef"))
+        print(f"{depth} layers: {1e3 * seconds / depth:.1f} ms a layer")
+    return int(is_short)
 
 
 if __name__ == "__main__":

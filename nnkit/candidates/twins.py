@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from nnkit import ops
 from nnkit.candidates.alignment import Alignment
 from nnkit.candidates.walk import applied_bounds
 from nnkit.graph import Layer, Network
@@ -62,6 +63,7 @@ class Twins:
     def _twin_of(self, layer: Layer) -> Layer | None:
         counterpart = self.pairing.get(layer.outputs[0].name)
         twin = counterpart and self.reference.producers.get(counterpart.tensor.name)
+        twin = _as_product(twin) if twin and layer.op == "Multiplication" else twin
         if not (counterpart and twin and twin.op == layer.op and self._reads_the_same(layer, twin)):
             return None
         if _has_weights(layer):
@@ -76,6 +78,18 @@ class Twins:
         return (
             is_alike and len(layer.inputs) - len(twin.inputs) in (0, 1) and not self.pairing[layer.outputs[0].name].axes
         )
+
+
+def _as_product(layer: Layer) -> Layer:
+    """As a quantizer writes a division by a constant."""
+    if not (
+        isinstance(layer.attributes, ops.Division) and (divisor := layer.inputs[1]).is_constant and divisor.is_float
+    ):
+        return layer
+    with np.errstate(all="ignore"):
+        factor = Tensor.constant(f"{divisor.name}/reciprocal", 1 / divisor.dequantize(np.asarray(divisor.value)))
+    product = ops.Multiplication(activation=layer.attributes.activation)
+    return replace(layer, attributes=product, inputs=(layer.inputs[0], factor))
 
 
 def _has_weights(layer: Layer) -> bool:

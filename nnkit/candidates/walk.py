@@ -179,8 +179,8 @@ class Walk:
         options = [self.outputs[tensor.name]] if is_output else self._shortlist(tensor, own)
         if not (best := self._best(layer, tensor, own, options)):
             return None
-        counterpart, target, distance, _ = best
-        if not is_output and self._is_taken(layer, counterpart):
+        counterpart, target, distance, theirs = best
+        if not is_output and self._is_taken(layer, counterpart, theirs):
             return None
         if distance.is_within(target.float_noise):
             return Found(counterpart)
@@ -244,7 +244,12 @@ class Walk:
 
         return min(tied, key=rank, default=None)
 
-    def _is_taken(self, layer: Layer, counterpart: Counterpart) -> bool:
-        """Arithmetic that hardly changes its input meets the same tensor again, and is still not that tensor."""
+    def _is_taken(self, layer: Layer, counterpart: Counterpart, theirs: np.ndarray) -> bool:
+        """Arithmetic that hardly changes its input meets the same tensor again, and is still not that tensor.
+
+        A clamp is, if the reference has applied it already.
+        """
         read = (self.origin(self[t.name]) for t in layer.variable_inputs if t.name in self)
-        return is_arithmetic(layer) and not clamp_of(layer.attributes) and self.origin(counterpart) in read
+        if not (is_arithmetic(layer) and self.origin(counterpart) in read):
+            return False
+        return not ((clamp := clamp_of(layer.attributes)) and np.array_equal(theirs, theirs.clip(*clamp)))

@@ -28,7 +28,7 @@ def in_integer_forms(network: Network, plan: Plan) -> tuple[Network, Plan]:
 def _rewrite(layer: Layer, terms: Sequence[Term]) -> Any:
     x: Any = terms[0]
     match operator := layer.attributes:
-        case ops.Division() if (divisor := layer.inputs[1].value) is not None and (np.abs(divisor) > 1e-30).all():
+        case ops.Division() if (divisor := layer.inputs[1].value) is not None and _shares_a_scale(divisor):
             return x.apply(ops.Multiplication(activation=operator.activation), 1 / divisor)
         case ops.Activation(function="swish"):
             return formulas.swish(layer, operator, x)
@@ -36,3 +36,9 @@ def _rewrite(layer: Layer, terms: Sequence[Term]) -> Any:
             sloped = x if np.isclose(6 * operator.alpha, 1) else x * (6 * operator.alpha)
             return sloped.apply(ops.Addition(activation="relu6"), 6 * operator.beta) * (1 / 6)
     return None
+
+
+def _shares_a_scale(divisor: np.ndarray) -> bool:
+    """Whether one scale holds all of its reciprocals well. Otherwise the division stays in float."""
+    sizes = np.abs(divisor)
+    return bool(sizes.size and sizes.min() > 1e-30 and sizes.max() <= 8 * sizes.min())

@@ -203,7 +203,7 @@ class Quantizer:
     ) -> tuple[Tensor, ...]:
         x, axis = self._stored(x, self._measured(x, dtype)), self._axis(operator)
         info = weight_info(real_values(weights), weight_type, axis)
-        if bias and dtype == INT8:
+        if bias:  # int16 has a wider accumulator in TFLite, but not in ONNX Runtime
             info = with_room_for(real_values(bias[0]), x, info, axis)
         accumulator = np.dtype(np.int32 if dtype == INT8 else np.int64)
         integer_bias = (self._stored(tensor, bias_info(tensor.size, x, info, accumulator)) for tensor in bias)

@@ -157,6 +157,9 @@ class Scorer:
         if not np.isfinite(values).all():
             return Score(math.inf if (values > -math.inf).all() else FAILED.value, error, elsewhere=elsewhere)
         value, count = float(values.mean()), len(values)
+        if callable(self._metric) and np.isin(values, (0, 1)).all():  # a share, whose spread may well be 0 by luck
+            low, high = wilson_interval(value, count)
+            return Score(value, error, (value - low, high - value), agreement, elsewhere)
         spread = float(values.std(ddof=1)) if count > 1 else math.inf if error else 0
         half = Z * _allowance(count) * spread / math.sqrt(count)
         margins = (min(half, 1 + value), min(half, max(1 - value, 0))) if self._metric == "cosine" else (half, half)

@@ -150,9 +150,9 @@ class Guesser:
         if tensor.name not in self._walk or not (tensor.is_float or tensor.quantization):
             return
         one, consumers = self._walk[tensor.name], self._walk.theirs.network.consumers
-        own_readers = {layer.op for layer in self._walk.ours.network.consumers[tensor.name] if _is_pointwise(layer)}
+        own_readers = set(map(_outline, self._walk.ours.network.consumers[tensor.name]))
         while len(readers := consumers[one.tensor.name]) == 1 and len(readers[0].variable_inputs) == 1:
-            if readers[0].op in own_readers:
+            if _outline(readers[0]) in own_readers:
                 return
             if Trait.ELEMENTWISE not in readers[0].attributes.traits or readers[0].outputs[0].shape != one.tensor.shape:
                 return
@@ -276,3 +276,7 @@ def _moves(layer: Layer) -> bool:
 
 def _is_pointwise(layer: Layer) -> bool:
     return Trait.ELEMENTWISE in layer.attributes.traits and len(layer.variable_inputs) == 1
+
+
+def _outline(layer: Layer) -> tuple[str, tuple[int, ...]]:
+    return layer.op, tuple(sorted(tensor.size for tensor in layer.inputs))

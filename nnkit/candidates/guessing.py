@@ -25,7 +25,9 @@ from nnkit.candidates.regions import (
 )
 from nnkit.candidates.walk import NEAR, SHORTLIST, Pins, Walk, applied_bounds, varies
 from nnkit.graph import Layer
+from nnkit.judging.unrounded import held_bounds
 from nnkit.ops import Trait
+from nnkit.ops.activation import clamp_of
 from nnkit.passes.dequantizing import converts
 from nnkit.passes.layout import channels_first, channels_last
 from nnkit.tensor import Tensor
@@ -177,6 +179,14 @@ class Guesser:
         def is_open(one: Counterpart) -> bool:
             is_real = bool(one.tensor.quantization) or dtypes.is_inexact(one.tensor.dtype)
             is_free = walk.origin(one) not in walk.claimed or not any(map(is_arithmetic, part.layers))
+            readers = walk.theirs.network.consumers[one.tensor.name]
+            if (
+                held_bounds(tensor)[0] == 0
+                and not walk.clamp_after(tensor)
+                and len(readers) == 1
+                and clamp_of(readers[0].attributes)
+            ):
+                return False  # its range does that ReLU's work, so it stands for what follows
             is_new = tensor.name not in walk or one != walk[tensor.name]
             return (
                 is_real == dtypes.is_inexact(own.dtype) and is_free and is_new and walk.order[one.tensor.name] >= start

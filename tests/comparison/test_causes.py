@@ -130,7 +130,7 @@ def test_xnnpack_differs_on_mobilenet_because_it_rescales_in_float():
     assert len(rows) > 40
     assert set(zip(rows.verdict, rows.cause, rows.confidence, strict=True)) == {("close", "rounding mode", "confirmed")}
     assert rows.cumulative.max() > 1
-    assert "a single rounding, in float32 with ties to even" in " ".join(repr(result).split())
+    assert rows.explanation.str.contains("a single rounding, in float32 with ties to even").any()
 
 
 @pytest.mark.slow

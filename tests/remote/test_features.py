@@ -96,8 +96,8 @@ def test_a_repair_mends_a_fault_there_and_keeps_its_steps_if_the_machine_goes(pl
     repair = partial(nk.repair, NET, nk.examples.samples()[0][:12], faulty("Faulty@pi", "raise"), metric="cosine")
     reach, others = Search.reach, set(psutil.Process().children())
 
-    def reach_and_lose_it(search, *arguments):
-        reach(search, *arguments)
+    def reach_and_lose_it(search, *arguments, **options):
+        reach(search, *arguments, **options)
         (tmp_path / "gone").touch()
         (set(psutil.Process().children()) - others).pop().kill()
         search._score(search.path[0].candidate)

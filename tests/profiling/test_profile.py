@@ -20,6 +20,7 @@ MS = {"conv_0": 1.0, "conv_1": 6.0, "conv_2": 3.0}
 @pytest.fixture
 def clock(monkeypatch):
     clock = SimpleNamespace(ms=0.0)
+    monkeypatch.setattr(timing, "_transit", SimpleNamespace())  # what earlier tests left would blur the last digits
     for module in (timing, host):
         monkeypatch.setattr(module, "time", SimpleNamespace(perf_counter=lambda: clock.ms / 1e3))
     return clock

@@ -43,7 +43,8 @@ class Catalogue:
     def fitting(self, shape: Shape) -> Iterator[Counterpart]:
         """The tensors that have this shape in one of their layouts, or would with their outer axes merged."""
         for tensor in self._tensors.get(int(np.prod(shape)), ()):
-            for axes in layouts(tensor.shape):
+            usual = (), channels_first(tensor.rank), channels_last(tensor.rank)
+            for axes in (axes for axes in layouts(tensor.shape) if axes in usual or tensor.shape != shape):
                 theirs, ours = squeezed(transposed(tensor.shape, axes)), squeezed(shape)
                 if theirs == ours or len(ours) < 2 or (len(theirs) != len(ours) and theirs[-1] == ours[-1]):
                     yield Counterpart(tensor, shape, axes)

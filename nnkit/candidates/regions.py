@@ -61,6 +61,9 @@ class Target:
         self._sizes: np.ndarray | None = None
         self.size = Spread.of(np.abs(self.values) if dtypes.is_complex(values.dtype) else self.values * np.float32(1))
         if self.is_real and self.size.peak >= MASK_SIZE:
+            if bulk_size(np.nan_to_num(np.abs(self.values))) < MASK_SIZE / 10 and self.values.dtype.kind == "f":
+                self._bounds = max(bounds[0], -MASK_SIZE), bounds[1]  # how deep a mask is makes no difference
+                self.values = self._bounded(values)
             magnitudes = np.nan_to_num(np.abs(self.values))
             self._sizes = np.maximum(magnitudes / bulk_size(magnitudes), 1)
             self.size = Spread.of(magnitudes / self._sizes)

@@ -12,6 +12,7 @@ def test_ethosn_ref(runtime, winograd):
     check_backend("EthosnRef", options=options, runtime=runtime).assert_passed()
 
 
+@pytest.mark.slow
 def test_tosa_ref(runtime):
     check_backend("TosaRef", runtime=runtime).assert_passed()
 

@@ -68,6 +68,7 @@ def test_a_file_that_litert_refuses_does_not_agree_and_the_offered_copy_does(run
     assert nk.compare(nk.load(tmp_path / "copy.tflite"), None, "LiteRT", runtime=runtime).agrees
 
 
+@pytest.mark.slow
 def test_the_reference_kernels_equal_cpu_ref_on_generated_layers(runtime):
     report = check_backend("LiteRT", options=on("Reference").options, steps=0, runtime=runtime)
     assert [case for case in report.cases.query("verdict == 'fault'").case if not re.match(LITERTS_FAULTS, case)] == []

@@ -200,8 +200,13 @@ def test_channels_first_is_compared_with_channels_last():
         assert list(faults(nk.compare(source, normal(1, 3, 12, 10), converted))) == expected
 
 
+LARGE = ("deeplab", "hand", "mobilenet_v2_224_uint8", "movenet", "selfie", "squeezenet", "ultraface", "yamnet")
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("name", all_models())
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.exhaustive] * name.startswith(LARGE)) for name in all_models()]
+)
 def test_no_built_in_backend_raises_a_false_alarm(name):
     """A photo, where the model takes one. Other tests compare on random data."""
     network = load_shared(name)

@@ -21,6 +21,7 @@ def in_litert(network, samples, kernels="BUILTIN_REF"):
     return np.array([output.dequantize(interpreter.run(inputs)[output.name]) for inputs in stored])
 
 
+@pytest.mark.exhaustive
 def test_mobilenet_keeps_its_answers_whether_fitted_or_repaired():
     network = nk.load(model_path("mobilenet_v1_025_224_f32"))
     samples = [x.inputs_for(network) for x in nk.Dataset(shared("data/imagenet"), scaling="-1..1")]

@@ -181,6 +181,7 @@ def yolox_boxes(outputs):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_yoloxs_broken_file_fails_without_labels_and_its_healthy_one_agrees():
     data = nk.Dataset(sorted(shared("data/coco/images/val").iterdir())[:24], **YOLOX)
     forms = {kind: (shared(f"conversions/yolox_nano_{kind}.tflite"), "LiteRT") for kind in ("dynrange", "int8")}
@@ -191,6 +192,7 @@ def test_yoloxs_broken_file_fails_without_labels_and_its_healthy_one_agrees():
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_ssd_has_a_map_though_it_numbers_its_classes_otherwise():
     net, data, found = load_shared("ssd_mobilenet_v1_uint8"), nk.Dataset(shared("data/coco/data.yaml")), []
     known, peer = [name for name in net.class_names if name != "???"], LiteRT(net, "BUILTIN_REF")

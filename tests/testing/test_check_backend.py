@@ -73,6 +73,7 @@ def test_a_mistake_is_caught(mistake):
         report.assert_passed()
 
 
+@pytest.mark.slow
 def test_every_case_runs_on_cpu_ref_and_has_outputs_that_vary():
     report = check_backend("CpuRef")
     assert set(report.cases.verdict) == {"exact"}

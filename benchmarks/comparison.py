@@ -48,7 +48,7 @@ def waits(model: str, count: int) -> dict[str, float]:
     comparing, comparison = timed(lambda: nk.compare(network, samples[0], [backend, small]))
     evaluating, evaluation = timed(lambda: nk.evaluate(network, samples, backend))
     assert comparison.layers.impact.max() > 0
-    assert evaluation.scores.agreement.iloc[0] > 0.98
+    assert evaluation.scores.largest_error.iloc[0] < 1e-3
     return {"int8 run": running, "compare": comparing, "quantize": quantizing, "evaluate": evaluating}
 
 

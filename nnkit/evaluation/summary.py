@@ -73,7 +73,7 @@ def _next(result: Evaluation, score: Any, rows: Any) -> str:
 def _answers(result: Evaluation, score: Any) -> Iterator[Fact]:
     is_share = isinstance(result.task, Classification | OwnAnswer)
     metric = f" by {score.metric}" * (score.metric != Classification.metric)
-    # As many digits as one sample can change.
+    # As many digits as one sample can change. The accuracy keeps its two, since scripts read that line.
     decimals = max(min(math.ceil(math.log10(result.count)) - 2, 2), 0) if is_share else 1
 
     def share(value: float) -> str:
@@ -81,8 +81,8 @@ def _answers(result: Evaluation, score: Any) -> Iterator[Fact]:
 
     if not math.isnan(score.accuracy):
         interval = f"{CONFIDENCE:.0%} interval {share(score.accuracy_low)} to {share(score.accuracy_high)}"
-        theirs = f"where {result.reference} has {share(score.reference_accuracy)}"
-        yield "Accuracy", f"{share(score.accuracy)}{metric} ({interval}), {theirs}"
+        theirs = f"where {result.reference} has {score.reference_accuracy:.2%}"
+        yield "Accuracy", f"{score.accuracy:.2%}{metric} ({interval}), {theirs}"
     if math.isnan(score.agreement):
         agreement = f"{result.reference} finds nothing in any sample, so there is nothing to agree on"
     elif is_share and score.agreement == 1:

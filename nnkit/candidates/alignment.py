@@ -9,9 +9,7 @@ import numpy as np
 from nnkit.candidates.ends import Ends
 from nnkit.candidates.guessing import Guesser
 from nnkit.candidates.pairing import Counterpart, Pairing, pair_with_itself
-from nnkit.candidates.regions import (
-    Region,
-)
+from nnkit.candidates.regions import Region
 from nnkit.candidates.walk import Walk, varies
 from nnkit.data.arrays import random_inputs
 from nnkit.graph import Layer, Network

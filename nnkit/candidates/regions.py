@@ -242,8 +242,8 @@ class Region:
         values = self.counterpart.real_for(self.tensor, theirs[self.counterpart.tensor.name])
         return Target.of(self.ours.form, self.tensor, self.counterpart, values)
 
-    def unrounded(self, inputs: Arrays, *, saturating: bool = False) -> np.ndarray:
-        return self.ours.form.run(self.ours.layers, inputs, saturating=saturating)[self.tensor.name]
+    def unrounded(self, inputs: Arrays) -> np.ndarray:
+        return self.ours.form.run(self.ours.layers, inputs)[self.tensor.name]
 
     def allowance(
         self, theirs: Arrays, target: Target, unrounded: np.ndarray, distance: Spread, *, slack: bool = False

@@ -7,7 +7,7 @@ import numpy as np
 from nnkit.candidates.deployment import outputs_among, state_after
 from nnkit.candidates.pairing import Pairing
 from nnkit.graph import Layer, Network
-from nnkit.judging.measures import Difference, centre_of, measure, stored_alike
+from nnkit.judging.measures import Difference, centre_of, measure
 from nnkit.progress import Progress
 from nnkit.runtime import LoadedNetwork
 from nnkit.tasks.reading import NO_ANSWERS, Reading
@@ -77,10 +77,6 @@ class Baseline:
 
     def counterpart(self, tensor: Tensor) -> str:
         return self.pairing[tensor.name].tensor.name if tensor in self else ""
-
-    def is_converted(self, tensor: Tensor) -> bool:
-        """Whether the reference holds this tensor in another precision."""
-        return tensor in self and not stored_alike(tensor, self.pairing[tensor.name].tensor)
 
     def shares(self, layer: Layer) -> bool:
         """Whether this very layer is the reference's, and gets the same inputs there."""

@@ -23,6 +23,7 @@ from nnkit.errors import NONSENSE, BackendError, InputError, NnkitError
 from nnkit.graph import Layer
 from nnkit.judging.measures import identical, measure
 from nnkit.judging.standard import EXACT, FAULT
+from nnkit.judging.unrounded import UNBOUNDED, held_bounds, stored
 from nnkit.ops.base import is_built_in
 from nnkit.passes.dequantizing import converts, in_float, is_rounded
 from nnkit.progress import Progress
@@ -140,8 +141,8 @@ class Probe:
         if unrounded := self._unrounded[layer]:
             results = zip(layer.outputs, _exact_results(layer, unrounded[0], inputs), unrounded[1], strict=True)
             return {t.name: _moved(self._original(t), new, old) for t, new, old in results if not identical(new, old)}
-        stored = {t.name: _stored(t, array) for t, array in zip(layer.variable_inputs, inputs, strict=True)}
-        made = run_step(self._run.loaded.step_for(layer), stored)
+        given = {t.name: stored(t, array) for t, array in zip(layer.variable_inputs, inputs, strict=True)}
+        made = run_step(self._run.loaded.step_for(layer), given)
         differing = (t for t in layer.outputs if not identical(made[t.name], self._run.values[t.name]))
         return {tensor.name: _real(tensor, made[tensor.name].copy()) for tensor in differing}
 
@@ -181,18 +182,12 @@ def _whole(tensor: Tensor, values: np.ndarray) -> np.ndarray:
     return np.rint(np.nan_to_num(values)).astype(tensor.dtype) if is_carried else values
 
 
-def _stored(tensor: Tensor, real: np.ndarray) -> np.ndarray:
-    return tensor.quantize(np.nan_to_num(real) if tensor.quantization else real) if is_rounded(tensor) else real
-
-
 def _exact_results(layer: Layer, twin: Layer, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
     """They saturate as the layer's own do, since a converter may have left an activation to a tensor's range."""
 
     def saturated(tensor: Tensor, real: np.ndarray) -> np.ndarray:
-        if not tensor.quantization or tensor.quantization.axis is not None:
-            return real
-        limits = dtypes.bounds(tensor.dtype)
-        return real.clip(*((float(end) - tensor.zero_point) * tensor.scale for end in (limits.min, limits.max)))
+        bounds = held_bounds(tensor)
+        return real if bounds == UNBOUNDED else real.clip(*bounds)
 
     return list(map(saturated, layer.outputs, inputs[:1] if converts(layer) else twin.reference(*inputs)))
 

@@ -13,7 +13,7 @@ from dataclasses import replace
 import numpy as np
 
 from nnkit import dtypes
-from nnkit.candidates.pairing import Counterpart
+from nnkit.candidates.pairing import Counterpart, transposed
 from nnkit.candidates.regions import (
     Part,
     Target,
@@ -34,6 +34,7 @@ from nnkit.tensor import Tensor
 
 PATIENCE = 4.5  # products in a row with no counterpart, as in an attention that a module has as one piece
 FAR_NEARER, NEARER = 0.4, 0.9  # ratios of two distances
+ALIKE = 0.6  # of the norm
 FIRST_GUESSES, MOST_GUESSES = 2, 8  # for each loose tensor
 MOST_SUSPECTS = 96
 SPARE_LAYERS = 6000  # that failed guesses may run, besides twice the network
@@ -87,11 +88,17 @@ class Guesser:
             for tensor in list(self._before(entry, _is_pointwise, inclusive=True))[-1:]:
                 yield [{tensor.name: one} for one in self._untransposed(tensor)]
         later: list[list[Pins]] = []
-        for tensor in suspects:
+        for tensor in sorted(suspects, key=self._is_bypassed):
             likely, others = self._guesses(tensor)
             yield [{tensor.name: one} for one in likely]
             later.append([{tensor.name: one} for one in others])
         yield from later
+
+    def _is_bypassed(self, tensor: Tensor) -> bool:
+        """Whether later layers also read what it comes of, as they do the scale of a dynamic quantization."""
+        layers, consumers = Part.before(self._walk.ours, tensor, self._walk).layers, self._walk.ours.network.consumers
+        within = set(layers)
+        return any(not within.issuperset(consumers[t.name]) for layer in layers[:-1] for t in layer.outputs)
 
     def _hidden_by_noise(self, end: Tensor) -> Pins:
         """The longer a region grows, the more noise it is allowed, until it meets the reference despite a fault."""
@@ -114,7 +121,7 @@ class Guesser:
         assert found
         region = walk.region(end, found.counterpart)
         own, other = ([one for one in part.layers if is_arithmetic(one)] for part in (region.ours, region.theirs))
-        if min(len(own), len(other)) < 2 or own[-1].attributes != other[-1].attributes:
+        if end.name in walk.pins or min(len(own), len(other)) < 2 or own[-1].attributes != other[-1].attributes:
             return {}
         if any(map(is_product, own[-3:-1])) and (loose := own[-2].outputs[0]).name not in walk.pins:
             for guess in (one for one in walk.catalogue.fitting(loose.shape) if one.tensor is other[-2].outputs[0]):
@@ -144,7 +151,7 @@ class Guesser:
         """A product of swapped operands is the reference's, transposed."""
         if tensor.name in self._walk and tensor.name not in self._walk.pins:
             one = self._walk[tensor.name]
-            if one.axes and one.tensor.shape == tensor.shape:
+            if one.axes and transposed(one.tensor.shape, one.axes) == one.tensor.shape:
                 yield replace(one, axes=())
 
     def _with_more_done(self, tensor: Tensor) -> Iterator[Counterpart]:
@@ -232,7 +239,7 @@ class Guesser:
         """
         undoes_match = any(pin and name in self._walk for name, pin in pins.items())  # which only a sure guess may
         walk, past_product, skipped = self._walk, set[str](), 0
-        counted = walk.ours.layers_run
+        counted, ratio = walk.ours.layers_run, NEARER if all(map(self._is_alike, pins.items())) else FAR_NEARER
         for layer, trial in self._tried(pins, part):
             self._budget, counted = self._budget - (walk.ours.layers_run - counted), walk.ours.layers_run
             is_past = is_product(layer) and layer.outputs[0].name not in pins
@@ -242,18 +249,26 @@ class Guesser:
                 is_telling = (
                     tensor.name in past_product or tensor.name in walk.outputs or (tensor is end and end.name in walk)
                 )
-                if is_telling and self._is_far_nearer(trial, tensor):
+                if is_telling and self._is_nearer(trial, tensor, ratio):
                     axes = trial[tensor.name].axes
                     is_usual = axes in ((), channels_first(len(axes)), channels_last(len(axes)))
                     return skipped if is_usual or not undoes_match else math.inf
             skipped += is_arithmetic(layer) and layer.outputs[0].name not in trial
             if skipped and undoes_match:
                 break
-            if self._has_graph and all(pins.values()) and trial.debt[layer.outputs[0].name] > PATIENCE - 1:
+            if all(pins.values()) and trial.debt[layer.outputs[0].name] > PATIENCE - 1:
                 break
         return math.inf
 
-    def _is_far_nearer(self, trial: Walk, tensor: Tensor) -> bool:
+    def _is_alike(self, pin: tuple[str, Counterpart | None]) -> bool:
+        """Whether its own values speak for the guess, as they do after a small fault."""
+        name, guess = pin
+        if not guess or (own := self._walk.loose[name]) is None:
+            return False
+        distance, nearest = next(self._walk.catalogue.nearest(own), (math.inf, guess))
+        return distance < ALIKE and self._walk.origin(nearest) == self._walk.origin(guess)
+
+    def _is_nearer(self, trial: Walk, tensor: Tensor, ratio: float) -> bool:
         """A sum may meet the reference within its noise, or meet its own larger part, whatever its smaller part is."""
         walk, found = self._walk, trial.found[tensor.name]
         assert found
@@ -266,12 +281,12 @@ class Guesser:
         if not found.distance or (own := walk.loose[tensor.name]) is None:
             return True
         target = Target.of(walk.ours, tensor, found.counterpart, np.asarray(trial.real(tensor)))
-        return found.distance < FAR_NEARER * target.distance(own).rms
+        return found.distance < ratio * target.distance(own).rms
 
     def _tried(self, pins: Pins, part: Part) -> Iterator[tuple[Layer, Walk]]:
         """Each of the part's layers that follows from the pins, once it has run with them in a walk of its own."""
         trial, changed = self._walk.forked(pins), set(pins)
-        moved = (self._producers[t.name] for entry in part.entries for t in self._before(entry, _moves))
+        moved = (self._producers[t.name] for entry in part.entries for t in self._before(entry, _moves_or_is_pointwise))
         layers = {*(self._producers[name] for name in pins), *moved, *part.layers}
         for layer in sorted(layers, key=trial.ours.position.__getitem__):
             if any(tensor.name in changed for tensor in (*layer.variable_inputs, *layer.outputs)):
@@ -282,6 +297,10 @@ class Guesser:
 
 def _moves(layer: Layer) -> bool:
     return not is_arithmetic(layer)
+
+
+def _moves_or_is_pointwise(layer: Layer) -> bool:
+    return _moves(layer) or _is_pointwise(layer)
 
 
 def _is_pointwise(layer: Layer) -> bool:

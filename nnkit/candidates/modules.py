@@ -6,20 +6,20 @@ torch is never imported here. Whoever passes a module has done that.
 import inspect
 import itertools
 import sys
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Container, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from nnkit.candidates.candidate import first_model
+from nnkit.candidates.recording import Record, Recorder, as_numpy, is_tensor
 from nnkit.data.arrays import random_inputs
 from nnkit.data.dataset import Dataset, as_samples
 from nnkit.errors import InputError, warn
-from nnkit.graph import Layer, Names, Network
+from nnkit.graph import Layer, Network
 from nnkit.graph.network import Metadata
 from nnkit.ops import Operands, Operator
 from nnkit.passes.layout import channels_first
@@ -29,15 +29,6 @@ TRAINING = (
     "{} is in training mode, where dropout and batch normalization compute something else than an export does. "
     "Call .eval() on it first."
 )
-
-
-class Record(NamedTuple):
-    """A tensor that the module at `path` made, of the earlier records in `reads` if it did nothing else."""
-
-    name: str
-    path: str
-    info: TensorInfo
-    reads: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -54,23 +45,38 @@ class Module(Operator):
 
     def run(self, inputs: Sequence[np.ndarray], errors: Mapping[str, np.ndarray] | None = None) -> Arrays:
         """Every record, with `errors` added to some as they are made."""
-        recorder = _Recorder(self.module, errors or {})
+        recorder = Recorder(self.module, errors or {})
         recorder.run(inputs, self.keywords)
         if [record[:3] for record in recorder.records] != [record[:3] for record in self.records]:
             raise InputError(f"{type(self.module).__name__} takes another path or other shapes for this sample")
         return recorder.arrays
 
-    def chain(self, name: str, known: Callable[[str], bool]) -> list[str]:
+    def chain(self, name: str, known: Container[str]) -> list[str]:
         """The paths of the modules that lead to a record from a known one, in order."""
         by_name, paths = {record.name: record for record in self.records}, list[str]()
-        while name in by_name and not (paths and known(name)):
+        while name in by_name and not (paths and name in known):
             paths.append(by_name[name].path)
             name = by_name[name].reads[0] if len(by_name[name].reads) == 1 else ""
-        return paths[::-1]
+        return list(dict.fromkeys(paths[::-1]))
+
+    def between(self, name: str, known: Container[str]) -> list[str]:
+        """The paths of all that ran after the first of the known records, and up to this one."""
+        names = [record.name for record in self.records]
+        start = next((index + 1 for index, one in enumerate(names) if one in known), 0)
+        return list(dict.fromkeys(record.path for record in self.records[start : names.index(name) + 1]))
+
+    def norm_after(self, path: str) -> str:
+        """The batch normalization that reads what a module gave, and that an exporter would fold into it."""
+        given = {record.name for record in self.records if record.path == path}
+        readers = (record.path for record in self.records if not given.isdisjoint(record.reads))
+        return next((one for one in readers if getattr(self.at(one), "running_var", None) is not None), "")
+
+    def at(self, path: str) -> Any:
+        return self.module.get_submodule(path)
 
     def described(self, path: str) -> str:
         """Its path and class, and the line where that class is defined."""
-        kind, where = type(self.module.get_submodule(path)), ""
+        kind, where = type(self.at(path)), ""
         with suppress(OSError, TypeError):  # a class that was typed at a prompt has no source
             where = f", {Path(inspect.getfile(kind)).name} line {inspect.getsourcelines(kind)[1]}"
         return f"{path or 'the module itself'} ({kind.__name__}{where})"
@@ -102,7 +108,7 @@ def with_inputs(module: Any, inputs: Any, candidates: Any) -> tuple[Network, Any
 
 def with_samples(module: Any, samples: Any, candidates: Any) -> tuple[Network, Any]:
     """As `with_inputs`, for many."""
-    samples = _numpy(samples) if _is_tensor(samples) else as_samples(samples)
+    samples = as_numpy(samples) if is_tensor(samples) else as_samples(samples)
     if (first := next(rest := iter(samples), None)) is None:
         raise InputError("There are no samples to evaluate")
     network = with_inputs(module, first, candidates)[0]
@@ -126,14 +132,14 @@ def _like(export: Network, sample: Any) -> Arrays:
 
 def _named(module: Any, inputs: Any) -> Arrays:
     if isinstance(inputs, Mapping):
-        return {str(name): _numpy(value) for name, value in inputs.items()}
-    is_several = isinstance(inputs, tuple | list) and all(_is_tensor(x) or isinstance(x, np.ndarray) for x in inputs)
+        return {str(name): as_numpy(value) for name, value in inputs.items()}
+    is_several = isinstance(inputs, tuple | list) and all(is_tensor(x) or isinstance(x, np.ndarray) for x in inputs)
     names = []
     with suppress(ValueError):  # a traced module has no signature
         parameters = inspect.signature(module.forward).parameters.values()
         names = [one.name for one in parameters if one.kind in (one.POSITIONAL_ONLY, one.POSITIONAL_OR_KEYWORD)]
     unnamed = (f"input_{number}" for number in itertools.count(len(names)))
-    return dict(zip(itertools.chain(names, unnamed), map(_numpy, inputs if is_several else [inputs]), strict=False))
+    return dict(zip(itertools.chain(names, unnamed), map(as_numpy, inputs if is_several else [inputs]), strict=False))
 
 
 def _network(module: Any, inputs: Arrays, by_keyword: bool) -> Network:
@@ -144,7 +150,7 @@ def _network(module: Any, inputs: Arrays, by_keyword: bool) -> Network:
         raise InputError(
             f"{name} has narrow floats, whose rounding would pass for the export's. Pass its .float() form."
         )
-    recorder = _Recorder(module, {})
+    recorder = Recorder(module, {})
     try:
         outputs = recorder.run(list(inputs.values()), keywords)
     except MemoryError:
@@ -170,109 +176,3 @@ def _minds_training(module: Any) -> bool:
     """A container that was put around parts in eval mode is in training mode itself, and none the worse for it."""
     nn = sys.modules["torch"].nn
     return next(module.children(), None) is None or isinstance(module, nn.MultiheadAttention)
-
-
-class _Recorder:
-    """One run. A module that is called twice has two records, and each is a copy, which no in-place step changes."""
-
-    def __init__(self, module: Any, errors: Mapping[str, np.ndarray]) -> None:
-        self.records: list[Record] = []
-        self.arrays: Arrays = {}
-        self._module, self._errors, self._torch = module, errors, sys.modules["torch"]
-        self._seen: dict[tuple[int, int], tuple[str, Any]] = {}  # it holds each tensor, so that no id is used again
-        self._calls: list[tuple[str, tuple[str, ...], int]] = []
-        self._counts: Counter[str] = Counter()
-
-    def run(self, inputs: Sequence[np.ndarray], keywords: Sequence[str]) -> list[str]:
-        """The names of the outputs."""
-        torch, like = self._torch, next((p for p in self._module.parameters() if p.is_floating_point()), None)
-        tensors = [torch.from_numpy(np.array(array)) for array in inputs]
-        if like is not None:
-            tensors = [x.to(like) if x.is_floating_point() else x.to(like.device) for x in tensors]
-        self._seen = {(id(x), x._version): ("", x) for x in tensors}
-        with self._hooked(), self._left_as_it_was(), torch.no_grad():
-            result = self._module(**dict(zip(keywords, tensors, strict=True))) if keywords else self._module(*tensors)
-        names, outputs = Names([*self.arrays, *keywords]), []
-        for key, tensor in _tensors_in(result):
-            outputs.append(name := names.claim(key or "output"))
-            inner = self._seen.get((id(tensor), tensor._version), ("",))[0]
-            twin = next((record for record in self.records if record.name == inner), None)
-            self._keep(name, twin.path if twin else "", tensor, twin.reads if twin else ())
-        return outputs
-
-    @contextmanager
-    def _hooked(self) -> Iterator[None]:
-        with ExitStack() as hooks:
-            for path, part in self._module.named_modules():
-                if not isinstance(part, self._torch.jit.ScriptModule):
-                    hooks.enter_context(part.register_forward_pre_hook(self._before(path), with_kwargs=True))
-                    hooks.enter_context(part.register_forward_hook(self._after))
-            yield
-
-    @contextmanager
-    def _left_as_it_was(self) -> Iterator[None]:
-        """In training mode a run changes the statistics of normalizations, and draws random numbers."""
-        saved = [(buffer, buffer.clone(), buffer._version) for buffer in self._module.buffers()]
-        with self._torch.random.fork_rng(devices=[]):
-            self._torch.default_generator.manual_seed(0)
-            try:
-                yield
-            finally:
-                for buffer, values, _ in saved:
-                    buffer.data.copy_(values) if not self._torch.equal(buffer, values) else None
-
-    def _before(self, path: str) -> Callable[..., None]:
-        def hook(_: Any, arguments: tuple, keywords: dict) -> None:
-            caller = self._calls[-1][0] if self._calls else ""
-            given = (tensor for _, tensor in _tensors_in((arguments, keywords)))
-            reads = tuple(self._record(f"{path}:input", caller, tensor, ()) for tensor in given)
-            self._calls.append((path, reads, len(self.records)))
-
-        return hook
-
-    def _after(self, _: Any, __: tuple, result: Any) -> None:
-        path, reads, earlier = self._calls.pop()
-        is_alone = len(self.records) == earlier
-        for _, tensor in _tensors_in(result):
-            self._record(f"{path}:output", path, tensor, reads if is_alone else ())
-
-    def _record(self, role: str, path: str, tensor: Any, reads: tuple[str, ...]) -> str:
-        is_wanted = tensor.is_floating_point() and tensor.numel() and not isinstance(tensor, self._torch.nn.Parameter)
-        if is_wanted and (id(tensor), tensor._version) not in self._seen:
-            self._counts[role] += 1
-            name = role if self._counts[role] == 1 else f"{role} {self._counts[role]}"
-            self._keep(name, path, tensor, reads)
-            self._seen[id(tensor), tensor._version] = name, tensor
-        return self._seen.get((id(tensor), tensor._version), ("",))[0]
-
-    def _keep(self, name: str, path: str, tensor: Any, reads: tuple[str, ...]) -> None:
-        if name in self._errors:
-            tensor.add_(self._torch.from_numpy(np.array(self._errors[name])).to(tensor))
-        self.arrays[name] = array = _numpy(tensor)
-        self.records.append(Record(name, path, TensorInfo(array.shape, array.dtype), reads))
-
-
-def _is_tensor(value: object) -> bool:
-    return isinstance(value, sys.modules["torch"].Tensor)
-
-
-def _tensors_in(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
-    if _is_tensor(value):
-        yield key, value
-    elif isinstance(value, Mapping) or hasattr(value, "_asdict"):
-        for name, item in (value if isinstance(value, Mapping) else value._asdict()).items():
-            yield from _tensors_in(item, str(name))
-    elif isinstance(value, tuple | list):
-        for item in value:
-            yield from _tensors_in(item, key)
-
-
-def _numpy(value: Any) -> np.ndarray:
-    """A copy, with any floats in float32."""
-    if _is_tensor(value):
-        value = (value.dequantize() if value.is_quantized else value).detach().cpu()
-        value = (value.float() if value.is_floating_point() else value).numpy()
-    array = np.array(value, order="C")
-    if array.dtype.kind not in "biufc":
-        raise InputError(f"A module's input is a tensor, an array, or a tuple or dict of them, not {value!r:.60}")
-    return array.astype(np.float32, copy=False) if array.dtype.kind == "f" else array

@@ -155,6 +155,12 @@ def is_arithmetic(layer: Layer) -> bool:
 
 def lacks_bias(network: Network, tensor: Tensor) -> bool:
     layer = network.producers.get(tensor.name)
+    if layer and layer.op == "Multiplication":  # by which a sum of integers becomes real
+        layer = network.producers.get(layer.inputs[0].name)
+        if not (layer and layer.op == "Cast"):
+            return False
+        while layer and (layer.op == "Cast" or is_relabelling(layer)):
+            layer = network.producers.get(layer.inputs[0].name)
     return bool(layer and is_product(layer) and len(layer.inputs) == 2)
 
 

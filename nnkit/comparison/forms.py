@@ -99,7 +99,7 @@ class FormJudge:
             ):
                 blame = conversion.culprit(region, values)
             if blame and blame.cause.confidence:
-                words = f"{blame.cause.explanation}, which this input hardly brings out"
+                words = f"{blame.cause.explanation}, though on this input that could pass for rounding"
                 self._hidden[region] = blame._replace(cause=blame.cause._replace(explanation=words))
         return self._hidden.setdefault(region, None)
 

@@ -148,12 +148,13 @@ class Unrounded:
         """The steps of weights whose scale is applied elsewhere, or was folded into them, and otherwise 0."""
         if constant not in self._grids:
             values, is_weights = np.asarray(constant.value), Trait.SUMS_PRODUCTS in layer.attributes.traits
-            if is_rounded(constant) or constant.rank < 2 or constant.size < TELLING_SIZE:
+            if is_rounded(constant) or constant.size < 2:
                 self._grids[constant] = 0.0
             elif constant.is_float:  # a grid of whole numbers, as a detector adds, is meant as it is
                 self._grids[constant] = _grid(values) if is_weights or (values.flat[:256] % 2**-4).any() else 0.0
             else:
-                self._grids[constant] = float(constant.is_integer and (is_weights or constant.bits == 8))
+                is_table = constant.rank > 1 and constant.size >= TELLING_SIZE
+                self._grids[constant] = float(is_table and constant.is_integer and (is_weights or constant.bits == 8))
         return self._grids[constant]
 
     def _is_coarse(self, tensor: Tensor) -> bool:
@@ -245,12 +246,18 @@ def _grid(values: np.ndarray) -> np.ndarray | float:
     """The scales, if these floats were 8-bit integers until constant folding dequantized them, and otherwise 0."""
     sample = values.flat[:4096]
     levels = np.unique(sample[np.isfinite(sample)]).astype(np.float64)
+    if len(np.unique(np.abs(levels[levels != 0]))) < 2 or not np.isfinite(values).all():
+        return 0.0
+    low, high = min(float(values.min()), 0), max(float(values.max()), 0)
+    for step in (max(-low, high) / 127, (high - low) / 255, (high - low) / 254):
+        if _is_whole(levels / step):
+            return step
     if len(levels) <= TELLING_SIZE:
         return 0.0
     gaps = np.diff(levels)
     if TELLING_SIZE < np.ptp(levels) / gaps.min() < 256 and _is_whole(gaps / gaps.min()):
         return float(gaps.min())
-    for axis in (0, values.ndim - 1):
+    for axis in (0, values.ndim - 1) if values.ndim > 1 else ():
         others = tuple(other for other in range(values.ndim) if other != axis)
         scales = np.maximum(values.max(others, keepdims=True), -values.min(others, keepdims=True)) / 127
         first = np.s_[:8] if axis == 0 else np.s_[..., :8]

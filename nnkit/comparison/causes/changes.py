@@ -2,6 +2,8 @@
 
 import dataclasses
 import difflib
+import functools
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -17,6 +19,8 @@ from nnkit.tensor import Arrays, Tensor
 
 WRONG_BIAS, WRONG_CONSTANT, WRONG_ATTRIBUTE = "wrong bias", "wrong constant", "wrong attribute"
 WRONG_OPERATOR, MISSING_OPERATOR, EXTRA_OPERATOR = "wrong operator", "missing operator", "extra operator"
+SWAPPED = "swapped operands"
+MOST_REORDERED = 4
 
 Step = Callable[[Sequence[np.ndarray]], Sequence[np.ndarray]]
 
@@ -38,6 +42,7 @@ class Change(NamedTuple):
     undo: Edit
     is_no_rounding: bool = False  # whatever its effect
     source: str = ""  # the path of the module that it differs from
+    is_alternative: bool = False  # to the plain differences, and so not to be undone along with those
 
 
 def changes_between(ours: Sequence[Layer], theirs: Sequence[Layer]) -> Iterator[Change]:
@@ -64,15 +69,39 @@ def changes_between(ours: Sequence[Layer], theirs: Sequence[Layer]) -> Iterator[
                 yield Change(ours[max(start - 1, 0)], MISSING_OPERATOR, words, undo)
 
 
+def blind_changes(layers: Sequence[Layer]) -> Iterator[Change]:
+    """Those that only an experiment can show, since the reference's layer may have another layout, or be unknown."""
+    for layer in layers:
+        tensor, count = layer.outputs[0], len(layer.variable_inputs)
+        axis = vars(layer.attributes)["axis"] % tensor.rank if _has_axis(layer) else None
+        for right in (one for one, size in enumerate(tensor.shape) if axis not in (None, one) and size > 1):
+            found, wanted = (_in_file(tensor, one) for one in (axis or 0, right))
+            words = f"works along axis {found}, where the reference works along axis {wanted}"
+            yield Change(layer, WRONG_ATTRIBUTE, words, Edit({"axis": right}), is_alternative=True)
+        if layer.op == "BatchMatMul" and count == 2 and tensor.shape[-1] == tensor.shape[-2]:
+            words = "has its operands swapped, or the two layers that make them have each other's weights"
+            undo = Edit(after=lambda arrays: [arrays[0].swapaxes(-1, -2)])
+            yield Change(layer, SWAPPED, words, undo, is_alternative=True)
+        elif layer.op in ("Concat", "Subtraction", "Division") and count == len(layer.inputs) <= MOST_REORDERED:
+            for order in itertools.islice(itertools.permutations(range(count)), 1, None):
+                words = "has its operands " + ("swapped" if count == 2 else f"in another order than {list(order)}")
+                undo = Edit(instead=functools.partial(_reordered, layer, order))
+                yield Change(layer, SWAPPED, words, undo, is_alternative=True)
+
+
+def _reordered(layer: Layer, order: Sequence[int], arrays: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
+    return replace(layer, inputs=tuple(layer.inputs[index] for index in order)).reference(*(arrays[i] for i in order))
+
+
+def _has_axis(layer: Layer) -> bool:
+    return Trait.ALONG_AXIS in layer.attributes.traits and layer.op != "Concat"
+
+
 def _attribute_changes(ours: Layer, theirs: Layer) -> Iterator[Change]:
     names = [field.name for field in dataclasses.fields(ours.attributes)]
     own, other = ({name: getattr(layer.attributes, name) for name in names} for layer in (ours, theirs))
-    if Trait.ALONG_AXIS in ours.attributes.traits and ours.op != "Concat":  # the two may have other layouts
-        tensor, axis = ours.outputs[0], own.pop("axis")
-        for right in (one for one in range(tensor.rank) if one != axis % tensor.rank and tensor.shape[one] > 1):
-            found, wanted = (_in_file(tensor, one) for one in (axis, right))
-            words = f"works along axis {found}, where the reference works along axis {wanted}"
-            yield Change(ours, WRONG_ATTRIBUTE, words, Edit({"axis": right}))
+    if _has_axis(ours):
+        del own["axis"]
     for name in (name for name in own if own[name] != other[name]):
         undo = Edit({name: other[name]})
         if name == "activation" and not own[name]:
@@ -96,14 +125,13 @@ def _constant_changes(ours: Layer, theirs: Layer) -> Iterator[Change]:
         a, b = np.asarray(own[index]), np.asarray(other[index])
         if a.size != b.size or np.array_equal(a, b := b.reshape(a.shape).astype(a.dtype)):
             continue
-        if has_weights and index == 1 and a.any() and not (a % 1).any() and (b % 1).any():  # its scale is applied later
-            b = b * (np.linalg.norm(a) / np.linalg.norm(b))
         is_vector = 1 < a.size == max(a.shape) or (len(ours.outputs) > 1 and a.ndim > 0 and a.size <= 2 * a.shape[-1])
         is_bias = index == 2 if has_weights else is_vector and (ours.op == "Addition" or len(ours.outputs) > 1)
         is_weights = a.size > 1 and (has_weights or ours.op in ("BatchMatMul", "Gather") or len(ours.outputs) > 1)
         cause = WRONG_BIAS if is_bias else WRONG_WEIGHTS if is_weights and a.dtype.kind == "f" else WRONG_CONSTANT
         noun = {WRONG_BIAS: "bias", WRONG_WEIGHTS: "weights"}.get(cause, "constant")
         axis = getattr(ours.attributes, "channel_axis", 0) if cause == WRONG_WEIGHTS else a.ndim - 1
+        axis = int(np.argmax(a.shape)) if 1 < a.size == max(a.shape) and cause != WRONG_WEIGHTS else axis
         words, is_exact = how_constants_differ(noun, a, b, axis)
         yield Change(ours, cause, words, Edit(constants={index: b}), is_exact)
 
@@ -114,7 +142,7 @@ def _with_bias(layer: Layer) -> Iterator[tuple[int, Tensor]]:
 
 
 def _in_file(tensor: Tensor, axis: int) -> int:
-    return tensor.file_axes.index(axis % tensor.rank) if tensor.file_axes else axis % tensor.rank
+    return tensor.file_axes.index(axis) if tensor.file_axes else axis
 
 
 def kind_of(layer: Layer) -> str:

@@ -11,6 +11,7 @@ from nnkit.display.text import figure, listed, percent
 
 EXPLAINED = 0.2  # of the difference, that an account of it may leave
 EXACTLY = 0.3  # of the constant's own norm, likewise
+ALONE = 0.02  # of a wrong channel's error, that the others may have
 PLAIN_GAP, TELLING_SIZE, NEXT_TO_NOTHING = 0.02, 8, 1e-2
 BY_CHANNEL = "scaled by a factor for each channel"
 
@@ -43,7 +44,11 @@ def how_constants_differ(noun: str, ours: np.ndarray, theirs: np.ndarray, channe
     gaps = np.linalg.norm(_rows(ours - theirs, channel_axis), axis=1)
     wrong = np.flatnonzero(gaps > EXPLAINED * gaps.max())
     if len(wrong) <= len(gaps) / 4:
-        return Account(f"{differ} in channel{'s' * (len(wrong) > 1)} {listed(map(str, wrong))}")
+        # A quantizer that fits constants moves them all a little, and not a few by much of their size.
+        sizes = np.linalg.norm(_rows(theirs, channel_axis), axis=1)
+        is_alone = np.delete(gaps, wrong).max() < ALONE * gaps.max() and gap > PLAIN_GAP * size
+        words = f"{differ} in channel{'s' * (len(wrong) > 1)} {listed(map(str, wrong))}"
+        return Account(words, bool(is_alone and (gaps > EXACTLY * sizes)[wrong].all()))
     return Account(f"{differ} by {percent(gap / size)} of {'their' if noun == 'weights' else 'its'} size")
 
 

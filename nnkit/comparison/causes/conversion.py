@@ -1,24 +1,23 @@
 """What a converter changed in a region. A difference is its cause if undoing it gives the reference's values."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
 
 import numpy as np
 
-from nnkit.candidates.modules import module_of
-from nnkit.candidates.regions import Part, Region, Spread, awaits_bias, is_arithmetic
-from nnkit.candidates.walk import applied_bounds
+from nnkit.candidates.modules import Module, module_of
+from nnkit.candidates.regions import Part, Region, Spread, awaits_bias, is_arithmetic, is_product
 from nnkit.comparison.causes.cause import CONFIRMED, Blame, Cause
-from nnkit.comparison.causes.changes import WRONG_BIAS, Change, changes_between, run_with
+from nnkit.comparison.causes.changes import WRONG_BIAS, Change, blind_changes, changes_between, run_with
+from nnkit.comparison.causes.equalized import equalized_changes
 from nnkit.comparison.causes.modules import module_changes
+from nnkit.comparison.causes.spelling import simplest
 from nnkit.display.text import listed
 from nnkit.errors import NONSENSE, NnkitError
 from nnkit.graph import Layer, Network
-from nnkit.judging.unrounded import held_bounds, real, stored
+from nnkit.judging.unrounded import real, stored
 from nnkit.ops import Trait
-from nnkit.passes.dequantizing import converts, in_float, spliced
-from nnkit.passes.fusion import fuse
 from nnkit.tensor import Arrays, Tensor
 
 MOST_LAYERS = 64  # of a region, beyond which no experiments are made
@@ -30,17 +29,17 @@ def culprit(region: Region, theirs: Arrays) -> Blame:
     """Of a region that does not compute what the reference's does on these values."""
     with suppress(NnkitError, *NONSENSE):
         if len(region.ours.layers) <= MOST_LAYERS:
-            ours = _simplest(region.ours, region.tensor)
+            ours = simplest(region.ours, region.tensor)
             if needed := _needed(_changes(ours, region), ours, region, theirs):
                 return _confirmed(needed, region)
-    layers, module, paths = region.ours.layers, module_of(region.theirs.form.network), _paths(region)
+    layers, module = region.ours.layers, module_of(region.theirs.form.network)
     working = [layer for layer in layers if is_arithmetic(layer)] or layers
     chief = max(reversed(working), key=lambda layer: layer.attributes.count_operations(layer.operands))
     where = f", somewhere in the {len(layers)} layers from {layers[0].name} to {layers[-1].name}" * (len(layers) > 1)
-    if module and paths:
-        weighted = (
-            path for path in paths if path and any(True for _ in module.module.get_submodule(path).parameters())
-        )
+    if module:
+        chain, nearby = _paths(module, region)
+        paths = nearby if sum(map(is_product, layers)) > 1 else chain
+        weighted = (path for path in paths if path and any(True for _ in module.at(path).parameters()))
         words = f"differs from {listed(map(module.described, paths))}{where}"
         return Blame(chief, Cause("unknown", "", words), next(weighted, paths[0]))
     kinds = listed(dict.fromkeys(layer.op for layer in region.theirs.layers if is_arithmetic(layer)))
@@ -52,12 +51,13 @@ def plain_mistake(region: Region, theirs: Arrays) -> Blame | None:
 
     The rest of a region may make up for that, as after folding. It does not if undoing it does no harm.
     """
-    working = [layer for layer in region.ours.layers if is_arithmetic(layer)]
+    layers = region.ours.layers
+    with_constants = sum(is_arithmetic(one) and any(t.is_constant and t.size > 1 for t in one.inputs) for one in layers)
     is_bias_to_come = awaits_bias(region.ours.form, region.tensor)
-    if len(working) > FEW_LAYERS or not any(t.is_constant and t.size > 1 for layer in working for t in layer.inputs):
+    if not 0 < with_constants <= FEW_LAYERS or len(layers) > MOST_LAYERS:
         return None
     with suppress(NnkitError, *NONSENSE):
-        ours = _simplest(region.ours, region.tensor)
+        ours = simplest(region.ours, region.tensor)
         for change in (change for change in _changes(ours, region) if change.is_no_rounding):
             if is_bias_to_come and change.cause == WRONG_BIAS:
                 continue
@@ -68,16 +68,20 @@ def plain_mistake(region: Region, theirs: Arrays) -> Blame | None:
     return None
 
 
-def _paths(region: Region) -> list[str]:
-    """Of the modules that it stands for, if the reference is one."""
-    entries, module = {entry.tensor.name for entry in region.entries.values()}, module_of(region.theirs.form.network)
-    return module.chain(region.counterpart.tensor.name, entries.__contains__) if module else []
+def _paths(module: Module, region: Region) -> tuple[list[str], list[str]]:
+    """Of the submodules that it surely stands for, and of those that it may."""
+    end, entries = region.counterpart.tensor.name, {entry.tensor.name for entry in region.entries.values()}
+    chain = module.chain(end, entries)
+    return chain, module.between(end, entries)[-2 * len(region.ours.layers) :] or chain
 
 
 def _changes(ours: Network, region: Region) -> list[Change]:
     if module := module_of(region.theirs.form.network):
-        return list(module_changes(ours.layers, {path: module.module.get_submodule(path) for path in _paths(region)}))
-    return list(changes_between(ours.layers, _simplest(region.theirs, region.counterpart.tensor).layers))
+        chain, nearby = _paths(module, region)
+        blind = (change._replace(source=chain[-1]) for change in blind_changes(ours.layers))
+        return [*module_changes(ours.layers, module, chain, nearby), *blind]
+    theirs = simplest(region.theirs, region.counterpart.tensor)
+    return [*changes_between(ours.layers, theirs.layers), *blind_changes(ours.layers), *equalized_changes(ours, theirs)]
 
 
 def _confirmed(changes: Sequence[Change], region: Region) -> Blame:
@@ -143,10 +147,7 @@ def _needed(changes: list[Change], ours: Network, region: Region, theirs: Arrays
     misses = [miss([change]) for change in changes]
     if min(misses, default=np.inf) < np.inf:
         return [changes[int(np.argmin(misses))]]
-    of_layers = (
-        [c for c in changes if c.layer is layer and not (c.undo.before or c.undo.after)] for layer in ours.layers
-    )
-    if miss(changes := min((changes, *of_layers), key=miss)) == np.inf:
+    if miss(changes := min(_sets_of(changes), key=miss)) == np.inf:
         return []
     for change in reversed(changes):
         if miss(others := [other for other in changes if other is not change]) < np.inf:
@@ -154,19 +155,12 @@ def _needed(changes: list[Change], ours: Network, region: Region, theirs: Arrays
     return changes
 
 
-def _simplest(part: Part, end: Tensor) -> Network:
-    """In float, and with padding, normalization and activations folded in, so that two spellings read alike."""
-    if not part.layers:
-        return Network((), (end,), (end,))
-    network = Network(part.layers, part.entries, (end,))
-    floats = {layer.name: _with_implied_relu(layer) for layer in part.layers if not converts(layer)}
-    return fuse(spliced(network, floats, float_ends=True))
-
-
-def _with_implied_relu(layer: Layer) -> Layer:
-    """In float, where no range does the work of an activation."""
-    plain, (low, high) = in_float(layer), held_bounds(layer.outputs[0])
-    if low or Trait.FUSES_ACTIVATION not in layer.attributes.traits or applied_bounds(layer):
-        return plain
-    activation = "relu6" if abs(high - 6) < layer.outputs[0].scale else "relu"
-    return replace(plain, attributes=replace(plain.attributes, activation=activation))  # type: ignore[call-arg]
+def _sets_of(changes: Sequence[Change]) -> Iterator[list[Change]]:
+    """Those that may be wrong together: of one layer, of the constants, and all."""
+    of_layers: dict[tuple[Layer, bool], list[Change]] = defaultdict(list)
+    for change in (change for change in changes if not (change.undo.before or change.undo.after)):
+        of_layers[change.layer, change.is_alternative].append(change)
+    yield from (some for some in of_layers.values() if len(some) > 1)
+    plain = [change for change in changes if not change.is_alternative]
+    yield [change for change in plain if change.undo.constants]
+    yield plain

@@ -4,10 +4,11 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from nnkit.candidates.modules import Module
 from nnkit.comparison.causes.changes import (
     MISSING_OPERATOR,
     WRONG_ATTRIBUTE,
@@ -21,39 +22,105 @@ from nnkit.comparison.causes.changes import (
 from nnkit.errors import NONSENSE, NnkitError
 from nnkit.graph import Layer
 from nnkit.ops import Activation, Trait
-from nnkit.tensor import Tensor
+from nnkit.tensor import Shape, Tensor
 
 WEIGHT_AXES = {"FullyConnected": (0, 1), "Convolution2d": (0, 2, 3, 1), "DepthwiseConvolution2d": (1, 2, 3, 0)}
+ALIKE = 0.5  # the cosine of two constants, of which one is the other, rounded or partly spoilt
 
 
-def module_changes(layers: Sequence[Layer], modules: dict[str, Any]) -> Iterator[Change]:
-    """`modules` are those that the layers stand for, in order and by path."""
-    norm = next((path for path, module in modules.items() if getattr(module, "running_var", None) is not None), "")
-    for path, module in modules.items():
-        for layer in layers:
-            with suppress(NnkitError, *NONSENSE):  # most modules have nothing to do with most layers
-                for change in [*_weighted(layer, module, modules.get(norm)), *_epsilon(layer, module)]:
-                    is_norms = norm and ("for each channel" in change.words or "times" in change.words)
-                    yield change._replace(source=norm if is_norms else path)
-        if layers and not any(True for _ in (*module.parameters(), *module.buffers(), *module.children())):
-            yield from (change._replace(source=path) for change in _activation(layers, module))
+class _Parameters(NamedTuple):
+    """Of the module at `path`, with the batch normalization at `norm` folded in."""
+
+    path: str
+    weights: np.ndarray
+    bias: np.ndarray | None = None
+    norm: str = ""
 
 
-def _weighted(layer: Layer, module: Any, norm: Any) -> Iterator[Change]:
-    if layer.op not in WEIGHT_AXES or getattr(module, "weight", np.zeros(())).ndim != len(WEIGHT_AXES[layer.op]):
+def module_changes(
+    layers: Sequence[Layer], module: Module, chain: Sequence[str], nearby: Sequence[str]
+) -> Iterator[Change]:
+    """The layers stand for the submodules in `chain`, and maybe for those `nearby`."""
+    known = [one for path in dict.fromkeys((*nearby, *chain)) for one in _parameters(module, path, [*nearby, *chain])]
+    for layer in layers:
+        with suppress(NnkitError, *NONSENSE):  # most modules have nothing to do with most layers
+            yield from _weighted(layer, module, known) if layer.op in WEIGHT_AXES else _constants(layer, known)
+    for path in chain:
+        part = module.at(path)
+        yield from (change._replace(source=path) for layer in layers for change in _epsilon(layer, part))
+        if layers and not any(True for _ in (*part.parameters(), *part.buffers(), *part.children())):
+            yield from (change._replace(source=path) for change in _activation(layers, part))
+
+
+def _parameters(module: Module, path: str, ran: Sequence[str]) -> Iterator[_Parameters]:
+    """torch's attention uses its submodule's parameters without calling it."""
+    part, norm, nn = module.at(path), module.norm_after(path), sys.modules["torch"].nn
+    own = dict(part.named_parameters(recurse=isinstance(part, nn.MultiheadAttention)))
+    for name, weights in own.items():
+        bias = own.get(name.replace("weight", "bias")) if "weight" in name else None
+        weights = weights.unsqueeze(2) if isinstance(part, nn.Conv1d) and name == "weight" else weights
+        found = _Parameters(path, _array(weights), bias if bias is None else _array(bias))
+        if name == "weight" and norm and norm in ran and len(weights) == len(module.at(norm).running_var):
+            found = _folded(found._replace(norm=norm), module.at(norm))
+            yield _Parameters(path, np.asarray(found.bias))
+        yield found
+
+
+def _folded(plain: _Parameters, norm: Any) -> _Parameters:
+    gain = (_array(norm.weight) if norm.affine else 1) / np.sqrt(_array(norm.running_var) + norm.eps)
+    bias = ((0 if plain.bias is None else plain.bias) - _array(norm.running_mean)) * gain
+    weights = plain.weights * gain.reshape(-1, *[1] * (plain.weights.ndim - 1))
+    return plain._replace(weights=weights, bias=bias + (_array(norm.bias) if norm.affine else 0))
+
+
+def _nearest(constant: np.ndarray, options: Sequence[_Parameters]) -> _Parameters:
+    """By their values in order or, where those were moved about, sorted. The later of equals."""
+
+    def cosine(a: np.ndarray, b: np.ndarray) -> float:
+        return abs(float(np.vdot(a, b))) / (float(np.linalg.norm(a.ravel()) * np.linalg.norm(b.ravel())) or 1)
+
+    best = max(reversed(options), key=lambda one: cosine(constant, one.weights))
+    if len(options) == 1 or cosine(constant, best.weights) > ALIKE:
+        return best
+    return max(reversed(options), key=lambda one: cosine(np.sort(constant, None), np.sort(one.weights, None)))
+
+
+def _weighted(layer: Layer, module: Module, known: Sequence[_Parameters]) -> Iterator[Change]:
+    axes, own = WEIGHT_AXES[layer.op], layer.inputs[1]
+    options = [piece for one in known if one.weights.ndim == len(axes) for piece in _pieces(one, axes, own.shape)]
+    if not options or own.value is None:
         return
-    weights = _array(module.weight)
-    bias = np.zeros(len(weights), np.float32) if module.bias is None else _array(module.bias)
-    if norm is not None:
-        gain = (_array(norm.weight) if norm.affine else 1) / np.sqrt(_array(norm.running_var) + norm.eps)
-        weights = weights * gain.reshape(-1, *[1] * (weights.ndim - 1))
-        bias = (bias - _array(norm.running_mean)) * gain + (_array(norm.bias) if norm.affine else 0)
-    attributes: Any = layer.attributes
-    if weights.ndim == 4 and module.padding_mode == "zeros" and not isinstance(module.padding, str):
-        padding = tuple((size, size) for size in module.padding)
-        attributes = replace(attributes, stride=module.stride, dilation=module.dilation, padding=padding)
-    constants = Tensor.constant("weights", weights.transpose(WEIGHT_AXES[layer.op])), Tensor.constant("bias", bias)
-    yield from changes_between([layer], [Layer(layer.name, attributes, (layer.inputs[0], *constants), layer.outputs)])
+    path, weights, bias, norm = _nearest(own.value, options)
+    part, attributes = module.at(path), layer.attributes
+    if getattr(part, "padding_mode", "") == "zeros" and len(part.stride) == 2 and not isinstance(part.padding, str):
+        padding = tuple((size, size) for size in part.padding)
+        attributes = replace(attributes, stride=part.stride, dilation=part.dilation, padding=padding)  # type: ignore[call-arg]
+    bias = np.zeros(layer.outputs[0].shape[-1], np.float32) if bias is None else bias
+    inputs = layer.inputs[0], Tensor.constant("weights", weights), Tensor.constant("bias", bias)
+    for change in changes_between([layer], [Layer(layer.name, attributes, inputs, layer.outputs)]):
+        is_norms = "for each channel" in change.words or "times" in change.words
+        yield change._replace(source=norm if norm and is_norms else path)
+
+
+def _pieces(whole: _Parameters, axes: tuple[int, ...], shape: Shape) -> Iterator[_Parameters]:
+    """In a layer's layout. An attention's three projections may be one parameter, and two or three layers."""
+    weights = whole.weights.transpose(axes)
+    if weights.shape == shape:
+        yield whole._replace(weights=weights)
+    elif weights.shape[1:] == shape[1:] and len(weights) == 3 * shape[-1] > shape[0]:
+        for rows in (slice(start, start + shape[0]) for start in range(0, len(weights) - shape[0] + 1, shape[-1])):
+            yield whole._replace(weights=weights[rows], bias=None if whole.bias is None else whole.bias[rows])
+
+
+def _constants(layer: Layer, known: Sequence[_Parameters]) -> Iterator[Change]:
+    """A scale, a shift or a table."""
+    for index, own in enumerate(layer.inputs):
+        options = [one for one in known if one.weights.size == own.size]
+        if own.value is not None and own.is_float and options:
+            nearest = _nearest(own.value, options)
+            inputs = (*layer.inputs[:index], replace(own, value=nearest.weights.reshape(own.shape)))
+            other = replace(layer, inputs=(*inputs, *layer.inputs[index + 1 :]))
+            yield from (change._replace(source=nearest.path) for change in changes_between([layer], [other]))
 
 
 def _epsilon(layer: Layer, module: Any) -> Iterator[Change]:

@@ -8,6 +8,7 @@ import numpy as np
 
 from nnkit.candidates.ends import Ends
 from nnkit.candidates.guessing import Guesser
+from nnkit.candidates.modules import module_of
 from nnkit.candidates.pairing import Counterpart, Pairing, pair_with_itself
 from nnkit.candidates.regions import Region
 from nnkit.candidates.walk import Walk, varies
@@ -47,7 +48,14 @@ class Alignment:
 
     def source_of(self, layer: Layer) -> str:
         """By its own file or, failing that, by the reference's counterpart of its region."""
-        return self.candidate.metadata.source_of(layer.name) or self._borrowed_sources.get(layer, "")
+        own, known = self.candidate.metadata.source_of(layer.name), self._module_paths
+        return own if own and (not known or own in known) else self._borrowed_sources.get(layer, "")
+
+    @cached_property
+    def _module_paths(self) -> set[str]:
+        """A file may leave out a list of modules, or number the calls of one."""
+        module = module_of(self.reference)
+        return {path for path, _ in module.module.named_modules()} if module else set()
 
     @cached_property
     def _borrowed_sources(self) -> dict[Layer, str]:

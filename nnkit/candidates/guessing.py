@@ -23,7 +23,7 @@ from nnkit.candidates.regions import (
     is_relabelling,
     lacks_bias,
 )
-from nnkit.candidates.walk import NEAR, SHORTLIST, Pins, Walk, applied_bounds, varies
+from nnkit.candidates.walk import NEAR, SHORTLIST, TELLING_SIZE, Pins, Walk, applied_bounds, varies
 from nnkit.graph import Layer
 from nnkit.judging.unrounded import held_bounds
 from nnkit.ops import Trait
@@ -112,6 +112,7 @@ class Guesser:
         rounds: Iterable[list[Pins]] = (
             [{t.name: one} for one in self._guesses(t)[0] if one.tensor.name in inside]
             for t in self._loose_in(region.ours, end)[:MOST_SUSPECTS]
+            if not self._is_bypassed(t)
         )
         return self._first_to_lead_back(rounds, region.ours, end)
 
@@ -174,6 +175,8 @@ class Guesser:
         if (own := walk.real(tensor)) is None:
             return [], []
         part = Part.before(walk.ours, tensor, walk)
+        if tensor.size < TELLING_SIZE and not (self._has_graph or any(map(is_product, part.layers))):
+            return [], []  # such as a range that is being measured, which nothing tells from a lone logit
         start = max((walk.order[walk.origin(walk[t.name])] for t in part.entries if t.name in walk), default=0)
         nearest = itertools.islice(walk.catalogue.nearest(own), SHORTLIST if tensor.name not in walk else 0)
         near = [one for distance, one in nearest if distance < NEAR]

@@ -147,7 +147,8 @@ class Walk:
         except (NnkitError, *NONSENSE):
             made = {}
         debt = max((self.debt[t.name] for t in layer.variable_inputs), default=0)
-        debt += 1 if is_product(layer) else SMALL_LAYER * is_arithmetic(layer)
+        is_work = is_arithmetic(layer) and layer.op != "Cast" and any(t.size > 1 for t in layer.outputs)
+        debt += 1 if is_product(layer) else SMALL_LAYER * is_work
         for tensor in layer.outputs:
             own = made.get(tensor.name)
             self._note(tensor, None, own if own is None else activated(tensor, own), debt)

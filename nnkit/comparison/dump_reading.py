@@ -1,19 +1,16 @@
 """How a dump's tensors become the network's."""
 
-import itertools
 import json
 import os
 import re
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from nnkit.candidates.catalogue import Catalogue
 from nnkit.candidates.pairing import transposition_of
-from nnkit.candidates.walk import SHORTLIST, TIE, varies
+from nnkit.comparison.dump_placing import place
 from nnkit.data.array_files import read_stored
 from nnkit.data.device_arrays import in_file_layout, in_other_layout, typed
 from nnkit.data.device_names import match_names
@@ -25,7 +22,6 @@ from nnkit.judging.measures import centre_of, identical, measure
 from nnkit.tensor import Arrays, Tensor
 
 BYTES = {np.dtype(np.int8), np.dtype(np.uint8)}
-FOUND_WITHIN = 0.3  # of the norm
 ALIKE = 20  # decibels of SQNR. A tensor that is read in the wrong layout has about none.
 
 
@@ -83,34 +79,11 @@ def read_dump(network: Network, dump: Dump, inputs: Arrays | None) -> DeviceTens
 
 
 def _by_values(network: Network, stored: Mapping[str, Any], inputs: Arrays | None) -> DeviceTensors | None:
-    """Each array stands for the nearest tensor of a run by the definitions. None unless a layer's is among those."""
-    arrays = {
-        name: a for name, a in stored.items() if isinstance(a, np.ndarray) and a.dtype.kind in "fiu" and varies(a)
-    }
-    if inputs is None:
-        return None
-    values = inputs | network.zero_state()
-    with np.errstate(all="ignore"):
-        values |= run_reference(network.layers, values)
-    catalogues = {
-        True: Catalogue(network.activations, values),
-        False: Catalogue((replace(t, quantization=None) for t in network.activations if not t.is_float), values),
-    }
-    tensors, placed, unplaced = {tensor.name: tensor for tensor in network.activations}, Arrays(), []
-    for name, array in arrays.items():
-        centre = 0 if array.dtype.kind == "f" else array.mean()  # a zero point makes all tensors look alike
-        nearest = list(itertools.islice(catalogues[array.dtype.kind == "f"].nearest(array), SHORTLIST))
-        reach = FOUND_WITHIN * float(np.linalg.norm(array - centre) / np.linalg.norm(array.astype(float)))
-        near = [one for distance, one in nearest if distance <= min(reach, TIE * nearest[0][0] + 1e-6)]
-        if free := [one for one in near if one.tensor.name not in placed]:
-            one = min(free, key=lambda one: (one.tensor.shape != array.shape, bool(one.axes)))
-            placed[one.tensor.name] = typed(tensors[one.tensor.name], one.as_theirs(array))
-        elif not near:
-            unplaced.append(name)
+    """None unless some layer's tensor is found."""
+    placed, unplaced = place(network, stored, inputs) if inputs is not None else ({}, [])
     if network.producers.keys().isdisjoint(placed):
         return None
     note = f"its names mean nothing to the network, so {len(placed)} of its {len(stored)} tensors go by their values"
-    unplaced += [name for name in stored if name not in arrays]
     return DeviceTensors(_filled(network, placed), (note,), tuple(unplaced))
 
 

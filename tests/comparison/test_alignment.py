@@ -1,5 +1,6 @@
 """Two forms of a model, aligned by their values."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 import nnkit as nk
 from nnkit import ops
 from nnkit.candidates.alignment import Alignment
+from nnkit.formats.tflite.sources import module_path
 
 FLOAT, X = nk.examples.network("float32"), nk.examples.sample("float32")
 INT8 = nk.examples.network()
@@ -24,7 +26,7 @@ def onnx_file(text, **constants):
 
 
 def model(body, ends="(float[8,16] x) => (float[8,16] y)", **constants):
-    constants = {name: value for name, value in (W | constants).items() if f" {name})" in body or f" {name}," in body}
+    constants = {name: value for name, value in (W | constants).items() if re.search(rf"[ (]{name}[,)]", body)}
     return nk.load(onnx_file(f"{ends} {{ {body} }}", **constants))
 
 
@@ -243,6 +245,13 @@ def test_a_dump_with_other_names_goes_by_its_values(network, x, runtime):
     assert "blob2" in str(result)
 
 
+@pytest.mark.parametrize("name", [layer.name for layer in FLOAT.layers[1:] if len(layer.inputs) == 3])
+def test_a_gross_fault_in_a_dump_with_other_names_is_put_on_its_layer(name, runtime):
+    tensors = runtime.load(edited(FLOAT, name, 1, np.negative)).tensors(X)
+    dump = {f"blob{number}": tensors[layer.outputs[0].name] for number, layer in enumerate(FLOAT.layers[::-1])}
+    assert list(faults(nk.compare(FLOAT, X, {"device": dump})).index) == [name]
+
+
 def test_a_factor_is_told_from_noise_of_its_size():
     source = model("a = MatMul(x, u)  y = MatMul(a, v)", "(float[192,16] x) => (float[192,16] y)")
     other, x = edited(source, "a", 1, lambda weights: weights * np.float32(1.06)), ROWS.reshape(192, 16)
@@ -259,9 +268,66 @@ def test_the_scale_of_zeros_excuses_nothing():
     assert list(faults(nk.compare(source, ROWS[0], other)).cause) == ["wrong bias"]
 
 
-def test_swapped_queries_and_keys_are_not_put_on_the_softmax():
-    body = "q = MatMul(x, u)  k = MatMul(x, v)  t = Transpose(k)  s = MatMul(q, t)  p = Softmax(s)  y = MatMul(p, x)"
-    assert list(faults(nk.compare(model(body), ROWS[0], model(body, u=W["v"], v=W["u"]))).index) == ["s"]
+@pytest.mark.parametrize("scores", ["MatMul(q, t)", "MatMul(q, t)  z = Mul(s, half)"])
+def test_swapped_queries_and_keys_are_not_put_on_the_softmax(scores):
+    body = f"q = MatMul(x, u)  k = MatMul(x, v)  t = Transpose(k)  s = {scores}"
+    body += f"  p = Softmax({'z' if 'half' in scores else 's'})  y = MatMul(p, x)"
+    right, wrong = (model(body, half=np.float32(0.5), **swap) for swap in ({}, {"u": W["v"], "v": W["u"]}))
+    assert faults(nk.compare(right, ROWS[0], wrong)).cause.to_dict() == {"s": "swapped operands"}
+
+
+@pytest.mark.parametrize("operator", ["Sub", "Concat<axis = 1>"])
+def test_swapped_operands_are_named(operator):
+    ends = f"(float[8,16] x) => (float[8,{16 if operator == 'Sub' else 32}] y)"
+    right, wrong = (model(f"a = MatMul(x, u)  b = Tanh(x)  y = {operator}({two})", ends) for two in ("a, b", "b, a"))
+    assert faults(nk.compare(right, ROWS[0], wrong)).cause.to_dict() == {"y": "swapped operands"}
+
+
+@pytest.mark.parametrize("precision", [as_is, in_int8])
+@pytest.mark.parametrize(("name", "layer"), [("u", "a"), ("v", "c"), ("w", "y")])
+def test_a_fault_in_an_equalized_chain_is_put_on_its_own_layer(precision, name, layer):
+    first, second = np.random.default_rng(1).uniform(0.3, 3, (2, 16)).astype(np.float32)
+    w = W | {name: W[name].T}
+    other = model(CHAIN, u=w["u"] * first, v=w["v"] / first[:, None] * second, w=w["w"] / second[:, None])
+    assert faults(nk.compare(model(CHAIN), ROWS[0], precision(other))).cause.to_dict() == {layer: "wrong weights"}
+
+
+def dynamic(weights, bias):
+    """As ONNX Runtime's quantizer writes it."""
+    step = np.abs(weights).max() / 127
+    body = "q, s, z = DynamicQuantizeLinear(x)  a = MatMulInteger(q, i, z)  f = Cast<to = 1>(a)  t = Mul(s, step)"
+    whole = np.rint(weights / step).astype(np.int8)
+    return model(f"{body}  m = Mul(f, t)  y = Add(m, c)", i=whole, step=step, c=bias)
+
+
+def test_dynamic_quantization_hides_no_wrong_constant():
+    bias = np.linspace(0.04, 0.06, 16, dtype=np.float32)
+    source = model("m = MatMul(x, u)  y = Add(m, c)", c=bias)
+    assert nk.compare(source, ROWS[0], dynamic(W["u"], bias)).agrees
+    for other, words in (
+        (dynamic(W["u"], np.where(np.arange(16) == 3, -bias, bias)), "in channel 3"),
+        (dynamic(W["u"] * np.float32(1.25), bias), "times 1.25"),
+    ):
+        (fault,) = faults(nk.compare(source, ROWS[0], other)).itertuples()
+        assert words in fault.explanation
+
+
+def test_a_vector_that_was_stored_in_int8_is_rounded_and_not_wrong():
+    gain = RNG.uniform(0.5, 1.5, 16).astype(np.float32)
+    step = gain.max() / 127
+    other = model("g = DequantizeLinear(i, s)  y = Mul(x, g)", i=np.rint(gain / step).astype(np.int8), s=step)
+    assert faults(nk.compare(model("y = Mul(x, g)", g=gain), ROWS[0], other)).empty
+    assert not faults(nk.compare(model("y = Mul(x, g)", g=gain[::-1].copy()), ROWS[0], other)).empty
+
+
+def test_litert_torch_names_its_modules():
+    def scope(*inner):
+        return "/".join(["timm.models.resnet.ResNet", "torch.nn.modules.container.Sequential_layer1", *inner])
+
+    fused = f"{scope('torch.nn.modules.activation.ReLU_act_1')};;{scope('torch.nn.modules.conv.Conv2d_conv_1')};1"
+    assert module_path(replace(FLOAT.layer("conv_2"), name=fused)) == "layer1.conv_1"
+    assert module_path(replace(FLOAT.layers[-1], name=fused)) == "layer1.act_1"
+    assert module_path(replace(FLOAT.layers[-1], name="model/conv/Relu6;model/conv/Conv2D;1")) == ""
 
 
 def test_a_range_that_was_calibrated_after_a_fault_is_no_second_one():

@@ -7,6 +7,7 @@ import sys
 
 import numpy as np
 import pytest
+from conversions import Source, ort_dynamic, ort_static
 from shared_files import shared
 
 import nnkit as nk
@@ -102,6 +103,31 @@ def test_a_change_is_traced_to_its_module(small, tmp_path, path, change, words):
     assert words in fault.explanation
     assert re.search(rf"{path} \({type(small.get_submodule(path)).__name__}, \w+\.py line \d+\)", fault.explanation)
     assert fault.impact > 0
+
+
+@pytest.mark.parametrize("form", [lambda source, _: source.path, ort_static, ort_dynamic], ids=["f32", "i8", "dynamic"])
+@pytest.mark.parametrize(
+    ("name", "change", "cause"),
+    [
+        ("self_attn.in_proj_weight", lambda values: values.roll(1, 0), "wrong weights"),
+        ("self_attn.out_proj.weight", lambda values: values * 1.25, "wrong weights"),
+        ("linear1.bias", torch.zeros_like, "wrong bias"),
+        ("norm1.weight", lambda values: values.flip(0), "wrong constant"),
+        ("norm1.weight", torch.clone, None),
+    ],
+)
+def test_a_change_within_torchs_attention_is_traced(tmp_path, form, name, change, cause):
+    torch.manual_seed(0)
+    module = nn.Sequential(nn.TransformerEncoderLayer(16, 2, 32, batch_first=True)).eval()
+    samples = torch.randn(8, 1, 6, 16)
+    for parameter in module.parameters():
+        parameter.data += torch.randn_like(parameter) / 8
+    other = copy.deepcopy(module)
+    other[0].get_parameter(name).data = change(other[0].get_parameter(name).data)
+    file = exported(other, (samples[0],), tmp_path / "m.onnx", input_names=["x"], opset_version=17)
+    source = Source("encoder", file, None, None, [{"x": x} for x in samples.numpy()], {})
+    found = faults(nk.compare(module, samples[0], form(source, tmp_path)))
+    assert found[["source", "cause"]].values.tolist() == ([["0." + name.split(".")[0], cause]] if cause else [])
 
 
 def test_the_module_is_left_as_it_was_and_training_mode_is_pointed_out(small, tmp_path):

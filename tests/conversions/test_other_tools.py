@@ -6,6 +6,7 @@ from collections import Counter
 import numpy as np
 import pytest
 from conversions import MODELS, TOOLS, Source, trial
+from shared_files import shared
 
 import nnkit as nk
 
@@ -16,8 +17,9 @@ pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
 QUICK = ("mnist", "resnet8", "llama", "lstm")
 # These drop the note by which an ONNX file keeps a state between runs.
 SKIPPED = {("lstm", "onnxslim"), ("lstm", "ort static"), ("lstm", "ort dynamic")}
-# Its ranges are running averages, which real inputs pass by far. It has no other fault.
-CLIPS = "ai-edge static"
+PUBLISHED = {"yolox": ("yolox_nano_f16.tflite", "yolox_nano_dynrange.tflite", "yolox_nano_int8.tflite")}
+# Real inputs pass their ranges by far. They have no other fault.
+CLIPS = ("ai-edge static", "yolox_nano_int8.tflite")
 
 
 @pytest.fixture(autouse=True)
@@ -30,6 +32,8 @@ def forms_of(source, folder):
     for tool, convert in TOOLS.items():
         if (source.name, tool) not in SKIPPED:
             yield tool, convert(source, folder)
+    for name in PUBLISHED.get(source.name, ()):
+        yield name, shared(f"conversions/{name}")
 
 
 def campaign(names, seeds, folder):
@@ -40,8 +44,8 @@ def campaign(names, seeds, folder):
         shown = len(wrong)
         for tool, path in forms_of(source, folder / source.name):
             found = nk.compare(source.network, source.unseen, source.load(path)).layers.query("verdict == 'fault'")
-            counts.update(["forms", *["forms that clip"] * (tool == CLIPS and not found.empty)])
-            if set(found.cause) - ({"clipping"} if tool == CLIPS else set()):
+            counts.update(["forms", *["forms that clip"] * (tool in CLIPS and not found.empty)])
+            if set(found.cause) - ({"clipping"} if tool in CLIPS else set()):
                 wrong.append((source.name, tool, found[["layer", "cause", "explanation"]].values.tolist()))
             for seed in seeds if found.empty else ():
                 rng = np.random.default_rng([seed, zlib.crc32(f"{source.name} {tool}".encode())])

@@ -42,6 +42,7 @@ class Change(NamedTuple):
     undo: Edit
     is_no_rounding: bool = False  # whatever its effect
     source: str = ""  # the path of the module that it differs from
+    lacked: str = ""  # the reference's layer that is missing
     is_alternative: bool = False  # to the plain differences, and so not to be undone along with those
 
 
@@ -66,7 +67,7 @@ def changes_between(ours: Sequence[Layer], theirs: Sequence[Layer]) -> Iterator[
             for layer in filter(is_arithmetic, other if ours else ()):
                 side, undo = ("after", Edit(after=_as(layer))) if start else ("before", Edit(before=_as(layer)))
                 words = f"lacks {kind_of(layer)} that the reference has {side} it, {layer.name}"
-                yield Change(ours[max(start - 1, 0)], MISSING_OPERATOR, words, undo)
+                yield Change(ours[max(start - 1, 0)], MISSING_OPERATOR, words, undo, lacked=layer.name)
 
 
 def blind_changes(layers: Sequence[Layer]) -> Iterator[Change]:

@@ -6,12 +6,12 @@ from contextlib import suppress
 
 import numpy as np
 
-from nnkit.candidates.modules import Module, module_of
+from nnkit.candidates.modules import module_of
 from nnkit.candidates.regions import Part, Region, Spread, awaits_bias, is_arithmetic, is_product
 from nnkit.comparison.causes.cause import CONFIRMED, Blame, Cause
 from nnkit.comparison.causes.changes import WRONG_BIAS, Change, blind_changes, changes_between, run_with
 from nnkit.comparison.causes.equalized import equalized_changes
-from nnkit.comparison.causes.modules import module_changes
+from nnkit.comparison.causes.modules import module_changes, submodules_of
 from nnkit.comparison.causes.spelling import simplest
 from nnkit.display.text import listed
 from nnkit.errors import NONSENSE, NnkitError
@@ -37,7 +37,7 @@ def culprit(region: Region, theirs: Arrays) -> Blame:
     chief = max(reversed(working), key=lambda layer: layer.attributes.count_operations(layer.operands))
     where = f", somewhere in the {len(layers)} layers from {layers[0].name} to {layers[-1].name}" * (len(layers) > 1)
     if module:
-        chain, nearby = _paths(module, region)
+        chain, nearby = submodules_of(region, module)
         paths = nearby if sum(map(is_product, layers)) > 1 else chain
         weighted = (path for path in paths if path and any(True for _ in module.at(path).parameters()))
         words = f"differs from {listed(map(module.described, paths))}{where}"
@@ -68,18 +68,9 @@ def plain_mistake(region: Region, theirs: Arrays) -> Blame | None:
     return None
 
 
-def _paths(module: Module, region: Region) -> tuple[list[str], list[str]]:
-    """Of the submodules that it surely stands for, and of those that it may."""
-    end, entries = region.counterpart.tensor.name, {entry.tensor.name for entry in region.entries.values()}
-    chain = module.chain(end, entries)
-    return chain, module.between(end, entries)[-2 * len(region.ours.layers) :] or chain
-
-
 def _changes(ours: Network, region: Region) -> list[Change]:
     if module := module_of(region.theirs.form.network):
-        chain, nearby = _paths(module, region)
-        blind = (change._replace(source=chain[-1]) for change in blind_changes(ours.layers))
-        return [*module_changes(ours.layers, module, chain, nearby), *blind]
+        return list(module_changes(ours.layers, region, module))
     theirs = simplest(region.theirs, region.counterpart.tensor)
     return [*changes_between(ours.layers, theirs.layers), *blind_changes(ours.layers), *equalized_changes(ours, theirs)]
 
@@ -89,7 +80,8 @@ def _confirmed(changes: Sequence[Change], region: Region) -> Blame:
     words = ", and ".join(c.words if c.layer is first.layer else f"{c.layer.name} {c.words}" for c in changes)
     words += f", in {module.described(first.source)}" if module else ""
     blamed = next(layer for layer in region.ours.layers if layer.name == first.layer.name)
-    return Blame(blamed, Cause(first.cause, CONFIRMED, words), first.source)
+    source = first.source or region.theirs.form.network.metadata.source_of(first.lacked)
+    return Blame(blamed, Cause(first.cause, CONFIRMED, words), source)
 
 
 def telling_values(region: Region, theirs: Arrays) -> Arrays | None:

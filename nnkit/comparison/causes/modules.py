@@ -1,5 +1,6 @@
 """What a file's layer would be if it did as some PyTorch modules do, by those modules' own attributes."""
 
+import math
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -9,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nnkit.candidates.modules import Module
+from nnkit.candidates.regions import Region
 from nnkit.comparison.causes.changes import (
     MISSING_OPERATOR,
     WRONG_ATTRIBUTE,
@@ -16,6 +18,7 @@ from nnkit.comparison.causes.changes import (
     Change,
     Edit,
     Step,
+    blind_changes,
     changes_between,
     kind_of,
 )
@@ -37,14 +40,24 @@ class _Parameters(NamedTuple):
     norm: str = ""
 
 
-def module_changes(
-    layers: Sequence[Layer], module: Module, chain: Sequence[str], nearby: Sequence[str]
-) -> Iterator[Change]:
-    """The layers stand for the submodules in `chain`, and maybe for those `nearby`."""
+def submodules_of(region: Region, module: Module) -> tuple[list[str], list[str]]:
+    """The paths of those that it surely stands for, and of those that it may."""
+    end, entries = region.counterpart.tensor.name, {entry.tensor.name for entry in region.entries.values()}
+    chain = module.chain(end, entries)
+    return chain, module.between(end, entries)[-2 * len(region.ours.layers) :] or chain
+
+
+def module_changes(layers: Sequence[Layer], region: Region, module: Module) -> Iterator[Change]:
+    """`layers` are the region's, in any spelling."""
+    chain, nearby = submodules_of(region, module)
     known = [one for path in dict.fromkeys((*nearby, *chain)) for one in _parameters(module, path, [*nearby, *chain])]
+    yield from (change._replace(source=chain[-1]) for change in blind_changes(layers))
     for layer in layers:
         with suppress(NnkitError, *NONSENSE):  # most modules have nothing to do with most layers
-            yield from _weighted(layer, module, known) if layer.op in WEIGHT_AXES else _constants(layer, known)
+            if layer.op in WEIGHT_AXES:
+                yield from _weighted(layer, module, [*known, *_flattened(known, region, layer)])
+            else:
+                yield from _constants(layer, known)
     for path in chain:
         part = module.at(path)
         yield from (change._replace(source=path) for layer in layers for change in _epsilon(layer, part))
@@ -71,6 +84,14 @@ def _folded(plain: _Parameters, norm: Any) -> _Parameters:
     bias = ((0 if plain.bias is None else plain.bias) - _array(norm.running_mean)) * gain
     weights = plain.weights * gain.reshape(-1, *[1] * (plain.weights.ndim - 1))
     return plain._replace(weights=weights, bias=bias + (_array(norm.bias) if norm.affine else 0))
+
+
+def _flattened(known: Sequence[_Parameters], region: Region, layer: Layer) -> Iterator[_Parameters]:
+    """For a dense layer that reads an image with its channels last, where the module had them first."""
+    shape = layer.inputs[1].shape
+    for image in (entry.tensor for entry in region.entries.values() if entry.axes and layer.op == "FullyConnected"):
+        for one in (one for one in known if one.weights.shape == shape and shape[1] == math.prod(image.shape[1:])):
+            yield one._replace(weights=one.weights.reshape(shape[0], image.shape[1], -1).swapaxes(1, 2).reshape(shape))
 
 
 def _nearest(constant: np.ndarray, options: Sequence[_Parameters]) -> _Parameters:

@@ -18,6 +18,7 @@ from nnkit.formats.tflite.metadata import with_metadata
 from nnkit.formats.tflite.node import Read
 from nnkit.formats.tflite.parsing import Graph, Operation, ParsedFile, Signature, integers, parse, text
 from nnkit.formats.tflite.scope import Scope
+from nnkit.formats.tflite.sources import module_path
 from nnkit.graph import Layer, Names, Network, Origin, SourceFile, State
 from nnkit.graph.network import Metadata
 from nnkit.limits import limits
@@ -65,6 +66,7 @@ def read_tflite(
 
     metadata = Metadata(
         signature=key,
+        sources=tuple((layer.name, path) for layer in network.layers if (path := module_path(layer))),
         input_aliases=tuple((alias, names[index]) for alias, index in entry.inputs.items() if index in main.inputs),
         output_aliases=tuple((alias, names[index]) for alias, index in entry.outputs.items() if index in main.outputs),
     )

@@ -39,7 +39,8 @@ class Alignment:
         with np.errstate(all="ignore"):
             _walk_through(walk, self.candidate)
         found = ((tensor, walk.found[tensor.name]) for layer in self.candidate.layers for tensor in layer.outputs)
-        return {t.name: replace(walk.region(t, one.counterpart), noise=one.noise) for t, one in found if one}
+        regions = ((walk.region(tensor, one.counterpart), one) for tensor, one in found if one)
+        return {region.tensor.name: replace(region, noise=one.noise, shift=one.shift) for region, one in regions}
 
     @cached_property
     def pairing(self) -> Pairing:

@@ -99,6 +99,15 @@ class Target:
         along = abs(float(np.vdot(signal, errors))) / norm if norm else 0
         return along / self.values.size**0.5 if along > LEAST_GAIN * norm else 0.0
 
+    def without_shifts(self, values: np.ndarray) -> np.ndarray:
+        """Less what another bias would explain. Where a clamp holds either side, only a part of that shows."""
+        a, b = (side.reshape(-1, side.shape[-1]) for side in (self._bounded(values), self.values))
+        is_free = (np.minimum(a, b) > b.min()) & (np.maximum(a, b) < b.max())
+        errors, counts = a - b, is_free.sum(0)
+        shifts = np.where(counts, (errors * is_free).sum(0) / np.maximum(counts, 1), errors.mean(0))
+        shown = errors.clip(np.minimum(shifts, 0), np.maximum(shifts, 0))
+        return (a - np.where(is_free, shifts, shown)).reshape(values.shape)
+
     @property
     def float_noise(self) -> Spread:
         return Spread().plus(self.size, FLOAT_NOISE * self.is_real)
@@ -211,6 +220,7 @@ class Region:
     theirs: Part
     entries: Mapping[str, Counterpart]
     noise: Spread = field(default_factory=Spread)  # as it was found when aligning, which spares most later inputs that
+    shift: Spread = field(default_factory=Spread)  # by which its bias makes up for the rounding of earlier layers
 
     @classmethod
     def of(
@@ -255,8 +265,8 @@ class Region:
         self, theirs: Arrays, target: Target, unrounded: np.ndarray, distance: Spread, *, slack: bool = False
     ) -> Spread:
         """How far the region's unrounded result may lie from the target. It looks no further than `distance` needs."""
-        allowed = target.float_noise.plus(target.float_noise, 4 * slack)
-        if not self.rounds or target.is_lost(distance):
+        allowed = target.float_noise.plus(target.float_noise, 4 * slack).plus(self.shift)
+        if not self.rounds or target.is_lost(distance.plus(self.shift, -1)):
             return allowed
         if distance.is_within(known := allowed.plus(self.noise, 1 + SLACK * slack)):
             return known

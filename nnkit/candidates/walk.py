@@ -14,6 +14,7 @@ import numpy as np
 
 from nnkit import dtypes
 from nnkit.candidates.catalogue import Catalogue
+from nnkit.candidates.drift import Drift
 from nnkit.candidates.pairing import Counterpart, Pairing
 from nnkit.candidates.regions import (
     Part,
@@ -66,6 +67,7 @@ class Found(NamedTuple):
     counterpart: Counterpart
     distance: float = 0.0
     noise: Spread = Spread()
+    shift: Spread = Spread()
 
 
 class _Option(NamedTuple):
@@ -99,6 +101,7 @@ class Walk:
     ) -> None:
         self.theirs, self.ours, self.values, self.outputs = Unrounded(reference), Unrounded(candidate), values, outputs
         self.catalogue = Catalogue(reference.activations, values)
+        self._drift = Drift(candidate, starts, values)
         self.order = {tensor.name: index for index, tensor in enumerate(reference.activations)}
         self.found: MutableMapping[str, Found | None] = {}
         self.loose: MutableMapping[str, np.ndarray | None] = {}
@@ -191,8 +194,12 @@ class Walk:
         is_telling = is_output or (tensor.size >= TELLING_SIZE and varies(target.values))
         if (self.ours.is_exact and self.theirs.is_exact) or not is_telling:
             return None
-        allowed = self.region(tensor, counterpart).allowance(self.values, target, own, distance)
-        return Found(counterpart, distance.rms, allowed) if distance.is_within(allowed) else None
+        region = self.region(tensor, counterpart)
+        allowed = region.allowance(self.values, target, own, distance)
+        if distance.is_within(allowed):
+            return Found(counterpart, distance.rms, allowed)
+        noise = self._drift.noise_beside_shift(region, target, own)
+        return None if noise is None else Found(counterpart, distance.rms, noise, shift=distance)
 
     def _inherited(self, layer: Layer, tensor: Tensor) -> Found | None:
         """Values that say nothing are still their input's, if the layer leaves them in their order."""

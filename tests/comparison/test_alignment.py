@@ -320,6 +320,18 @@ def test_a_vector_that_was_stored_in_int8_is_rounded_and_not_wrong():
     assert not faults(nk.compare(model("y = Mul(x, g)", g=gain[::-1].copy()), ROWS[0], other)).empty
 
 
+def test_a_bias_that_makes_up_for_earlier_rounding_is_no_fault():
+    """The steps of the input lose its small values, and always in the same way."""
+    bias, rows = np.linspace(-2, 2, 16, dtype=np.float32), np.full_like(ROWS, 0.3) + ROWS / 100
+    rows[:, :, 0] = 200
+    source = model("t = Tanh(x)  a = Gemm(t, u, c)  y = Tanh(a)", c=bias)
+    fitted = nk.quantize(source, rows)
+    shifted = fitted.layer("a").inputs[2]
+    assert np.abs(shifted.dequantize(shifted.value) - bias).max() > 0.2
+    assert "wrong bias" not in set(nk.compare(source, rows[1], fitted).layers.cause)
+    assert faults(nk.compare(source, rows[1], edited(fitted, "a", 2, np.flip))).cause["a"] == "wrong bias"
+
+
 def test_litert_torch_names_its_modules():
     def scope(*inner):
         return "/".join(["timm.models.resnet.ResNet", "torch.nn.modules.container.Sequential_layer1", *inner])

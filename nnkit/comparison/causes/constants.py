@@ -39,7 +39,9 @@ def how_constants_differ(noun: str, ours: np.ndarray, theirs: np.ndarray, channe
         if (noun == "weights" or "channel" not in words) and _norm(a - b) <= min(
             EXPLAINED * gap, EXACTLY * _norm(ours)
         ):
-            return Account(f"has the reference's {noun} {words}", is_plain and words != BY_CHANNEL)
+            # A bias that is about the same in all channels may have been shifted, and not scaled.
+            is_shift = noun == "bias" and _norm(a - b) > EXPLAINED * _norm(ours - theirs - np.mean(ours - theirs))
+            return Account(f"has the reference's {noun} {words}", is_plain and words != BY_CHANNEL and not is_shift)
     differ = f"has {subject} that {'differ' if noun == 'weights' else 'differs'} from the reference's"
     gaps = np.linalg.norm(_rows(ours - theirs, channel_axis), axis=1)
     wrong = np.flatnonzero(gaps > EXPLAINED * gaps.max())

@@ -25,7 +25,7 @@ LEVELS = {"All": "ENABLE_ALL", "Extended": "ENABLE_EXTENDED", "Basic": "ENABLE_B
 VERBOSE, ERRORS, FATAL = 0, 3, 4  # log levels
 BFLOAT16 = 16  # its number in ONNX
 DYNAMIC_RANGE_TOLERANCE = 0.05  # of the range
-DYNAMIC_RANGE_REASON = "dynamic range: ONNX puts all of the data on one scale, where CpuRef has one for each row"
+DYNAMIC_RANGE_REASON = "dynamic range: CpuRef has a scale for each row of the data. ONNX has one for all, or none"
 FLOAT16_TOLERANCE = 5e-3
 FLOAT16_REASON = "ONNX Runtime stays in float32 from one float16 layer to the next"
 SCRIPT = """import onnxruntime as ort
@@ -99,9 +99,9 @@ class OnnxRuntime(FileBackend):
         return session
 
     def tolerance_for(self, subgraph: Subgraph) -> tuple[float, str]:
-        from nnkit.formats.onnx.writing.operators.products import has_integer_product
+        from nnkit.formats.onnx.writing.operators.products import is_rounded_otherwise
 
-        if any(map(has_integer_product, subgraph.layers)):
+        if any(map(is_rounded_otherwise, subgraph.layers)):
             return DYNAMIC_RANGE_TOLERANCE, DYNAMIC_RANGE_REASON
         is_lossy = any(tensor.dtype == np.float16 for layer in subgraph.layers[:-1] for tensor in layer.outputs)
         return (FLOAT16_TOLERANCE, FLOAT16_REASON) if is_lossy else (0, "")

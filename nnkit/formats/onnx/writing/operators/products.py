@@ -6,6 +6,7 @@ from nnkit import ops
 from nnkit.formats.onnx.writing.graph import Graph, Writer
 from nnkit.formats.onnx.writing.operators.elementwise import activated
 from nnkit.graph import Layer
+from nnkit.ops.convolution import SlidingSum
 from nnkit.ops.weighted import has_blocks
 from nnkit.tensor import Quantization, Tensor
 
@@ -32,6 +33,12 @@ def has_integer_product(layer: Layer) -> bool:
         weights.is_constant and weights.dtype == np.int8 and not (has_blocks(weights) or np.any(weights.zero_point))
     )
     return is_plain and dense.asymmetric_inputs and x.dtype == np.float32
+
+
+def is_rounded_otherwise(layer: Layer) -> bool:
+    """A convolution in dynamic range gets its data as it is, since ConvInteger takes 3 to 8 times float's time."""
+    conv = layer.attributes
+    return has_integer_product(layer) or (isinstance(conv, SlidingSum) and conv.is_hybrid(layer.operands))
 
 
 def fully_connected(graph: Graph, layer: Layer, dense: ops.FullyConnected) -> str:

@@ -16,6 +16,9 @@ from nnkit.tensor import Quantization, Shape, Tensor
 class QuantizedConstants(dict[str, Tensor]):
     """For each float constant that was dequantized or widened, by its name, the narrow one that it came from."""
 
+    def __init__(self) -> None:
+        self._cast_bytes: dict[str, Tensor] = {}
+
     def note(self, folded: Layer, outputs: Sequence[Tensor]) -> None:
         if not folded.inputs:
             return
@@ -28,10 +31,24 @@ class QuantizedConstants(dict[str, Tensor]):
             (is_every_row or isinstance(operator, ops.Dequantize)) and source.quantization
         ):
             self[result.name] = source
+        elif isinstance(operator, ops.Cast) and source.dtype == np.int8 and result.dtype == np.float32:
+            self._cast_bytes[result.name] = source
+        elif source.name in self._cast_bytes and operator == ops.Multiplication():
+            if found := _by_channel(self._cast_bytes[source.name], np.asarray(folded.inputs[1].value), result):
+                self[result.name] = found
         elif stored := self.get(source.name):
             is_product = operator == ops.Multiplication()
             if found := _scaled(stored, folded.inputs[1], result) if is_product else _moved(stored, operator, result):
                 self[result.name] = found
+
+
+def _by_channel(steps: Tensor, scales: np.ndarray, result: Tensor) -> Tensor | None:
+    """Bytes times a scale for each channel, as nnkit saves the weights of a convolution on float data."""
+    fits = steps.shape == result.shape and scales.ndim == steps.rank > 2 and scales.size == max(scales.shape)
+    if not (fits and np.isfinite(scales).all() and (scales > 0).all()):
+        return None
+    quantization = Quantization(scales.ravel(), 0, int(np.argmax(scales.shape)) if scales.size > 1 else None)
+    return Tensor.constant(result.name, np.asarray(steps.value), quantization)
 
 
 def _scaled(stored: Tensor, scales: Tensor, result: Tensor) -> Tensor | None:

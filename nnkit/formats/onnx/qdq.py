@@ -140,7 +140,7 @@ class _Absorber:
         x, weights = (self._twin_of(tensor) for tensor in layer.inputs[:2])
         if not (x and weights and weights.quantization) or x.is_constant:
             return ()
-        if weights.dtype not in (np.int8, np.uint8):
+        if weights.dtype not in (np.int8, np.uint8) and (weights.dtype.name != "int4" or x.dtype == np.uint8):
             return ()
         if weights.quantization.axis not in (None, layer.attributes.channel_axis):
             return ()
@@ -167,7 +167,7 @@ class _Absorber:
         """TFLite has uint8 weights, with one scale, only for uint8 data. The real values stay the same."""
         assert weights.quantization
         dtype = np.dtype(np.uint8 if x.dtype == np.uint8 and weights.quantization.axis is None else np.int8)
-        if weights.dtype == dtype or weights.value is None:
+        if weights.dtype == dtype or weights.bits < 8 or weights.value is None:
             return weights
         shift = np.iinfo(dtype).min - np.iinfo(weights.dtype).min
         quantization = replace(weights.quantization, zero_point=weights.zero_point + shift)

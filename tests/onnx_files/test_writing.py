@@ -40,8 +40,18 @@ def as_pairs(array):
     return np.stack([array.real, array.imag], -1) if array.dtype.kind == "c" else array
 
 
+def with_float_data(network):
+    """What a saved file computes: its convolutions in dynamic range do not round their data."""
+
+    def saved(layer):
+        is_dynamic = "Convolution" in layer.op and layer.attributes.is_hybrid(layer.operands)
+        return replace(layer, attributes=replace(layer.attributes, weight_only=True)) if is_dynamic else layer
+
+    return replace(network, layers=tuple(map(saved, network.layers)))
+
+
 def assert_saved_faithfully(runtime, network, inputs, expected=None):
-    content, expected = checked(network), expected or runtime.load(network, "CpuRef").run(inputs)
+    content, expected = checked(network), expected or runtime.load(with_float_data(network), "CpuRef").run(inputs)
     for optimized in (False, True):
         actual = in_ort(content, inputs, optimized)
         for name, array in expected.items():
@@ -58,7 +68,7 @@ def check_kind(runtime, kind, dtype, seed):
     elif (content := assert_saved_faithfully(runtime, network, inputs)) and kind != "rfft":
         back = nk.load(content)
         assert (back.inputs, back.outputs) == (network.inputs, network.outputs)
-        for name, array in runtime.load(network, "CpuRef").run(inputs).items():
+        for name, array in runtime.load(with_float_data(network), "CpuRef").run(inputs).items():
             assert_agrees(runtime.load(back, "CpuRef").run(inputs)[name], array, name, steps=1)
 
 
@@ -89,7 +99,7 @@ def test_published_models(runtime, name):
     values = inputs | network.zero_state()
     values |= in_ort(checked(opened), values)
     values |= {t.name: values[t.name].view(t.dtype)[..., 0] for t in written if dtypes.is_complex(t.dtype)}
-    for layer in network.layers:
+    for layer in with_float_data(network).layers:
         arrays = [values[tensor.name] for tensor in layer.variable_inputs]
         is_approximate = layer.outputs[0].quantization and (
             layer.op == "Resize" or (layer.op == "Softmax" and layer.outputs[0].bits == 16)
@@ -102,7 +112,7 @@ def test_published_models(runtime, name):
 
     back = nk.load(content)
     assert (back.inputs, back.outputs, len(back.states)) == (network.inputs, network.outputs, len(network.states))
-    expected = runtime.load(network, "CpuRef").run(inputs)
+    expected = runtime.load(with_float_data(network), "CpuRef").run(inputs)
     for output, array in runtime.load(back, "CpuRef").run(inputs).items():
         assert largest_error(array, expected[output]) <= READ_BACK.get(name, bound(array) * (array.dtype.kind == "f"))
 
@@ -149,7 +159,7 @@ def test_narrow_weights_stay_narrow(runtime, operator, shape, weights):
     network, inputs = apply_to(operator, np.random.default_rng(1).normal(size=shape).astype(np.float32), weights)
     back = nk.load(content := assert_saved_faithfully(runtime, network, inputs))
     assert len(content) < 1.4 * weights.size * max(weights.bits, 4) / 8 + 4000
-    assert_agrees(runtime.load(back, "CpuRef").run(inputs)["y"], runtime.load(network, "CpuRef").run(inputs)["y"])
+    assert_agrees(*(runtime.load(form, "CpuRef").run(inputs)["y"] for form in (back, with_float_data(network))))
 
 
 def test_blocks_keep_their_scales_after_a_flattened_image(runtime):

@@ -24,7 +24,7 @@ def rounding_data_first(layer: Layer, operator: Any, x: Term, weights: Term, *bi
         axes, asymmetric = (-2 if operator.transpose_a else -1,), operator.asymmetric_inputs
         weights = weights.apply(ops.Dequantize())
     else:
-        axes, asymmetric = tuple(range(1, x.ndim)), operator.quantizes_asymmetrically(weights.tensor)
+        axes, asymmetric = (1,), operator.quantizes_asymmetrically(weights.tensor)
         operator = replace(operator, weight_only=True)
     return _rounded(x.astype(np.float32), axes, asymmetric).apply(operator, weights, *bias, like=layer.outputs[0])
 

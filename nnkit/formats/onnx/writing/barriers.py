@@ -32,7 +32,7 @@ def add_barriers(graph: onnx.GraphProto, opset: int) -> None:
 
     def needs_barrier(node: onnx.NodeProto) -> bool:
         if node.op_type in WEIGHTED:
-            return node.input[0] in stored_type and node.input[1] in constants
+            return node.input[0] in stored_type and node.input[1] not in stored_type
         is_signed_move = node.op_type in MOVES and stored_type.get(node.input[0]) == onnx.TensorProto.INT8
         return opset >= 21 and is_signed_move and readers[node.output[0]] != {"QuantizeLinear"}
 

@@ -26,7 +26,8 @@ MOST_BYTES = 2**31 - 2**24  # of constants: protobuf holds 2 GB, and the nodes n
 MOST_COPIED = 1024  # values
 FLOAT16, FLOAT32, FLOAT64 = map(np.dtype, ("float16", "float32", "float64"))
 INT4 = dtypes.named("int4")
-ADAPTERS = ("Cast", "Reshape", "Transpose")  # a layer's name goes to the first of its nodes that is none of these
+# A layer's name goes to its chief node, or else to the first that is no adapter.
+CHIEFS, ADAPTERS = ("Conv", "ConvTranspose"), ("Cast", "Reshape", "Transpose")
 
 # From the graph, a layer and its operator to the name of each result.
 Writer = Callable[["Graph", Layer, Any], str | Sequence[str]]
@@ -56,7 +57,7 @@ class Graph:
         results = writer(self, layer, layer.attributes)
         for result, output in zip([results] if isinstance(results, str) else results, layer.outputs, strict=True):
             self._deliver(result, output)
-        next((node for node in self._own_nodes if node.op_type not in ADAPTERS), self._own_nodes[0]).name = layer.name
+        min(self._own_nodes, key=lambda node: (node.op_type not in CHIEFS, node.op_type in ADAPTERS)).name = layer.name
 
     def finish(self) -> onnx.GraphProto:
         network = self.network

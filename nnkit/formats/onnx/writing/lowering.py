@@ -14,7 +14,6 @@ from nnkit.formats.onnx.writing.retyping import retype
 from nnkit.graph import Layer
 from nnkit.ops.activation import clamp_of
 from nnkit.ops.pooling import Pooling
-from nnkit.ops.weighted import WeightedSum
 from nnkit.passes.legalize import Term, detection, dynamic_range, formulas, lstm, rearranging
 from nnkit.passes.legalize import decompositions as by
 from nnkit.passes.legalize.types import in_float
@@ -58,7 +57,7 @@ def _on_any_values(layer: Layer, operator: Any) -> by.Decomposition | None:
             return None
         case ops.FullyConnected() if x.shape[1:] != layer.inputs[1].shape[1:]:
             return rearranging.dense_on_rows
-        case WeightedSum() | ops.BatchMatMul() if dynamic_range.is_dynamic_range(layer):
+        case ops.FullyConnected() | ops.BatchMatMul() if dynamic_range.is_dynamic_range(layer):
             return dynamic_range.rounding_data_first
         case ops.UnidirectionalSequenceLstm():
             return lstm.step_by_step

@@ -10,6 +10,7 @@ from nnkit.formats.onnx.writing.operators.elementwise import activated
 from nnkit.formats.onnx.writing.operators.products import bias_of
 from nnkit.graph import Layer
 from nnkit.ops.pooling import Pooling
+from nnkit.ops.weighted import has_blocks
 from nnkit.ops.windows import Window
 from nnkit.passes.layout import channels_first
 
@@ -29,21 +30,31 @@ def _slide(graph: Graph, layer: Layer, conv: Any, op_type: str, weights: str, **
     return activated(graph, y, conv.activation, layer.outputs[0])
 
 
+def _weights(graph: Graph, layer: Layer, axes: tuple[int, ...]) -> str:
+    """ONNX Runtime has fast float kernels only for constant weights. It folds a product, and no DequantizeLinear."""
+    x, weights = layer.inputs[:2]
+    is_plain = weights.dtype == np.int8 and not (has_blocks(weights) or np.any(weights.zero_point))
+    if not (x.dtype == np.float32 and is_plain and weights.quantization and weights.value is not None):
+        return graph.real(weights, axes)
+    scales = np.array(weights.quantization.for_shape(weights.shape)[0], np.float32, ndmin=weights.rank)
+    steps = graph.cast(graph.constant(weights.value.transpose(axes), weights.name), np.float32)
+    return graph.node("Mul", steps, graph.constant(scales.transpose(axes), f"{weights.name}/scale"))
+
+
 def convolution(graph: Graph, layer: Layer, conv: Any) -> str:
     weights = layer.inputs[1]
-    return _slide(graph, layer, conv, "Conv", graph.real(weights, channels_first(weights.rank)), group=conv.groups)
+    return _slide(graph, layer, conv, "Conv", _weights(graph, layer, channels_first(weights.rank)), group=conv.groups)
 
 
 def depthwise(graph: Graph, layer: Layer, conv: Any) -> str:
-    x, weights = layer.inputs[:2]
-    return _slide(graph, layer, conv, "Conv", graph.real(weights, (3, 0, 1, 2)), group=x.shape[1])
+    return _slide(graph, layer, conv, "Conv", _weights(graph, layer, (3, 0, 1, 2)), group=layer.inputs[0].shape[1])
 
 
 def transposed(graph: Graph, layer: Layer, conv: ops.TransposeConvolution2d) -> str:
     """ONNX's weights are [inputs, outputs / groups, height, width]."""
     outputs, *kernel, depth = layer.inputs[1].shape
     if conv.groups == 1:
-        weights = graph.real(layer.inputs[1], (3, 0, 1, 2))
+        weights = _weights(graph, layer, (3, 0, 1, 2))
     else:
         grouped = graph.reshape(graph.real(layer.inputs[1]), (conv.groups, -1, *kernel, depth))
         weights = graph.reshape(graph.transpose(grouped, (0, 4, 1, 2, 3)), (-1, outputs // conv.groups, *kernel))

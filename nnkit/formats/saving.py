@@ -6,6 +6,7 @@ from dataclasses import replace
 from nnkit import ops
 from nnkit.files import Kind, PathLike, real_path, write_file
 from nnkit.graph import Layer, Network
+from nnkit.passes.interleaving import with_whole_transposes
 from nnkit.passes.layout import cancel_transposes, channels_first, channels_last
 from nnkit.passes.rewriting import names_in, rewire
 from nnkit.tensor import Tensor
@@ -36,7 +37,8 @@ def with_channels_last(network: Network) -> Network:
         layers=(*layers, *(rewire(layer, planar) for layer in network.layers)),
         input_tensors=tuple(inputs.get(tensor.name, tensor) for tensor in network.input_tensors),
     )
-    return cancel_transposes(moved, {tensor.name for tensor in network.activations}) if inputs else network
+    kept = {tensor.name for tensor in network.activations}
+    return with_whole_transposes(cancel_transposes(moved, kept)) if inputs else network
 
 
 def _is_channels_first(network: Network, image: Tensor) -> bool:

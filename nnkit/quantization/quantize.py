@@ -16,6 +16,7 @@ from nnkit.passes.activations import with_whole_activations
 from nnkit.passes.dequantizing import is_rounded
 from nnkit.passes.fusion import fuse
 from nnkit.passes.half_precision import reduce_to_float16
+from nnkit.passes.interleaving import with_whole_transposes
 from nnkit.passes.narrow_weights import with_wide_weights
 from nnkit.progress import Progress, overall, reporting
 from nnkit.quantization.calibration import Calibration, calibrate, stored_inputs
@@ -68,7 +69,7 @@ def quantize(
     asked = {layer.name for name in kept for layer in layers_called(network, name)}
     named = (name for choice in (activations, weights) if isinstance(choice, Mapping) for name in choice)
     chosen = {layer.name for name in named if name != THE_REST for layer in layers_called(network, name)}
-    fused = fuse(with_whole_activations(network, asked | chosen), apart=asked)
+    fused = fuse(with_whole_transposes(with_whole_activations(network, asked | chosen), asked | chosen), apart=asked)
     plan = plan_for(network, fused, activations, weights, kept)
     fused, plan = in_integer_forms(_with_real_weights(fused, plan), plan)
     if not any(_can_narrow(layer, plan) for layer in fused.layers):

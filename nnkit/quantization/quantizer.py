@@ -13,7 +13,7 @@ from nnkit.ops.weighted import WeightedSum
 from nnkit.passes.rewriting import Retyping, retyped, sole_consumer
 from nnkit.quantization.calibration import Range, covering, range_of, union
 from nnkit.quantization.precision import FLOAT, HALF, Plan, Precision
-from nnkit.quantization.weights import bias_info, weight_info, with_room_for, with_room_for_pairs
+from nnkit.quantization.weights import bias_info, weight_info, with_room_for, with_room_for_pairs, with_room_for_sums
 from nnkit.tensor import Quantization, Tensor, TensorInfo
 
 INT8 = np.dtype(np.int8)
@@ -155,6 +155,8 @@ class Quantizer:
         info = weight_info(real_values(weights), dtypes.named(precision.weights), self._axis(operator), block_size)
         if is_dense and precision == ("dynamic", "int8"):
             info = with_room_for_pairs(real_values(weights), info)
+        if precision.activations == "dynamic":
+            info = with_room_for_sums(real_values(weights), info, operator.channel_axis)
         inputs = (self._dequantized(x), self._stored(weights, info), *bias)
         self._retyping.add(replace(layer, attributes=operator), inputs, layer.outputs)
 
@@ -203,6 +205,10 @@ class Quantizer:
     ) -> tuple[Tensor, ...]:
         x, axis = self._stored(x, self._measured(x, dtype)), self._axis(operator)
         info = weight_info(real_values(weights), weight_type, axis)
+        if dtype == INT8:
+            info = with_room_for_sums(real_values(weights), info, operator.channel_axis)
+        elif isinstance(operator, ops.FullyConnected) and not bias:  # only a bias gives it 64-bit sums in LiteRT
+            bias = (Tensor.constant(f"{weights.name}/bias", np.zeros(weights.shape[0], np.float32)),)
         if bias:  # int16 has a wider accumulator in TFLite, but not in ONNX Runtime
             info = with_room_for(real_values(bias[0]), x, info, axis)
         accumulator = np.dtype(np.int32 if dtype == INT8 else np.int64)

@@ -9,6 +9,7 @@ from nnkit.tensor import Quantization, TensorInfo, ceil_div
 
 LEAST_REACH = 1e-6
 BIAS_STEPS = 2**28  # the most that a bias may take of a 32-bit accumulator
+SUM_STEPS = 2**30  # and the products
 NARROW_SHARES = np.linspace(1, 0.6, 9)  # of their reach, that 4-bit weights are tried on
 
 
@@ -36,6 +37,14 @@ def with_room_for(bias: np.ndarray, data: TensorInfo, weights: TensorInfo, axis:
     """The weights on a coarser step, in the channels whose bias would otherwise overflow the accumulator."""
     scales = np.maximum(weights.scale, np.abs(bias) / (data.scale * BIAS_STEPS))
     return TensorInfo(weights.shape, weights.dtype, Quantization(scales.max() if axis is None else scales, 0, axis))
+
+
+def with_room_for_sums(real: np.ndarray, weights: TensorInfo, channel_axis: int) -> TensorInfo:
+    """The weights on steps at which no 8-bit data can make their sum wrap. That takes some 30,000 of them."""
+    assert weights.quantization
+    totals = np.abs(np.moveaxis(real, channel_axis, 0)).reshape(real.shape[channel_axis], -1).sum(axis=1)
+    least = 255 * (totals.max() if weights.quantization.axis is None else totals) / SUM_STEPS
+    return replace(weights, quantization=replace(weights.quantization, scale=np.maximum(weights.scale, least)))
 
 
 def with_room_for_pairs(real: np.ndarray, weights: TensorInfo) -> TensorInfo:

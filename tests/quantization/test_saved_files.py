@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+from ai_edge_litert.interpreter import Interpreter
 from onnx_models import load, make_model
 from oracles import LiteRT
 from saved_onnx import checked, in_ort
@@ -64,6 +65,54 @@ def test_dynamic_weights_do_not_saturate_pairs_of_products():
     x = np.ones((4, 64), np.float32)
     session = onnxruntime.InferenceSession(checked(nk.quantize(net, [x], activations="dynamic", method="plain")))
     np.testing.assert_allclose(session.run(None, {"x": x})[0], 64, rtol=0.01)
+
+
+@pytest.mark.parametrize("activations", ["dynamic", "float"])
+def test_onnx_runtime_folds_the_weights_of_a_convolution_on_float_data(activations, tmp_path):
+    graph = "(float[1,4,8,8] x) => (float[1,4,4,4] y) { c = Conv (x, w)  y = Conv <group = 4> (c, d) }"
+    net = load(make_model(graph, w=RNG.normal(size=(4, 4, 3, 3)), d=RNG.normal(size=(4, 1, 3, 3))))
+    image = {"x": RNG.normal(size=(1, 4, 8, 8)).astype(np.float32)}
+    quantized = nk.quantize(net, [image], activations=activations, method="plain")
+    content, right = checked(quantized), run_reference(net.layers, image)["y"]
+    assert [layer.inputs[1].dtype for layer in nk.load(content).layers if "Conv" in layer.op] == [np.int8] * 2
+    assert kernels(content, tmp_path).keys() <= {"Conv", "ReorderInput", "ReorderOutput"}
+    np.testing.assert_allclose(in_ort(content, image)["y"], right, atol=0.02 * np.abs(right).max())
+
+
+@pytest.mark.parametrize(("activations", "depth"), [("int16", 4096), ("int8", 80_000), ("dynamic", 160_000)])
+def test_a_long_sum_does_not_wrap_around_in_litert(activations, depth):
+    builder, x = nk.Builder(), np.ones((1, depth), np.float32)
+    net = builder.build(builder.dense(builder.input("x", x.shape), np.ones((2, depth)), name="y"))
+    quantized = nk.quantize(net, [x], activations=activations, method="plain")
+    interpreter = Interpreter(model_content=write_tflite(quantized))
+    (y,) = interpreter.get_signature_runner()(x=quantized.inputs["x"].quantize(x)).values()
+    np.testing.assert_allclose(quantized.output_tensors[0].dequantize(y), depth, rtol=0.03)
+
+
+@pytest.mark.parametrize(
+    ("corners", "is_transpose"), [("00 10 01 11", True), ("00 10 11 01", False), ("00 10 01 01", False)]
+)
+def test_the_slices_of_a_focus_layer_become_one_transpose(corners, is_transpose, tmp_path):
+    slices = "  ".join(f"p{n} = Slice (x, s{n}, end, axes, two)" for n in range(4))
+    body = f"{slices}  c = Concat <axis = 1> (p0, p1, p2, p3)  y = Conv (c, w)"
+    graph = f"(float[1,3,8,6] x) => (float[1,2,4,3] y) {{ {body} }}"
+    starts = {f"s{n}": np.int64(list(corner)) for n, corner in enumerate(corners.split())}
+    steps = {"end": np.int64([8, 6]), "axes": np.int64([2, 3]), "two": np.int64([2, 2])}
+    net = load(make_model(graph, w=RNG.normal(size=(2, 12, 1, 1)), **starts, **steps))
+    image = RNG.normal(size=(1, 3, 8, 6)).astype(np.float32)
+    quantized, right = nk.quantize(net, [image], method="plain"), run_reference(net.layers, {"x": image})["y"]
+    for channels_last, axes in ((False, (0, 1, 2, 3)), (True, (0, 2, 3, 1))):
+        quantized.save(path := tmp_path / "focus.tflite", channels_last=channels_last)
+        assert ("StridedSlice" not in [layer.op for layer in nk.load(path).layers]) == is_transpose
+        y = LiteRT(path.read_bytes()).run({"x": quantized.inputs["x"].quantize(image).transpose(axes)})["y"]
+        np.testing.assert_allclose(quantized.outputs["y"].dequantize(y), right, atol=0.03 * np.abs(right).max())
+
+
+def test_integer_layers_with_int4_weights_come_back_from_onnx():
+    net = nk.examples.network("float32")
+    quantized = nk.quantize(net, nk.examples.samples("float32")[0][:2], weights="int4", method="plain")
+    weighted = [layer for layer in nk.load(checked(quantized)).layers if len(layer.inputs) == 3]
+    assert {(layer.inputs[0].dtype.name, layer.inputs[1].dtype.name) for layer in weighted} == {("int8", "int4")}
 
 
 def test_versions_are_raised_for_dense_scales_by_channel_and_for_nothing_else():

@@ -24,6 +24,7 @@ from nnkit.passes.dequantizing import converts, is_rounded, spliced
 from nnkit.progress import Progress
 from nnkit.quantization.calibration import Calibration, calibrate
 from nnkit.quantization.fitting import Fitting
+from nnkit.quantization.fragile import LARGEST_HALF
 from nnkit.quantization.sweep import Run
 from nnkit.repairs.moves import (
     FLOAT_ENDS,
@@ -45,7 +46,7 @@ from nnkit.repairs.site import Site
 from nnkit.repairs.widening import widened
 from nnkit.runtime import Config
 from nnkit.tasks.reading import NO_ANSWERS, Reading
-from nnkit.tensor import Arrays
+from nnkit.tensor import Arrays, Tensor
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -104,6 +105,17 @@ class Mender:
         for moves in ([Move(WEIGHTS, "int8", refused)], in_float_instead(Move(PIN, layers=refused))):
             if plan_of(network, moves):
                 yield frozenset(moves)
+
+    def against_overflow(self, candidate: Candidate) -> frozenset[Move]:
+        """A CPU may compute float16 layers in float32, and so hide what would ruin them on a GPU."""
+
+        def overflows(tensor: Tensor) -> bool:
+            theirs = self._twins.pairing.get(tensor.name) if tensor.dtype == np.float16 else None
+            return bool(theirs and max(map(abs, self._calibration.extremes[theirs.tensor.name])) > LARGEST_HALF)
+
+        layers = (layer for layer in candidate.network.layers if self._is_other_form and not converts(layer))
+        names = tuple(one.name for one in layers if any(map(overflows, (*one.variable_inputs, *one.outputs))))
+        return frozenset(in_float_instead(Move(PIN, layers=names)) if names else ())
 
     def tiers(self, candidate: Candidate) -> list[list[Move]]:
         """Sets of moves that the backend runs, each in order of worth. Their types come in order of its time."""

@@ -5,9 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from nnkit import dtypes, ops
+from nnkit import ops
 from nnkit.candidates.twins import Twins
 from nnkit.graph import Layer, Network
+from nnkit.judging.unrounded import held_bounds
 from nnkit.ops import Trait
 from nnkit.passes.dequantizing import converts
 from nnkit.quantization.calibration import Calibration, Range, covering, union
@@ -18,11 +19,6 @@ from nnkit.tensor import Quantization, Tensor
 # A range is left alone within these bounds, since its converter may well have seen more samples.
 MOST_SLACK = 2  # times the step that the data needs
 MOST_CLIPPED = 0.2  # of the span of the data
-
-
-def held_range(tensor: Tensor) -> Range:
-    limits = dtypes.bounds(tensor.dtype)
-    return (limits.min - tensor.zero_point) * tensor.scale, (limits.max - tensor.zero_point) * tensor.scale
 
 
 def with_mended_ranges(network: Network, twins: Twins, calibration: Calibration) -> Network:
@@ -77,7 +73,7 @@ def _needed_range(group: list[Tensor], twins: Twins, calibration: Calibration) -
 
 
 def _is_unfit(tensor: Tensor, needed: Range) -> bool:
-    low, high = held_range(tensor)
+    low, high = held_bounds(tensor)
     clipped = max(low - needed[0], 0) + max(needed[1] - high, 0)
     is_coarse = tensor.scale > MOST_SLACK * covering(needed, tensor.dtype).scale
     return is_coarse or clipped > MOST_CLIPPED * (needed[1] - needed[0])

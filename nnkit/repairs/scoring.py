@@ -17,11 +17,13 @@ from nnkit.errors import InputError
 from nnkit.evaluation.workers import Workplace
 from nnkit.graph import Network
 from nnkit.progress import Progress
+from nnkit.repairs.intervals import Estimate, mean_of, unseen_loss
 from nnkit.runtime import Config, Runtime
 from nnkit.runtime.loaded import LoadedNetwork
-from nnkit.tasks.classes import Classification, wilson_interval
+from nnkit.tasks.classes import Choosing, Classification, OwnAnswer
 from nnkit.tasks.reading import Reading, Records
-from nnkit.tasks.task import Z
+from nnkit.tasks.task import Record, Task, Z
+from nnkit.tasks.values import Values
 from nnkit.tensor import Arrays
 
 METRICS = ("cosine", "agreement", "accuracy")
@@ -36,13 +38,18 @@ class Score(NamedTuple):
 
     value: float
     error: float
-    margins: tuple[float, float] = 0, 0  # below and above the value, for 95% confidence
     agreement: float = math.nan
     elsewhere: frozenset[str] = frozenset()
+    estimate: Estimate | None = None
 
     @property
     def interval(self) -> tuple[float, float]:
-        return self.value - self.margins[0], self.value + self.margins[1]
+        return self.estimate.interval if self.estimate else (self.value, self.value)
+
+    @property
+    def likely(self) -> float:
+        """The least that the spread among these samples suggests."""
+        return self.value - Z * (self.estimate.standard_error if self.estimate else 0)
 
 
 FAILED = Score(-math.inf, math.inf)
@@ -53,6 +60,7 @@ class Checked(NamedTuple):
 
     value: float
     error: float
+    exposure: float
     accuracy: Records
     agreement: Records
     device: str
@@ -102,7 +110,8 @@ class _Checking:
             error = max(errors.values(), default=0)
             accuracy = reading.score(ours, reading.truths(sample.label, frame), frame)
             kept = expected if is_wanted else None
-            return Checked(value, error, accuracy, verdict.records, deployment.device, elsewhere, kept)
+            exposure = min(_exposure(part, theirs.real) for part in reading.parts)
+            return Checked(value, error, exposure, accuracy, verdict.records, deployment.device, elsewhere, kept)
 
         deployment = deployed(False)
         elsewhere = layers_elsewhere(deployment.loaded)
@@ -119,6 +128,7 @@ class Scorer:
         kept = MOST_KEPT_BYTES // max(sum(tensor.nbytes for tensor in reference.output_tensors), 1)
         own = self._checked(None, [(sample, None, number < kept) for number, sample in enumerate(samples)])
         self._tasks = [(sample, one.expected, False) for sample, one in zip(samples, own, strict=True)]
+        self._best = np.array([one.value for one in own])
         self.ceiling, self.own = self._score(own), [one.accuracy for one in own]
         if metric in ("accuracy", "agreement") and self.ceiling.value == FAILED.value:
             lacking = "labels" if metric == "accuracy" else "answer that the reference finds"
@@ -135,40 +145,49 @@ class Scorer:
 
     def needed_to_tell(self, score: Score, target: float) -> float:
         """About how many samples to check on, for the interval to lie above the target if the score stays as it is."""
-        count, lead = len(self._tasks), score.value - target
-        if lead <= 0:
-            return math.inf
-        if self._metric in ("accuracy", "agreement") and isinstance(self._reading.main, Classification):
-            counts = (math.ceil(count * 1.1**step) for step in range(1, 200))
-            return next((more for more in counts if wilson_interval(score.value, more)[0] >= target), math.inf)
-        spread = score.margins[0] / _allowance(count)
-        return max(count * (spread / lead) ** 2 if count > 1 else 0, count + 4)
+        return len(self._tasks) * score.estimate.growth_to_tell(target) if score.estimate else math.inf
 
     def _score(self, checked: Sequence[Checked]) -> Score:
-        error, elsewhere = float(np.mean([one.error for one in checked])), checked[0].elsewhere
-        agreement = self._reading.weakest([one.agreement for one in checked])[0]
+        errors, exposures, values = np.array([(one.error, one.exposure, one.value) for one in checked]).T
+        error, elsewhere = float(errors.mean()), checked[0].elsewhere
         if self._metric in ("accuracy", "agreement"):
             value, part, records = self._reading.weakest([getattr(one, str(self._metric)) for one in checked])
             if math.isnan(value):
                 return FAILED
-            low, high = part.interval(records)
-            return Score(value, error, (value - low, high - value), agreement, elsewhere)
-        values = np.array([one.value for one in checked])
-        if not np.isfinite(values).all():
+            estimate = _of_task(part, value, records)
+        elif not np.isfinite(values).all():
             return Score(math.inf if (values > -math.inf).all() else FAILED.value, error, elsewhere=elsewhere)
-        value, count = float(values.mean()), len(values)
-        if callable(self._metric) and np.isin(values, (0, 1)).all():  # a share, whose spread may well be 0 by luck
-            low, high = wilson_interval(value, count)
-            return Score(value, error, (value - low, high - value), agreement, elsewhere)
-        spread = float(values.std(ddof=1)) if count > 1 else math.inf if error else 0
-        half = Z * _allowance(count) * spread / math.sqrt(count)
-        margins = (min(half, 1 + value), min(half, max(1 - value, 0))) if self._metric == "cosine" else (half, half)
-        return Score(value, error, margins, agreement, elsewhere)
+        elif self._metric == "cosine":
+            values = np.maximum(values, 1 - errors**2)  # which leaves out the noise of measuring a cosine
+            estimate = mean_of(values, exposures, best=1, worst=0)
+        elif np.isin(values, (0, 1)).all():  # a share, whose spread may well be 0 by luck
+            estimate = Estimate(float(values.mean()), len(values), unseen=None)
+        else:
+            best = max(values.max(), np.max(self._best, where=np.isfinite(self._best), initial=-math.inf))
+            estimate = mean_of(values, np.ones(1), float(best))
+        agreement = self._reading.weakest([one.agreement for one in checked])[0]
+        return Score(estimate.value, error, agreement, elsewhere, estimate)
 
 
-def _allowance(count: int) -> float:
-    """Student's t over the normal quantile, to within 6%: so few samples do not tell their own spread."""
-    return float(np.polyval([2.8, 1.44, 1.21, 1], 1 / max(count - 1, 1)))
+def _of_task(part: Task, value: float, records: Sequence[Record]) -> Estimate:
+    """A measure that counts boxes, pixels or points can find a whole sample wrong, however well the others did."""
+    standard_error, unseen = part.standard_error(records), 1.0
+    if isinstance(part, Classification | OwnAnswer):
+        return Estimate(value, max(sum(record[1] for record in records), 1), standard_error, None)
+    if isinstance(part, Values):
+        unseen = min(unseen_loss(np.array([1 - part.measure([record]) for record in records]), np.ones(1)), 1)
+    return Estimate(value, len(records), standard_error, unseen)
+
+
+def _exposure(part: Task, expected: Arrays) -> float:
+    """The share of the noise before it that an output shows. Probabilities hide it unless they are near a tie."""
+    if not isinstance(part, Choosing):
+        return 1
+    answer = part.read(expected)
+    if answer.scores is None:
+        return 0
+    rows = answer.scores.astype(np.float64)
+    return min(2 * float(np.mean(np.sum(rows * (1 - rows), -1))), 1) if part.holds_probabilities(rows) else 1
 
 
 def _as_number(value: Any) -> float:

@@ -19,6 +19,7 @@ from nnkit.runtime import Runtime
 LEAST_GAIN = 0.01  # of the error; a mend that removes less is not worth a changed file
 ROUNDING = 1e-5  # an error that float32 alone may cause
 WHOLE = "types that the runtime has"
+ROOM = "float32 against overflow"
 MOST_TRIALS = 12  # each fits the biases and checks the result
 FREE_MENDS = {
     "new ranges": Mender.with_ranges,
@@ -66,8 +67,17 @@ class Search:
                     self.path.append(trial._replace(mend=WHOLE))
                     return
 
+    def _make_room(self, mender: Mender) -> None:
+        """Gives float32 to the float16 layers that overflow, whether or not that shows on this backend."""
+        if moves := mender.against_overflow(self.path[-1].candidate):
+            trial = self._tried(self.path[-1], partial(mender.with_moves, moves=moves))
+            if trial.score != FAILED and trial.score.elsewhere <= self.path[-1].score.elsewhere:
+                self.path.append(trial._replace(mend=ROOM))
+
     def mend(self, mender: Mender, target: float | None, ceiling: Score) -> None:
         """`ceiling` is the reference's own score."""
+        if target is not None:
+            self._make_room(mender)
         for name, mend in FREE_MENDS.items():
             if (best := self.path[-1]).score.error > ROUNDING:
                 trial = self._tried(best, partial(mend, mender))
@@ -75,9 +85,8 @@ class Search:
                     self.path.append(trial._replace(mend=name))
         if target is not None:
             best, goal = self.path[-1], min(target, ceiling.value)
-            can_tell = ceiling.interval[0] >= goal
-            if (best.score.interval[0] if can_tell else best.score.value) < goal:
-                self.reach(goal, mender.tiers(best.candidate), mender.with_moves, can_tell=can_tell)
+            if best.score.likely < goal or best.score.interval[0] < goal <= ceiling.interval[0]:
+                self.reach(goal, mender.tiers(best.candidate), mender.with_moves)
 
     def reach(
         self,
@@ -85,14 +94,13 @@ class Search:
         tiers: Sequence[Sequence[Move]],
         with_moves: Callable[[Candidate, Moves], Candidate],
         most_trials: float = MOST_TRIALS,
-        can_tell: bool = True,
     ) -> Scored:
         """With few moves of the first tier that will do. Failing that, returns all of the last tier's."""
         free, start = list(self.path), self.path[-1]
         trials: dict[Moves, Scored] = {frozenset(): start}
 
-        def merit(moves: Moves) -> tuple[float, bool, int]:
-            return min(score(moves).value, goal), is_safe(moves), -len(moves)
+        def merit(moves: Moves) -> tuple[float, bool, bool, int]:
+            return min(score(moves).value, goal), is_likely(moves), is_sure(moves), -len(moves)
 
         def score(moves: Moves) -> Score:
             if moves not in trials and len(trials) <= most_trials:
@@ -104,14 +112,19 @@ class Search:
                 self.path = [*free, *_way_to(max(trials, key=merit), trials)]
             return trials[moves].score if moves in trials else FAILED
 
-        def is_safe(moves: Moves) -> bool:
-            """The smallest set that just meets the goal on these samples would miss it on half of all others."""
+        def is_sure(moves: Moves) -> bool:
             return score(moves).interval[0] >= goal
 
-        for suffices in (*[is_safe] * can_tell, lambda moves: score(moves).value >= goal):
-            for ranked in ((), *tiers):
-                if suffices(frozenset(ranked)):
-                    few_enough(ranked, suffices)
+        def is_likely(moves: Moves) -> bool:
+            """The smallest set that just meets the goal on these samples would miss it on half of all others."""
+            return score(moves).likely >= goal or is_sure(moves)
+
+        # A doubt that more samples would remove is worth more moves, but not a costlier kind of them.
+        for suffices in (is_likely, lambda moves: score(moves).value >= goal):
+            for ranked in [()] if is_sure(frozenset()) else tiers:
+                if suffices(frozenset()) or suffices(frozenset(ranked)):
+                    enough = is_sure if is_sure(frozenset(ranked)) else suffices
+                    few_enough(() if enough(frozenset()) else ranked, enough)
                     return self.path[-1]
         return trials.get(frozenset(tiers[-1] if tiers else ()), start)
 

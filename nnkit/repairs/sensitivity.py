@@ -14,8 +14,9 @@ import numpy as np
 from nnkit import dtypes
 from nnkit.graph import Layer, Network
 from nnkit.judging.measures import measure
+from nnkit.judging.unrounded import real, stored
 from nnkit.ops import Trait
-from nnkit.passes.dequantizing import converts, in_float, is_rounded
+from nnkit.passes.dequantizing import converts, in_float
 from nnkit.progress import Progress
 from nnkit.repairs.widening import rounded_weights
 from nnkit.tasks.values import FEW
@@ -45,7 +46,7 @@ def sensitive_blocks(
     blocks, form = list(_blocks(network)), _FloatForm(network, unrounded)
     squares = np.zeros((len(blocks), 2))
     for number, sample in enumerate(samples):
-        right = form.run(sample | {t.name: _real(t, network.zero_state()[t.name]) for t, _ in network.states})
+        right = form.run(sample | {t.name: real(t, network.zero_state()[t.name]) for t, _ in network.states})
         for at, block in enumerate(blocks):
             progress.report("Measuring impact", number * len(blocks) + at, len(samples) * len(blocks))
             with np.errstate(all="ignore"):
@@ -126,12 +127,8 @@ class _FloatForm:
         return exact + error - (error.mean(axis=tuple(range(error.ndim - 1))) if has_rows else 0)
 
 
-def _real(tensor: Tensor, values: np.ndarray) -> np.ndarray:
-    return tensor.dequantize(values) if is_rounded(tensor) else values
-
-
-def _rounded(tensor: Tensor, real: np.ndarray) -> np.ndarray:
-    return tensor.dequantize(tensor.quantize(np.nan_to_num(real))) if is_rounded(tensor) else real
+def _rounded(tensor: Tensor, values: np.ndarray) -> np.ndarray:
+    return real(tensor, stored(tensor, values))
 
 
 def _energy(ours: np.ndarray, exact: np.ndarray) -> float:

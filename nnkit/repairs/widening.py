@@ -6,12 +6,12 @@ import numpy as np
 
 from nnkit.candidates.twins import Twins
 from nnkit.graph import Layer, Network
+from nnkit.judging.unrounded import held_bounds
 from nnkit.ops.weighted import WeightedSum
 from nnkit.passes.dequantizing import is_rounded, spliced
 from nnkit.quantization.calibration import Range, union
 from nnkit.quantization.precision import FLOAT, Plan, Precision
 from nnkit.quantization.quantizer import Quantizer, Style, has_weights, is_lookup
-from nnkit.repairs.ranges import held_range
 from nnkit.tensor import Tensor
 
 HEADROOM = 2  # 16 bits have one to spare for samples that reach further than these did
@@ -45,7 +45,7 @@ def widened(network: Network, plan: Plan, twins: Twins, extremes: Mapping[str, R
     def wide_range(tensor: Tensor) -> Range:
         counterpart = twins.pairing.get(tensor.name)
         low, high = extremes.get(counterpart.tensor.name, (0, 0)) if counterpart else (0, 0)
-        return union(held_range(tensor), (HEADROOM * low, HEADROOM * high))
+        return union(held_bounds(tensor), (HEADROOM * low, HEADROOM * high))
 
     pairs = [
         (old, new.name)
@@ -54,7 +54,7 @@ def widened(network: Network, plan: Plan, twins: Twins, extremes: Mapping[str, R
         if old.quantization and not old.is_constant
     ]
     ranges = {
-        "int8": {name: held_range(old) for old, name in pairs},
+        "int8": {name: held_bounds(old) for old, name in pairs},
         "int16": {name: wide_range(old) for old, name in pairs},
     }
     ends = frozenset(tensor.name for tensor in (*opened.input_tensors, *opened.output_tensors) if tensor.is_float)

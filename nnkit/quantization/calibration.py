@@ -16,8 +16,10 @@ from nnkit.progress import Item, Progress
 from nnkit.tensor import Arrays, Quantization
 
 Range = tuple[float, float]
+Histogram = tuple[np.ndarray, np.ndarray]  # the bins that have values, and their counts
 
 MOST_KEPT_BYTES, MOST_KEPT_SAMPLES = 2**29, 1024
+MOST_KEPT_BINS = 2**22  # of histograms, each of which spares a second run of its sample
 FEWEST_RUNS = 4  # whose outputs are kept, evenly spaced; at most twice as many are
 # The ends that are tried, as shares of a tensor's extremes: closely spaced near them, and down to 2**-16.
 SHARES = 2 ** -np.square(np.linspace(0, 4, 48))
@@ -59,6 +61,7 @@ class Calibration:
     network: Network
     extremes: dict[str, Range]
     samples: Sequence[Arrays]
+    histograms: Sequence[dict[str, Histogram]]  # of each sample, or none
     runs: Sequence[Run]
     typical_norms: dict[str, float]
     progress: Progress
@@ -74,35 +77,38 @@ class Calibration:
             for name, span in self.extremes.items()
             if 0 < span[1] - span[0] < math.inf
         }
-        for sample in self.progress.track("Choosing ranges", self.samples):
-            for name, values in _floats(all_tensors(self.network, sample)):
-                if name in searches:
-                    searches[name].add(values)
+        for at, sample in enumerate(self.progress.track("Choosing ranges", self.samples)):
+            histograms = self.histograms[at] or _histograms(all_tensors(self.network, sample))
+            for name in searches.keys() & histograms.keys():
+                searches[name].add(*histograms[name])
         ranges = self.extremes | {name: search.best() for name, search in searches.items()}
         inputs = (name for name in searches if name in self.network.inputs)
         return ranges | {name: (ranges[name][0] * OFF_TIES, ranges[name][1] * OFF_TIES) for name in inputs}
 
 
-def calibrate(network: Network, samples: Iterable[Arrays], progress: Progress) -> Calibration:
+def calibrate(network: Network, samples: Iterable[Arrays], progress: Progress, for_ranges: bool = True) -> Calibration:
+    """The samples are kept as they are, and not copied."""
     extremes: dict[str, Range] = dict.fromkeys((tensor.name for tensor in network.activations), (0, 0))
     log_norms = dict.fromkeys(extremes, np.zeros(2))  # a sum and its count
     most = min(max(MOST_KEPT_BYTES // max(sum(t.nbytes for t in network.input_tensors), 1), 2), MOST_KEPT_SAMPLES)
-    kept, runs = _Spaced[Arrays](most), _Spaced[Run](2 * FEWEST_RUNS)
+    kept, runs = _Spaced[tuple[Arrays, dict[str, Histogram]]](most), _Spaced[Run](2 * FEWEST_RUNS)
+    room = MOST_KEPT_BINS * for_ranges
     for index, sample in enumerate(samples):
         if not all(np.isfinite(array).all() for array in sample.values()):
             raise InputError(f"Sample {index} holds NaN or an infinity")
-        sample = {name: array.copy() for name, array in sample.items()}  # a generator may refill its buffer
         tensors = all_tensors(network, sample)
         for name, values in _floats(tensors):
             extremes[name] = union(extremes.get(name, (0, 0)), range_of(values))
             if 0 < (energy := float(np.vdot(values, values))) < math.inf:
                 log_norms[name] = np.add(log_norms.get(name, 0), (math.log(energy) / 2, 1))
-        kept.add(sample)
+        kept.add((sample, histograms := _histograms(tensors) if room > 0 else {}))
+        room -= sum(len(bins) for bins, _ in histograms.values())
         runs.add(Run(sample, {name: tensors[name] for name in network.outputs}))
     if not kept.items:
         raise InputError("Quantizing needs at least one sample input")
     norms = {name: math.exp(total / max(count, 1)) for name, (total, count) in log_norms.items()}
-    return Calibration(network, extremes, kept.items, runs.items, norms, progress)
+    inputs, counted = zip(*kept.items, strict=True)
+    return Calibration(network, extremes, inputs, counted, runs.items, norms, progress)
 
 
 def all_tensors(network: Network, sample: Arrays) -> Arrays:
@@ -119,6 +125,16 @@ def _floats(tensors: Arrays) -> Iterator[tuple[str, np.ndarray]]:
     return ((name, dtypes.widened(array)) for name, array in tensors.items() if dtypes.is_float(array.dtype))
 
 
+def _histograms(tensors: Arrays) -> dict[str, Histogram]:
+    """The top bits of a float are its bin in a logarithmic histogram, which needs no range."""
+    found = {}
+    for name, values in _floats(tensors):
+        counts = np.bincount(values.astype(np.float32, copy=False).ravel("K").view(np.uint32) >> DROPPED_BITS)
+        bins = np.flatnonzero(counts > 0)
+        found[name] = bins.astype(np.uint32), counts[bins].astype(np.uint32)
+    return found
+
+
 class _Spaced(Generic[Item]):
     """Keeps at most so many of a stream's items, evenly spaced."""
 
@@ -133,6 +149,14 @@ class _Spaced(Generic[Item]):
             self.items, self._stride = self.items[::2], self._stride * 2
 
 
+def _clipping(levels: np.ndarray, counts: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    """The squared error of cutting these rising levels off at each end, from the moments of those beyond it."""
+    moments = np.zeros((3, len(levels) + 1))
+    np.cumsum(np.array([counts, counts * levels, counts * levels**2])[:, ::-1], axis=1, out=moments[:, 1:])
+    count, total, squares = moments[:, len(levels) - np.searchsorted(levels, ends)]
+    return np.maximum(squares - 2 * ends * total + ends**2 * count, 0)
+
+
 class _RangeSearch:
     """Sums the relative error of every pair of ends over the samples, in memory that does not grow with them."""
 
@@ -143,14 +167,12 @@ class _RangeSearch:
         self._typical_energy = typical_norm**2
         self._errors = np.zeros_like(self._rounding)
 
-    def add(self, values: np.ndarray) -> None:
-        # The top bits of a float are its bin in a logarithmic histogram, which needs no range.
-        counts = np.bincount(values.astype(np.float32, copy=False).ravel().view(np.uint32) >> DROPPED_BITS)
-        bins = np.flatnonzero(counts)
-        levels = (bins << DROPPED_BITS).astype(np.uint32).view(np.float32).astype(np.float64).clip(self._floor)
-        counts = counts[bins] * (levels != 0)  # zero is stored exactly
-        below = np.square(np.maximum(self._lows[:, None] - levels, 0)) @ counts
-        above = np.square(np.maximum(levels - self._highs[:, None], 0)) @ counts
+    def add(self, bins: np.ndarray, counts: np.ndarray) -> None:
+        levels = (bins << DROPPED_BITS).view(np.float32).astype(np.float64).clip(self._floor)
+        counts = counts * np.float64(levels != 0)  # zero is stored exactly
+        first_negative = np.searchsorted(bins, 1 << (31 - DROPPED_BITS))
+        above = _clipping(levels[:first_negative], counts[:first_negative], self._highs)
+        below = _clipping(-levels[first_negative:], counts[first_negative:], -self._lows)
         noise = below[:, None] + above + counts.sum() * self._rounding
         self._errors += np.sqrt(noise / max(np.square(levels) @ counts, self._typical_energy))
 

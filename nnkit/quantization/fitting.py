@@ -143,7 +143,9 @@ def _some_patches(layer: Layer, operator: WeightedSum, batch: Batch) -> np.ndarr
     most = min(MOST_PATCHES, MOST_PATCH_VALUES / (depth * group_count(operator, x.shape)))
     each, random = min(pixels, math.ceil(most / len(batch))), np.random.default_rng(0)
     places = (random.choice(pixels, each, replace=False) for _ in batch)
-    return np.concatenate([patches(operator, x.dequantize(v), weights.shape, next(places)) for v in batch], axis=1)
+    return x.dequantize(
+        np.concatenate([patches(operator, v, x.zero_point, weights.shape, next(places)) for v in batch], 1)
+    )
 
 
 def _with_bias(layer: Layer, weights: Tensor, real: np.ndarray, name: str) -> Layer:
@@ -194,11 +196,12 @@ def from_matrices(operator: WeightedSum, matrices: np.ndarray, shape: Shape) -> 
     return np.ascontiguousarray(np.moveaxis(matrices.reshape(shape[axis], *shape[:axis], *shape[axis + 1 :]), 0, axis))
 
 
-def patches(operator: WeightedSum, x: np.ndarray, weights: Shape, places: np.ndarray) -> np.ndarray:
+def patches(operator: WeightedSum, x: np.ndarray, zero: float, weights: Shape, places: np.ndarray) -> np.ndarray:
     """[group, place, product]: what the weights multiply at these places, which count through the output's pixels."""
     if not isinstance(operator, SlidingSum):
         return x.reshape(1, -1, weights[1])[:, places]
-    views, groups = operator.window(weights).patches(x), group_count(operator, x.shape)
+    window, groups = operator.window(weights), group_count(operator, x.shape)
+    views = replace(window, padding=((0, 0),) * len(window.kernel)).patches(window.pad(x, zero))
     taps = views[np.unravel_index(places, views.shape[:3])].reshape(len(places), -1, groups, x.shape[-1] // groups)
     return np.ascontiguousarray(taps.transpose(2, 0, 1, 3)).reshape(groups, len(places), -1)
 

@@ -30,7 +30,7 @@ from nnkit.tasks.reading import TaskLike
 from nnkit.tensor import Arrays
 
 METHODS = ("fitted", "plain")
-STAGES = (("Measuring ranges", 4), ("Choosing ranges", 5), ("Fitting weights", 16), ("Checking the answers", 2))
+STAGES = (("Measuring ranges", 7), ("Choosing ranges", 1), ("Fitting weights", 16), ("Checking the answers", 2))
 
 
 def quantize(
@@ -77,7 +77,7 @@ def quantize(
     is_fitted = method == "fitted"
     with reporting(progress) as outer:
         active = overall(outer, STAGES if is_fitted else (STAGES[0], STAGES[-1]))
-        calibration = calibrate(fused, _bound(network, samples, active), active)
+        calibration = calibrate(fused, _bound(network, samples, active), active, _clips(plan, is_fitted))
         reading = reading_of(calibration, task)
         quantized = _quantized(calibration, plan, Style(block_size, bool(per_channel_dense), is_fitted), is_fitted)
         if loss := loss_of_answers(calibration, quantized, reading, active):
@@ -98,11 +98,15 @@ def _with_real_weights(network: Network, plan: Plan) -> Network:
     return network if layers == network.layers else replace(network, layers=layers)
 
 
+def _clips(plan: Plan, is_fitted: bool) -> bool:
+    return is_fitted and any(precision.activations == "int8" for precision in plan.values())
+
+
 def _quantized(calibration: Calibration, asked: Plan, style: Style, is_fitted: bool) -> Network:
     network = calibration.network
     fragile, fragile_inputs = fragile_parts(calibration, asked)
     plan = {**asked, **dict.fromkeys(fragile, FLOAT)}
-    clips = is_fitted and any(precision.activations == "int8" for precision in plan.values())
+    clips = _clips(plan, is_fitted)
     ranges = {"int8": calibration.ranges if clips else calibration.extremes, "int16": calibration.extremes}
     quantizer = Quantizer(network, plan, ranges, replace(style, float_ends=style.float_ends | fragile_inputs))
     quantized = quantizer.quantized()
@@ -136,4 +140,4 @@ def _bound(network: Network, samples: Iterable[Any], progress: Progress) -> Iter
     given = [samples] if is_one_sample else samples
     for done, sample in enumerate(readable(network, given)):
         progress.report("Measuring ranges", done, len(given) if isinstance(given, Sized) else 0)
-        yield bind_inputs(network, sample)
+        yield {name: x.copy() for name, x in bind_inputs(network, sample).items()}  # a generator may refill its buffer

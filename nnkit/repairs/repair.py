@@ -40,11 +40,12 @@ from nnkit.tasks.reading import AnswerFunction, TaskLike
 from nnkit.tensor import Arrays
 
 HELD_OUT = 0.25  # of the samples
+MOST_FITTED = 128  # samples, which are held in memory. More gain next to nothing.
 NOTABLY_WORSE = 1.2  # times the error that a form has by the operators' definitions
 CHECKING = ("Checking", 1)
 FREE_STAGES = (
     *(("Reading samples", 1), CHECKING, CHECKING),
-    *(("Measuring ranges", 3), ("Choosing ranges", 4), CHECKING),
+    *(("Measuring ranges", 5), ("Choosing ranges", 1), CHECKING),
     *(("Fitting biases", 8), CHECKING, ("Fitting weights", 10), CHECKING),
 )
 COSTLY_STAGES = (("Measuring impact", 16), *(("Fitting weights", 2), CHECKING) * MOST_TRIALS)
@@ -90,7 +91,7 @@ def repair(
         usable, read, copies, digest = _usable(examples, workplace.progress)
         if read < 2:
             raise InputError("Repairing needs at least two samples: some to fit to, and some to check on")
-        fitted_to, held_out = _split(usable, _most_held(network))
+        fitted_to, held_out = _split(usable, min(_most_held(network), MOST_FITTED))
         name, given = _one_candidate(candidate, network, workplace.runtime)
         form = _as_it_runs(given)
         site = Site(form.config, workplace.runtime)

@@ -28,7 +28,7 @@ from nnkit.tensor import Arrays
 
 METRICS = ("cosine", "agreement", "accuracy")
 REFERENCE = "CpuRef"
-MOST_KEPT_BYTES = 2**28  # of the reference's outputs; for further samples it runs again
+MOST_KEPT_BYTES = 2**27  # of the reference's outputs; for further samples it runs again
 
 Metric = str | Callable[[Any, Any], float]
 

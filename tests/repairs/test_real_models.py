@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from oracles import LiteRT
+from PIL import Image
 from shared_files import model_path, shared
 
 import nnkit as nk
@@ -78,6 +79,26 @@ def test_an_integer_lstm_goes_back_to_float_with_its_state():
     fix = nk.repair(network, samples, model_path("mnist_lstm_int8"), target=1 - 1e-7)
     ours, theirs = (in_litert(form, [{form.input_tensors[0].name: samples[0]}]) for form in (fix.network, network))
     np.testing.assert_allclose(ours, theirs, atol=1e-3)
+
+
+def test_memory_does_not_grow_with_the_samples(tmp_path):
+    b, rng = nk.Builder(), np.random.default_rng(0)
+    x = b.conv2d(b.input("x", (1, 48, 48, 3)), rng.normal(size=(4, 3, 3, 3)), stride=2)
+    network = b.build(b.dense(b.reshape(x, (1, x.size)), rng.normal(size=(10, x.size))))
+    for number in range(1000):
+        Image.fromarray(rng.integers(256, size=(48, 48, 3), dtype=np.uint8)).save(tmp_path / f"{number}.png")
+    photos = nk.Dataset(tmp_path, scaling="-1..1")
+    quantized = nk.quantize(network, photos[:2], method="plain")
+
+    def peak(count):
+        tracemalloc.start()
+        try:
+            nk.repair(network, photos[:count], quantized)
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    assert peak(1000) < 1.15 * peak(200)
 
 
 def test_memory_does_not_grow_with_layers_times_samples():

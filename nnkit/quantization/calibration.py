@@ -129,7 +129,8 @@ def _histograms(tensors: Arrays) -> dict[str, Histogram]:
     """The top bits of a float are its bin in a logarithmic histogram, which needs no range."""
     found = {}
     for name, values in _floats(tensors):
-        counts = np.bincount(values.astype(np.float32, copy=False).ravel("K").view(np.uint32) >> DROPPED_BITS)
+        bits = values.astype(np.float32, copy=False).ravel("K").view(np.uint32)
+        counts = np.bincount(np.right_shift(bits, DROPPED_BITS, dtype=np.intp))
         bins = np.flatnonzero(counts > 0)
         found[name] = bins.astype(np.uint32), counts[bins].astype(np.uint32)
     return found

@@ -1,6 +1,6 @@
 """Running many samples through a network a layer at a time."""
 
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
@@ -36,8 +36,9 @@ class Sweep:
         return self._values[tensor.name] if self._uses[tensor.name] else self._values.pop(tensor.name)
 
     def advance(self, layer: Layer, run: Run) -> None:
-        inputs = [self.take(tensor) for tensor in layer.variable_inputs]
-        results = [run(*(batch[index] for batch in inputs)) for index in range(self._count)]
+        # An input that is not needed again is freed as it is used, so that a result can take its memory.
+        inputs = [deque(self.take(tensor)) for tensor in layer.variable_inputs]
+        results = [run(*(batch.popleft() for batch in inputs)) for _ in range(self._count)]
         for position, tensor in enumerate(layer.outputs):
             if self._uses[tensor.name]:
                 self._values[tensor.name] = [outputs[position] for outputs in results]

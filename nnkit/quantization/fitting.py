@@ -143,8 +143,8 @@ def _some_patches(layer: Layer, operator: WeightedSum, batch: Batch) -> np.ndarr
     most = min(MOST_PATCHES, MOST_PATCH_VALUES / (depth * group_count(operator, x.shape)))
     each, random = min(pixels, math.ceil(most / len(batch))), np.random.default_rng(0)
     places = (random.choice(pixels, each, replace=False) for _ in batch)
-    stored = [patches(operator, values, x.zero_point, weights.shape, next(places)) for values in batch]
-    return x.dequantize(np.concatenate(stored, axis=1))
+    stored = (patches(operator, values, x.zero_point, weights.shape, next(places)) for values in batch)
+    return np.concatenate([x.dequantize(part) for part in stored], axis=1)
 
 
 def _with_bias(layer: Layer, weights: Tensor, real: np.ndarray, name: str) -> Layer:

@@ -16,6 +16,7 @@ from nnkit.passes.activations import with_whole_activations
 from nnkit.passes.dequantizing import is_rounded
 from nnkit.passes.fusion import fuse
 from nnkit.passes.half_precision import reduce_to_float16
+from nnkit.passes.interleaving import with_whole_transposes
 from nnkit.passes.narrow_weights import with_wide_weights
 from nnkit.progress import Progress, overall, reporting
 from nnkit.quantization.calibration import Calibration, calibrate, stored_inputs
@@ -29,7 +30,7 @@ from nnkit.tasks.reading import TaskLike
 from nnkit.tensor import Arrays
 
 METHODS = ("fitted", "plain")
-STAGES = (("Measuring ranges", 4), ("Choosing ranges", 5), ("Fitting weights", 16), ("Checking the answers", 2))
+STAGES = (("Measuring ranges", 7), ("Choosing ranges", 1), ("Fitting weights", 16), ("Checking the answers", 2))
 
 
 def quantize(
@@ -68,7 +69,7 @@ def quantize(
     asked = {layer.name for name in kept for layer in layers_called(network, name)}
     named = (name for choice in (activations, weights) if isinstance(choice, Mapping) for name in choice)
     chosen = {layer.name for name in named if name != THE_REST for layer in layers_called(network, name)}
-    fused = fuse(with_whole_activations(network, asked | chosen), apart=asked)
+    fused = fuse(with_whole_transposes(with_whole_activations(network, asked | chosen), asked | chosen), apart=asked)
     plan = plan_for(network, fused, activations, weights, kept)
     fused, plan = in_integer_forms(_with_real_weights(fused, plan), plan)
     if not any(_can_narrow(layer, plan) for layer in fused.layers):
@@ -76,7 +77,7 @@ def quantize(
     is_fitted = method == "fitted"
     with reporting(progress) as outer:
         active = overall(outer, STAGES if is_fitted else (STAGES[0], STAGES[-1]))
-        calibration = calibrate(fused, _bound(network, samples, active), active)
+        calibration = calibrate(fused, _bound(network, samples, active), active, _clips(plan, is_fitted))
         reading = reading_of(calibration, task)
         quantized = _quantized(calibration, plan, Style(block_size, bool(per_channel_dense), is_fitted), is_fitted)
         if loss := loss_of_answers(calibration, quantized, reading, active):
@@ -97,11 +98,15 @@ def _with_real_weights(network: Network, plan: Plan) -> Network:
     return network if layers == network.layers else replace(network, layers=layers)
 
 
+def _clips(plan: Plan, is_fitted: bool) -> bool:
+    return is_fitted and any(precision.activations == "int8" for precision in plan.values())
+
+
 def _quantized(calibration: Calibration, asked: Plan, style: Style, is_fitted: bool) -> Network:
     network = calibration.network
     fragile, fragile_inputs = fragile_parts(calibration, asked)
     plan = {**asked, **dict.fromkeys(fragile, FLOAT)}
-    clips = is_fitted and any(precision.activations == "int8" for precision in plan.values())
+    clips = _clips(plan, is_fitted)
     ranges = {"int8": calibration.ranges if clips else calibration.extremes, "int16": calibration.extremes}
     quantizer = Quantizer(network, plan, ranges, replace(style, float_ends=style.float_ends | fragile_inputs))
     quantized = quantizer.quantized()
@@ -135,4 +140,4 @@ def _bound(network: Network, samples: Iterable[Any], progress: Progress) -> Iter
     given = [samples] if is_one_sample else samples
     for done, sample in enumerate(readable(network, given)):
         progress.report("Measuring ranges", done, len(given) if isinstance(given, Sized) else 0)
-        yield bind_inputs(network, sample)
+        yield {name: x.copy() for name, x in bind_inputs(network, sample).items()}  # a generator may refill its buffer

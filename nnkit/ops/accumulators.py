@@ -5,7 +5,7 @@ import numpy as np
 from nnkit.ops.fixed_point import Rounding, rescale, split_scale
 from nnkit.ops.fused import FusedActivation, finish, output_bounds
 from nnkit.ops.windows import in_bands
-from nnkit.tensor import TensorInfo, round_half_away
+from nnkit.tensor import TensorInfo
 
 FEW_SUMS = 2**12  # fewer do not pay for setting up a shortcut
 # float64 holds this many fraction bits of any value below 2**9, and a larger value saturates 8 bits in any case.
@@ -30,24 +30,31 @@ def stored_sums(
     is_narrow = sums.dtype == np.float32 and output.quantization and output.dtype in (np.int8, np.uint8)
     if not is_narrow or sums.size < FEW_SUMS or rounding not in ("double", "single", "float64"):
         return by_definition(slice(None))
+    low, high = output_bounds(activation, output)
     if rounding == "float64":
-        return finish(round_half_away((sums + bias.astype(np.float64)) * scale), activation, output)
+        values = sums.astype(np.float64)
+        values += bias.astype(np.float64)
+        values *= scale
+        values.clip(low - output.zero_point, high - output.zero_point, out=values)
+        values += np.copysign(np.nextafter(0.5, 0), values)  # so that the cast rounds ties away from zero
+        return (values.astype(np.int16) + output.zero_point).astype(output.dtype)
 
     # `round_twice` is one rounding down after a nudge by both its halves. The steps count from the least output.
-    (multiplier, shift), (low, high) = split_scale(scale), output_bounds(activation, output)
+    multiplier, shift = split_scale(scale)
     is_twice = (shift > 31) & (rounding == "double")
-    first_step = np.ldexp(1.0 * is_twice, 31 - shift)  # what the first of two roundings rounds to
-    nudge = first_step / 2 + 0.5 + output.zero_point - low
-    terms = bias.astype(np.float32), np.ldexp(multiplier, -shift), first_step, nudge
+    half_step = np.ldexp(0.5 * is_twice, 31 - shift)  # of what the first of two roundings rounds to
+    has_negatives = low < output.zero_point  # their ties go down
+    nudge = half_step * (not has_negatives) + (0.5 + output.zero_point - low)
+    terms = bias.astype(np.float32), np.ldexp(multiplier, -shift), half_step, nudge
     rows = sums.reshape(-1, *sums.shape[-2 if sums.ndim > 3 else -1 :])
-    addend, factor, first_step, nudge = (np.full(rows.shape[1:], term) if term.ndim else term for term in terms)
+    addend, factor, half_step, nudge = (np.full(rows.shape[1:], term) if term.ndim else term for term in terms)
     steps = np.empty(rows.shape, np.uint8)
     with in_bands(len(rows), addend.size) as bands:
         for band in bands:
             values = (rows[band] + addend).astype(np.float64)
             values *= factor
-            if low < output.zero_point:  # negative values are not clipped away, and their ties go down
-                values -= (values < 0) * first_step
+            if has_negatives:
+                values += np.copysign(half_step, values)
             values += nudge
             steps[band] = values.clip(0, high - low, out=values)
     stored = steps.view(output.dtype).reshape(sums.shape) + output.dtype.type(low)

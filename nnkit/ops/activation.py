@@ -11,7 +11,7 @@ from nnkit.ops import transcendental as fixed
 from nnkit.ops.arithmetic import broadcast_shape
 from nnkit.ops.base import Operands, Operator, Trait, fixed_range, require_choice
 from nnkit.ops.fixed_point import float32_ratio, narrow_multiplier, rescale, shift_right_half_away, split_scale
-from nnkit.ops.functions import Function, erfc, rounded_once, sigmoid, softplus, tabulated
+from nnkit.ops.functions import Function, erfc, once_for_each_value, rounded_once, sigmoid, softplus, tabulated
 from nnkit.ops.fused import finish
 from nnkit.ops.real import on_reals
 from nnkit.ops.weighted import centred
@@ -20,7 +20,6 @@ from nnkit.tensor import Quantization, Tensor, TensorInfo
 # The functions that only bound their input, besides "clip" itself.
 CLIPS = {"relu": (0.0, math.inf), "relu6": (0.0, 6.0), "relu_n1_to_1": (-1.0, 1.0), "relu_0_to_1": (0.0, 1.0)}
 
-BYTES = np.arange(256, dtype=np.uint8)
 FIXED_RANGES = {"sigmoid": (2**-8, 0), "tanh": (2**-7, 128)}
 FUNCTIONS: dict[str, Callable[[np.ndarray, float, float], np.ndarray]] = {
     "relu": lambda x, *_: np.maximum(x, 0),
@@ -67,10 +66,11 @@ class Activation(Operator):
         return FUNCTIONS[self.function](x, self.alpha, self.beta)
 
     def compute(self, operands: Operands, x: np.ndarray) -> np.ndarray:
-        if operands.is_one_quantized_type and x.itemsize == 1 and x.size > 4 * len(BYTES):  # each value only once
-            return self.compute(operands, BYTES.view(x.dtype))[x.view(np.uint8)]
-        steps = _quantized_steps(self, operands, x) if operands.is_one_quantized_type else None
-        return on_reals(self.real, operands, x) if steps is None else finish(steps, None, operands.output)
+        def quantized(stored: np.ndarray) -> np.ndarray:
+            steps = _quantized_steps(self, operands, stored)
+            return on_reals(self.real, operands, stored) if steps is None else finish(steps, None, operands.output)
+
+        return once_for_each_value(quantized, x) if operands.is_one_quantized_type else on_reals(self.real, operands, x)
 
 
 @dataclass(frozen=True)

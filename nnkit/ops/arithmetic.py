@@ -12,7 +12,7 @@ from nnkit.errors import ModelError
 from nnkit.ops import transcendental as fixed
 from nnkit.ops.base import Operands, Operator, Trait, require, require_choice
 from nnkit.ops.fixed_point import rescale, round_twice, split_scale
-from nnkit.ops.functions import divide, power
+from nnkit.ops.functions import divide, once_for_each_value, power
 from nnkit.ops.fused import REAL_BOUNDS, FusedActivation, finish
 from nnkit.ops.real import on_reals
 from nnkit.ops.weighted import centred
@@ -52,8 +52,11 @@ class AdditionScales:
         return cls(headroom, (a.scale / common, b.scale / common), common / (2**headroom * operands.output.scale))
 
     def align(self, operands: Operands, *arrays: np.ndarray) -> Iterator[np.ndarray]:
+        def aligned(info: TensorInfo, scale: float, values: np.ndarray) -> np.ndarray:
+            return rescale(centred(values, info, np.int64) << self.headroom, scale, operands.rounding or "double")
+
         for values, info, scale in zip(arrays, operands.inputs, self.inputs, strict=True):
-            yield rescale(centred(values, info, np.int64) << self.headroom, scale, operands.rounding or "double")
+            yield once_for_each_value(functools.partial(aligned, info, scale), values)
 
 
 @dataclass(frozen=True, kw_only=True)

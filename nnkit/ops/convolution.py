@@ -2,14 +2,14 @@
 
 import functools
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
 
-from nnkit.ops.base import Operands, require
+from nnkit.ops.base import require
 from nnkit.ops.weighted import WeightedSum
-from nnkit.ops.windows import NO_PADDING, Padding, Window, in_bands
+from nnkit.ops.windows import NO_PADDING, Padding, Window, flattened, in_bands
 from nnkit.tensor import Shape, TensorInfo
 
 MOST_PATCH_VALUES = 2**26  # gathered at once, since all of them take the input's size times the kernel's
@@ -75,8 +75,10 @@ class Convolution3d(GroupedSum):
 
 def _correlate(window: Window, x: np.ndarray, weights: np.ndarray) -> np.ndarray:
     if math.prod(window.kernel) > 1 and (patches := window.patches(x)).size <= MOST_PATCH_VALUES:
-        rows = np.ascontiguousarray(patches).reshape(-1, math.prod(weights.shape[1:]))
+        rows = np.ascontiguousarray(flattened(patches, weights.ndim - 1)).reshape(-1, math.prod(weights.shape[1:]))
         return (rows @ weights.reshape(len(weights), -1).T).reshape(*patches.shape[: x.ndim - 1], len(weights))
+    if window.kernel == window.stride == (1, 1) and window.padding == NO_PADDING and x.size:
+        return (x.reshape(-1, x.shape[-1]) @ weights.reshape(len(weights), -1).T).reshape(*x.shape[:-1], len(weights))
     views = [view for _, view in window.taps(x)]
     by_tap = weights.reshape(len(weights), len(views), x.shape[-1])
     step = max(MOST_PATCH_VALUES // max(views[0].size, 1), 1)
@@ -102,20 +104,15 @@ class DepthwiseConvolution2d(SlidingSum):
     def channels_fit(self, channels: int, weights: Shape) -> bool:
         return weights[0] == 1 and channels > 0 and weights[-1] % channels == 0
 
-    def exact_sums(self, operands: Operands, x: np.ndarray, w: np.ndarray) -> np.ndarray:
-        """Pads the stored values, which are smaller than floats."""
-        padded = self.window(w.shape).pad(x, operands.inputs[0].zero_point)
-        return SlidingSum.exact_sums(replace(self, padding=((0, 0),) * len(self.padding)), operands, padded, w)
-
     def accumulate(self, x: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        sums = np.zeros(self.output_shape(x.shape, weights.shape), x.dtype)
         if weights.shape[-1] != x.shape[-1]:
             x = np.repeat(x, weights.shape[-1] // x.shape[-1], axis=-1)
         # numpy is fastest along whole rows of pixels, so each tap's weights are repeated for one.
-        taps = [(view, np.full(sums.shape[2:], weights[0, *at])) for at, view in self.window(weights.shape).taps(x)]
-        with in_bands(sums.shape[1], sums[:, 0].size) as bands:
+        taps = self.window(weights.shape).patches(x).transpose(0, 1, 3, 4, 2, 5)
+        batch, height, _, _, width, channels = taps.shape
+        factors = flattened(weights[0, :, :, None].astype(x.dtype).repeat(width, axis=2), 2)
+        sums = np.empty((batch, height, width * channels), x.dtype)
+        with in_bands(height, batch * width * channels) as bands:
             for rows in bands:
-                band = sums[:, rows]
-                for view, factors in taps:
-                    band += (view[:, rows] if self.stride[-1] == 1 else view[:, rows].copy()) * factors
-        return sums
+                np.einsum("nyijk,ijk->nyk", flattened(taps[:, rows], 2), factors, out=sums[:, rows])
+        return sums.reshape(batch, height, width, channels)

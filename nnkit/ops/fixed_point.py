@@ -13,11 +13,13 @@ Rounding = Literal["double", "single", "float", "float64", "16-bit"]
 
 def split_scale(scale: ArrayLike, bits: int = 31) -> tuple[np.ndarray, np.ndarray]:
     """`(multiplier, shift)` with `scale ~ multiplier / 2**shift` and the multiplier's top bit at `bits - 1`."""
-    return _split_number(scale, bits) if isinstance(scale, float) else _split(scale, bits)
+    scales = np.asarray(scale, np.float64)
+    return _split(scales.tobytes(), scales.shape, bits)
 
 
-def _split(scale: ArrayLike, bits: int) -> tuple[np.ndarray, np.ndarray]:
-    fraction, exponent = np.frexp(np.asarray(scale, np.float64))
+@functools.lru_cache(maxsize=1024)
+def _split(scales: bytes, shape: tuple[int, ...], bits: int) -> tuple[np.ndarray, np.ndarray]:
+    fraction, exponent = np.frexp(np.frombuffer(scales).reshape(shape))
     multiplier = round_half_away(fraction * 2.0**bits).astype(np.int64)
     carried = multiplier >> bits
     multiplier, exponent = multiplier >> carried, exponent + carried
@@ -25,9 +27,6 @@ def _split(scale: ArrayLike, bits: int) -> tuple[np.ndarray, np.ndarray]:
     negligible = exponent < -31
     exponent = np.where(negligible, 0, np.minimum(exponent, 30))  # and any larger scale saturates as well as this
     return multiplier * ~negligible, bits - exponent.astype(np.int64)
-
-
-_split_number = functools.lru_cache(maxsize=4096)(_split)
 
 
 def round_once(values: np.ndarray, multiplier: ArrayLike, shift: ArrayLike) -> np.ndarray:

@@ -10,6 +10,7 @@ from nnkit import dtypes
 from nnkit.tensor import TensorInfo, round_half_away
 
 Function = Callable[[np.ndarray], np.ndarray]
+BYTES = np.arange(256, dtype=np.uint8)
 INTERVALS = 512  # of a 16-bit table
 ERFC_REACH, ERFC_STEPS = 4, 2**11  # of its table: the largest input, and the entries in each unit
 
@@ -64,6 +65,12 @@ def power(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 def rounded_once(function: Function, x: np.ndarray) -> np.ndarray:
     """numpy's float32 functions may be a few units out in the last place, and differently so on each processor."""
     return function(x.astype(np.float64)).astype(np.float32)
+
+
+def once_for_each_value(function: Function, x: np.ndarray) -> np.ndarray:
+    """An elementwise function. Many bytes are sooner looked up in a table of it."""
+    is_many_bytes = x.dtype in (np.int8, np.uint8) and x.size > 4 * len(BYTES)
+    return function(BYTES.view(x.dtype)).take(x.view(np.uint8)) if is_many_bytes else function(x)
 
 
 def tabulated(function: Function, x: np.ndarray, data: TensorInfo, output: TensorInfo) -> np.ndarray:

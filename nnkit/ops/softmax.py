@@ -1,5 +1,6 @@
 """Softmax and its logarithm."""
 
+import functools
 from dataclasses import dataclass
 
 import numpy as np
@@ -33,6 +34,12 @@ def _scaled_distances(scale: float) -> tuple[np.ndarray, np.ndarray]:
     distances = np.arange(256)
     in_range = distances <= (2**DIFFERENCE_BITS - 1 << fraction_bits) >> left_shift
     return fixed.multiply(-distances * in_range << left_shift, multiplier), in_range
+
+
+@functools.lru_cache(maxsize=256)
+def _exponentials(scale: float) -> np.ndarray:
+    scaled, in_range = _scaled_distances(scale)
+    return fixed.exp_of_negative(scaled, DIFFERENCE_BITS) * in_range
 
 
 def _distances(x: np.ndarray, axis: int) -> np.ndarray:
@@ -99,8 +106,7 @@ class Softmax(Operator):
 
     def exponentials(self, data: TensorInfo) -> np.ndarray:
         """For 8-bit data: exp in Q0.31 of each distance from the row's maximum, 0 to 255."""
-        scaled, in_range = _scaled_distances(float(np.float32(self.beta)) * data.scale)
-        return fixed.exp_of_negative(scaled, DIFFERENCE_BITS) * in_range
+        return _exponentials(float(np.float32(self.beta)) * data.scale).copy()
 
     def _steps_8_bit(self, x: np.ndarray, data: TensorInfo, output: TensorInfo) -> np.ndarray:
         exponentials = self.exponentials(data)[_distances(x, self.axis)]

@@ -69,7 +69,7 @@ class WeightedSum(Operator):
                 sums = self.hybrid_sums(weights, x, centred(w, weights, np.float64))
             else:
                 sums = self.real_sums(weights, to_real(x, data), w)
-            return finish(sums if bias is None else sums + dtypes.widened(bias), self.activation, operands.output)
+            return finish(sums if bias is None else _biased(sums, bias), self.activation, operands.output)
         sums, rounding = self.exact_sums(operands, x, w), operands.rounding or self.litert_rounding(operands)
         bias = np.zeros(sums.shape[-1], np.int32) if bias is None else bias
         return stored_sums(sums, bias, self.output_scale(operands), rounding, self.activation, operands.output)
@@ -135,6 +135,12 @@ class WeightedSum(Operator):
         return math.prod(size for axis, size in enumerate(weights.shape) if axis != self.channel_axis)
 
 
+def _biased(sums: np.ndarray, bias: np.ndarray) -> np.ndarray:
+    """Along whole rows of pixels, where numpy is fastest, and in place if the types allow."""
+    bias = np.full(sums.shape[2:], dtypes.widened(bias)) if sums.ndim > 3 else dtypes.widened(bias)
+    return np.add(sums, bias, out=sums if sums.dtype == bias.dtype else None)
+
+
 def has_blocks(tensor: TensorInfo) -> bool:
     return bool(tensor.quantization and tensor.quantization.block_size)
 
@@ -147,5 +153,6 @@ def centred(stored: np.ndarray, info: TensorInfo, dtype: type[np.number]) -> np.
     """Steps from the zero point."""
     values = stored.astype(dtype)
     if info.quantization and np.count_nonzero(info.zero_point):
-        values -= info.quantization.broadcast(stored.ndim if np.ndim(info.scale) else 0)[1].astype(dtype)
+        is_by_channel = info.quantization.axis is not None
+        values -= info.quantization.broadcast(stored.ndim)[1].astype(dtype) if is_by_channel else dtype(info.zero_point)
     return values

@@ -2,12 +2,13 @@
 
 import itertools
 import math
+import operator
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
+from numpy.lib.stride_tricks import as_strided
 
 from nnkit.limits import limits
 from nnkit.ops.base import require
@@ -45,6 +46,17 @@ def in_bands(rows: int, row_size: int) -> Iterator[list[slice]]:
         yield [slice(first, first + step) for first in range(0, rows, step)]
 
 
+def flattened(view: np.ndarray, axes: int) -> np.ndarray:
+    """With that many last axes as one. If that takes a copy, neighbours move as one item, which is much faster."""
+    shape = (*view.shape[:-axes], math.prod(view.shape[-axes:]))
+    is_run = (view[(0,) * first].flags.c_contiguous for first in range(view.ndim if view.size else 0))
+    first = next((first for first, is_one in enumerate(is_run) if is_one), 0)
+    if first <= view.ndim - axes:
+        return view.reshape(shape)
+    runs = view.reshape(*view.shape[:first], -1)
+    return runs.view(f"V{runs.shape[-1] * view.itemsize}").copy().view(view.dtype).reshape(shape)
+
+
 @dataclass(frozen=True)
 class Window:
     kernel: Shape
@@ -73,14 +85,22 @@ class Window:
         return tuple(spare // step + 1 for spare, step in zip(room, self.stride, strict=True))
 
     def pad(self, x: np.ndarray, value: float = 0) -> np.ndarray:
-        return np.pad(x, ((0, 0), *self.padding, (0, 0)), constant_values=value) if any(map(any, self.padding)) else x
+        if not any(map(any, self.padding)):
+            return x
+        axes = list(zip(x.shape[1:-1], self.padding, strict=True))
+        padded = np.full(
+            (len(x), *(size + sum(pad) for size, pad in axes), x.shape[-1]), np.array(value).astype(x.dtype)
+        )
+        padded[:, *(slice(before, before + size) for size, (before, _) in axes)] = x
+        return padded
 
     def patches(self, x: np.ndarray) -> np.ndarray:
         """A view of what the kernel meets at every output pixel: [batch, *output sizes, *kernel, channels]."""
-        spans = sliding_window_view(self.pad(x), self.extent, range(1, x.ndim - 1))  # type: ignore[call-overload]
-        return np.moveaxis(spans, x.ndim - 1, -1)[
-            :, *(slice(None, None, step) for step in (*self.stride, *self.dilation))
-        ]
+        padded = np.ascontiguousarray(self.pad(x))
+        batch, *spatial, channel = padded.strides
+        steps = map(operator.mul, spatial * 2, (*self.stride, *self.dilation))
+        shape = (len(x), *self.output_sizes(x.shape), *self.kernel, x.shape[-1])
+        return as_strided(padded, shape, (batch, *steps, channel), writeable=False)
 
     def taps(self, x: np.ndarray, pad_value: float = 0) -> Iterator[tuple[Shape, np.ndarray]]:
         """Each position in the kernel, with a view of the input that it meets at every output pixel."""

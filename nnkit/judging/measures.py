@@ -44,7 +44,9 @@ def identical(a: np.ndarray, b: np.ndarray) -> bool:
     if a is b or a.shape != b.shape:
         return a is b
     unequal = a != b
-    return not unequal.any() or (dtypes.is_inexact(a.dtype) and not (unequal & ((a == a) | (b == b))).any())
+    if not unequal.size or not unequal.item(first := unequal.argmax()):
+        return True
+    return a.item(first) != a.item(first) and not (unequal & ((a == a) | (b == b))).any()
 
 
 def largest_error(actual: np.ndarray, expected: np.ndarray) -> float:

@@ -1,5 +1,6 @@
 """Telling rounding from a fault, where the largest error alone cannot."""
 
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -12,13 +13,16 @@ from nnkit.judging.measures import span_of
 from nnkit.judging.mismatch import Mismatch
 from nnkit.ops import Trait
 from nnkit.ops.activation import clamp_of
+from nnkit.ops.convolution import SlidingSum
 from nnkit.ops.fused import output_bounds
 from nnkit.ops.pooling import Pooling
-from nnkit.tensor import Arrays, Tensor
+from nnkit.ops.windows import in_bands
+from nnkit.tensor import Arrays, Tensor, ceil_div
 
 LEAST_SHARE = 0.002  # of values that no rounding gives. An approximation of a function may have a few.
 LEAST_FUSED_SHARE = 0.25  # and all to one side, since a fused layer may have had unrounded inputs
 OUTLIER_GAP = 100
+SURELY = 0.9  # of a lower bound, which has been rounded too
 BOUNDED = ("sigmoid", "tanh", "gelu", "gelu_tanh", "Softmax")
 SUMMING = (ops.Mean, ops.Reduce, ops.CumSum, ops.AddN, ops.Resize, Pooling)
 
@@ -75,6 +79,33 @@ def limit_beside_outliers(
     return limit * scale / span_of(expected)
 
 
+def is_plainly_within(limit: float, layer: Layer, inputs: Arrays, actual: np.ndarray, expected: np.ndarray) -> bool:
+    """Whether a cheap lower bound of `term_sizes` already clears a weighted layer, as it does most."""
+    is_convolution = isinstance(layer.attributes, SlidingSum)
+    if not (is_convolution or layer.op == "FullyConnected") or any(t.quantization for t in layer.inputs):
+        return False
+    x, weights, *bias = map(dtypes.widened, layer.with_constants([inputs[t.name] for t in layer.variable_inputs]))
+    ours, theirs = (dtypes.widened(side).reshape(-1, side.shape[-1]) for side in (actual, expected))
+    with np.errstate(all="ignore"):
+        least = np.abs(sum(bias))
+        if is_convolution:  # a channel's mean is no larger than the mean of its terms' magnitudes
+            least = np.maximum(least, np.abs(np.ones(len(theirs), theirs.dtype) @ theirs) / len(theirs))
+            ours, theirs = (side.reshape(-1, math.prod(expected.shape[-2:])) for side in (ours, theirs))
+            least = np.tile(least, expected.shape[-2])
+        else:
+            some = np.s_[:, : ceil_div(weights.shape[1], 8)]
+            least = least + np.abs(x.reshape(len(theirs), -1)[some]) @ np.abs(weights[some]).T
+        allowed = np.broadcast_to(SURELY * limit * np.where(np.isfinite(least), least, 0), theirs.shape)
+        with in_bands(*theirs.shape) as bands:
+            return all(_is_within(limit, ours[band], theirs[band], allowed[band]) for band in bands)
+
+
+def _is_within(limit: float, actual: np.ndarray, expected: np.ndarray, allowed: np.ndarray) -> bool:
+    errors = np.abs(actual - expected)
+    is_past = errors > allowed
+    return not (is_past.any() and (is_past & (errors > limit * np.abs(expected))).any())
+
+
 def term_sizes(layer: Layer, inputs: Arrays, tensor: Tensor, expected: np.ndarray) -> np.ndarray | float:
     """How large the numbers are that each value is computed from, which is what its rounding error grows with."""
     operator, smallest = (
@@ -106,6 +137,8 @@ def _sums_of_magnitudes(layer: Layer, inputs: Arrays, tensor: Tensor) -> np.ndar
 
 def bulk_size(values: np.ndarray) -> float:
     """The range without those values that lie far above all the rest, such as a mask's."""
+    if (span := span_of(values)) < OUTLIER_GAP:  # which leaves no room for a gap
+        return span
     sizes = np.sort(np.abs(dtypes.widened(values[np.isfinite(values)])), axis=None).clip(min=1)
     gaps = np.flatnonzero(sizes[1:] / OUTLIER_GAP > sizes[:-1])
-    return min(2 * float(sizes[gaps[0]]), span_of(values)) if gaps.size else span_of(values)
+    return min(2 * float(sizes[gaps[0]]), span) if gaps.size else span

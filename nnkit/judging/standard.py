@@ -194,12 +194,16 @@ def _small_values_wrong(standard: Standard, seen: Observation) -> Ruling:
     """Where there are steps, small values have errors as large as large ones have."""
     if not dtypes.is_float(seen.expected.dtype) or seen.other_precision or seen.actual is None:
         return None
-    if seen.inputs is None:
-        sizes: np.ndarray | float = rounding.bulk_size(seen.expected)
-    else:
-        sizes = rounding.term_sizes(standard.layer_of(seen.tensor), seen.inputs, seen.tensor, seen.expected)
     # A constant that the file computes may round either way, and so may the result.
     share = max(standard.limit(seen).amount, 2 * dtypes.resolution(seen.expected.dtype))
+    if seen.inputs is None:
+        sizes: np.ndarray | float = rounding.bulk_size(seen.expected)
+    elif rounding.is_plainly_within(share, standard.layer_of(seen.tensor), seen.inputs, seen.actual, seen.expected):
+        return None
+    else:
+        sizes = rounding.term_sizes(standard.layer_of(seen.tensor), seen.inputs, seen.tensor, seen.expected)
+    if not np.ndim(sizes) and seen.difference.error * span_of(seen.expected) < rounding.SURELY * share * sizes:
+        return None
     limit = rounding.limit_beside_outliers(share, seen.actual, seen.expected, sizes)
     reason = "the tensor's largest values excuse no error in its small ones"
     return None if limit is None else (FAULT, Limit(limit, reason))

@@ -251,10 +251,14 @@ def _listed(marks: Sequence[Mark]) -> str:
 
 def _overlaps(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """Of each with each: their intersection over their union."""
-    a, b = first[:, None], second[None]
-    shared = (np.minimum(a[..., 2:], b[..., 2:]) - np.maximum(a[..., :2], b[..., :2])).clip(0).prod(-1)
-    union = (a[..., 2:] - a[..., :2]).prod(-1) + (b[..., 2:] - b[..., :2]).prod(-1) - shared
-    return np.where(union > 0, shared / np.where(union > 0, union, 1), (a == b).all(-1))
+    a, b = first.T[:, :, None], np.ascontiguousarray(second.T)[:, None]  # numpy is slow along an axis of four
+    width, height = np.maximum(np.minimum(a[2:], b[2:]) - np.maximum(a[:2], b[:2]), 0)
+    shared = width * height
+    union = (a[2] - a[0]) * (a[3] - a[1]) + (b[2] - b[0]) * (b[3] - b[1]) - shared
+    has_area = union > 0
+    return (
+        shared / union if has_area.all() else np.where(has_area, shared / np.where(has_area, union, 1), (a == b).all(0))
+    )
 
 
 def _suppressed(rows: Boxes, overlap: float) -> Boxes:

@@ -22,7 +22,10 @@ def run_guarded(step: Step, values: Arrays) -> Arrays:
 
 
 def has_same_bytes(a: np.ndarray, b: np.ndarray) -> bool:
-    return a.tobytes() == b.tobytes()
+    if a.nbytes < 2**16 or a.nbytes != b.nbytes:
+        return a.tobytes() == b.tobytes()
+    word = np.uint8 if a.nbytes % 8 else np.uint64
+    return np.array_equal(a.ravel().view(word), b.ravel().view(word))  # without copying either
 
 
 def restore(array: np.ndarray, original: np.ndarray) -> None:

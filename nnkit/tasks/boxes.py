@@ -263,13 +263,19 @@ def _overlaps(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 def _suppressed(rows: Boxes, overlap: float) -> Boxes:
     kept: list[int] = []
-    is_left = np.ones(len(rows.scores), bool)
-    while is_left.any() and len(kept) < MOST_BOXES:
-        kept.append(best := int(is_left.argmax()))
-        (rivals,) = np.nonzero(is_left & (rows.classes == rows.classes[best]))
-        is_left[rivals] = _overlaps(rows.corners[[best]], rows.corners[rivals])[0] <= overlap
-        is_left[best] = False
-    return rows.where(kept)
+    for first in range(0, len(rows.scores), MOST_BOXES):  # a block at a time, since few may be needed
+        known = len(kept)
+        places = np.array([*kept, *range(first, min(first + MOST_BOXES, len(rows.scores)))])
+        better, block = rows.where(places), rows.where(places[known:])
+        spares = (better.classes[:, None] != block.classes) | (_overlaps(better.corners, block.corners) <= overlap)
+        is_left = spares[:known].all(0)
+        for at in np.flatnonzero(is_left):
+            if is_left[at]:
+                kept.append(first + int(at))
+                is_left &= spares[known + at]
+        if len(kept) >= MOST_BOXES:
+            break
+    return rows.where(kept[:MOST_BOXES])
 
 
 def _best_scores(boxes: Boxes, other: Found) -> np.ndarray:

@@ -10,6 +10,7 @@ from nnkit.display.text import count, figure, percent
 from nnkit.tensor import TensorInfo
 
 STEPS, OF_RANGE = "steps", "of range"
+MANY = 2**14  # values, of which a few are worth looking at first
 
 
 class Difference(NamedTuple):
@@ -43,6 +44,8 @@ def identical(a: np.ndarray, b: np.ndarray) -> bool:
     """A NaN equals a NaN."""
     if a is b or a.shape != b.shape:
         return a is b
+    if a.size > MANY and not identical(a.flat[a.size // 2 : a.size // 2 + 64], b.flat[a.size // 2 : a.size // 2 + 64]):
+        return False
     unequal = a != b
     if not unequal.size or not unequal.item(first := unequal.argmax()):
         return True

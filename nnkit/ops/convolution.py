@@ -3,6 +3,7 @@
 import functools
 import math
 from dataclasses import dataclass
+from itertools import islice
 from typing import ClassVar
 
 import numpy as np
@@ -10,9 +11,13 @@ import numpy as np
 from nnkit.ops.base import require
 from nnkit.ops.weighted import WeightedSum
 from nnkit.ops.windows import NO_PADDING, Padding, Window, flattened, in_bands
-from nnkit.tensor import Shape, TensorInfo
+from nnkit.tensor import Shape, TensorInfo, ceil_div
 
-MOST_PATCH_VALUES = 2**26  # gathered at once, since all of them take the input's size times the kernel's
+# Patches take the input's size times the kernel's. So they are gathered for a band of rows at a time and, since one row
+# may be all that there is, a large input's for a few taps at a time.
+BAND_VALUES, MOST_PATCH_VALUES = 2**22, 2**26
+
+_window = functools.lru_cache(maxsize=1024)(Window)  # which checks itself when it is made
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,7 +30,7 @@ class SlidingSum(WeightedSum):
 
     def window(self, weights: Shape) -> Window:
         require(len(weights) == len(self.stride) + 2, f"the weights must have rank {len(self.stride) + 2}: {weights}")
-        return Window(weights[1:-1], self.stride, self.padding, self.dilation)
+        return _window(weights[1:-1], self.stride, self.padding, self.dilation)
 
     def output_sizes(self, x: Shape, weights: Shape) -> Shape:
         return self.window(weights).output_sizes(x)
@@ -74,21 +79,31 @@ class Convolution3d(GroupedSum):
 
 
 def _correlate(window: Window, x: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    if math.prod(window.kernel) > 1 and (patches := window.patches(x)).size <= MOST_PATCH_VALUES:
-        rows = np.ascontiguousarray(flattened(patches, weights.ndim - 1)).reshape(-1, math.prod(weights.shape[1:]))
-        return (rows @ weights.reshape(len(weights), -1).T).reshape(*patches.shape[: x.ndim - 1], len(weights))
-    if window.kernel == window.stride == (1, 1) and window.padding == NO_PADDING and x.size:
-        return (x.reshape(-1, x.shape[-1]) @ weights.reshape(len(weights), -1).T).reshape(*x.shape[:-1], len(weights))
-    views = [view for _, view in window.taps(x)]
-    by_tap = weights.reshape(len(weights), len(views), x.shape[-1])
-    step = max(MOST_PATCH_VALUES // max(views[0].size, 1), 1)
+    patches = window.patches(x)
+    pixels, taps = patches.shape[: x.ndim - 1], math.prod(window.kernel)
+    by_tap = weights.reshape(len(weights), taps, x.shape[-1])
+    step = max(MOST_PATCH_VALUES // max(math.prod(pixels) * x.shape[-1], 1), 1)
 
-    def partial_sums(first: int) -> np.ndarray:
-        patches = _joined(views[first : first + step])
-        return patches.reshape(-1, patches.shape[-1]) @ by_tap[:, first : first + step].reshape(len(weights), -1).T
+    def partial_sums(band: np.ndarray, first: int) -> np.ndarray:
+        if step >= taps:
+            rows = np.ascontiguousarray(flattened(band, weights.ndim - 1))
+        else:
+            rows = _joined([band[..., *at, :] for at in islice(np.ndindex(window.kernel), first, first + step)])
+        sums = rows.reshape(-1, rows.shape[-1]) @ by_tap[:, first : first + step].reshape(len(weights), -1).T
+        return sums.reshape(*rows.shape[:-1], len(weights))
 
-    sums = functools.reduce(np.add, map(partial_sums, range(0, len(views), step)))
-    return sums.reshape(*views[0].shape[:-1], len(weights))
+    def sums_of(band: np.ndarray) -> np.ndarray:
+        return functools.reduce(np.add, (partial_sums(band, first) for first in range(0, taps, step)))
+
+    if taps == 1 or patches.size <= BAND_VALUES:
+        return sums_of(patches)
+    sums, height = (
+        np.empty((*pixels, len(weights)), np.result_type(x, weights)),
+        ceil_div(BAND_VALUES, patches[:, 0].size),
+    )
+    for top in range(0, pixels[1], height):
+        sums[:, top : top + height] = sums_of(patches[:, top : top + height])
+    return sums
 
 
 def _joined(parts: list[np.ndarray]) -> np.ndarray:
@@ -105,6 +120,8 @@ class DepthwiseConvolution2d(SlidingSum):
         return weights[0] == 1 and channels > 0 and weights[-1] % channels == 0
 
     def accumulate(self, x: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        if weights.shape[-1] == 1:  # einsum would take a lone channel's taps in another order
+            return self.accumulate(x, weights.repeat(2, axis=-1))[..., :1].copy()
         if weights.shape[-1] != x.shape[-1]:
             x = np.repeat(x, weights.shape[-1] // x.shape[-1], axis=-1)
         # numpy is fastest along whole rows of pixels, so each tap's weights are repeated for one.

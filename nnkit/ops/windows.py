@@ -6,9 +6,9 @@ import operator
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
 from nnkit.limits import limits
 from nnkit.ops.base import require
@@ -49,7 +49,9 @@ def in_bands(rows: int, row_size: int) -> Iterator[list[slice]]:
 def flattened(view: np.ndarray, axes: int) -> np.ndarray:
     """With that many last axes as one. If that takes a copy, neighbours move as one item, which is much faster."""
     shape = (*view.shape[:-axes], math.prod(view.shape[-axes:]))
-    is_run = (view[(0,) * first].flags.c_contiguous for first in range(view.ndim if view.size else 0))
+    if view.flags.c_contiguous:
+        return view.reshape(shape)
+    is_run = (view[(0,) * first].flags.c_contiguous for first in range(view.ndim))
     first = next((first for first, is_one in enumerate(is_run) if is_one), 0)
     if first <= view.ndim - axes:
         return view.reshape(shape)
@@ -69,7 +71,7 @@ class Window:
             require(min(getattr(self, name)) > 0, f"the {name} must be positive, but is {getattr(self, name)}")
         require(min(map(min, self.padding)) >= 0, f"the padding {self.padding} is negative")
 
-    @property
+    @cached_property
     def extent(self) -> Shape:
         """The kernel's size with its dilation's gaps."""
         return tuple((taps - 1) * gap + 1 for taps, gap in zip(self.kernel, self.dilation, strict=True))
@@ -99,8 +101,9 @@ class Window:
         padded = np.ascontiguousarray(self.pad(x))
         batch, *spatial, channel = padded.strides
         steps = map(operator.mul, spatial * 2, (*self.stride, *self.dilation))
-        shape = (len(x), *self.output_sizes(x.shape), *self.kernel, x.shape[-1])
-        return as_strided(padded, shape, (batch, *steps, channel), writeable=False)
+        axes = zip(padded.shape[1:-1], self.extent, self.stride, strict=True)
+        shape = (len(x), *((size - span) // step + 1 for size, span, step in axes), *self.kernel, x.shape[-1])
+        return np.ndarray(shape, x.dtype, padded, strides=(batch, *steps, channel))
 
     def taps(self, x: np.ndarray, pad_value: float = 0) -> Iterator[tuple[Shape, np.ndarray]]:
         """Each position in the kernel, with a view of the input that it meets at every output pixel."""

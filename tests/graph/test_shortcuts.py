@@ -79,9 +79,11 @@ def test_deep_sums_are_exact(depth, least):
 
 
 @pytest.mark.parametrize("stride", [(1, 1), (2, 2), (1, 3)])
-def test_a_depthwise_convolution_adds_its_taps_in_order(stride):
+@pytest.mark.parametrize("channels", [1, 24])
+def test_a_depthwise_convolution_adds_its_taps_in_order(stride, channels):
+    """The products are exact, so it makes no difference whether the processor fuses them with the sums."""
     rng, buffer_size = np.random.default_rng(0), np.getbufsize()
-    x, w = rng.standard_normal((2, 90, 70, 24), np.float32), rng.standard_normal((1, 3, 2, 24), np.float32)
+    x, w = (rng.normal(size=(*shape, channels)).astype("f2").astype("f4") for shape in ((2, 90, 70), (1, 3, 2)))
     conv = ops.DepthwiseConvolution2d(stride=stride, dilation=(2, 1), padding=((1, 2), (0, 1)))
     expected = sum(view * w[0, *position] for position, view in conv.window(w.shape).taps(x))
     assert_same_bits(layer_of(conv, x, w).reference(x)[0], expected)
@@ -133,3 +135,17 @@ def test_a_run_keeps_nothing_of_a_layers_weights():
     assert not np.array_equal(layer.reference(x)[0], right)
     restore(weights.value, w)
     assert_same_bits(layer.reference(x)[0], right)
+
+
+@pytest.mark.parametrize("channels", [1, 2, 9])
+@pytest.mark.parametrize(("stride", "dilation"), [(1, 1), (2, 1), (1, 2)])
+def test_rows_of_patches_are_the_windows_taps(monkeypatch, channels, stride, dilation):
+    monkeypatch.setattr(convolution, "BAND_VALUES", 500)
+    rng, geometry = np.random.default_rng(0), {"stride": (stride,) * 2, "dilation": (dilation,) * 2}
+    x, weights = (rng.integers(-9, 9, (*shape, channels)).astype("f4") for shape in ((2, 13, 11), (1, 3, 2)))
+    depthwise, whole = (
+        op(padding=((1, 0), (2, 1)), **geometry) for op in (ops.DepthwiseConvolution2d, ops.Convolution2d)
+    )
+    expected = sum(view * weights[0, *at] for at, view in whole.window(weights.shape).taps(x))
+    np.testing.assert_array_equal(depthwise.accumulate(x, weights), expected)
+    np.testing.assert_array_equal(whole.accumulate(x, weights), expected.sum(-1, keepdims=True))

@@ -8,6 +8,7 @@ from planting import backend_with, editing
 from shared_files import load_shared
 
 import nnkit as nk
+from nnkit.judging import rounding
 
 FLOATS, X = nk.examples.network("float32"), nk.examples.sample("float32")
 
@@ -96,3 +97,21 @@ def test_a_result_nearer_the_true_function_than_the_references_table_is_no_fault
 
     row = compared(network, None, {"l0": truthful}).loc["l0"]
     assert (row.verdict, row.isolated > 1) == (verdict, True)
+
+
+@pytest.mark.parametrize("op", ["conv2d", "depthwise_conv2d", "dense"])
+def test_the_cheap_bound_clears_only_what_the_term_sizes_do(op):
+    rng, builder, verdicts = np.random.default_rng(0), nk.Builder(), set()
+    shape = {"conv2d": (8, 3, 3, 8), "depthwise_conv2d": (1, 3, 3, 8), "dense": (8, 8)}[op]
+    weights = (
+        rng.normal(size=shape) * np.logspace(-4, 0, 8).reshape(-1, *[1] * (len(shape) - 1) * (shape[0] > 1))
+    ).astype("f4")
+    y = getattr(builder, op)(builder.input("x", (1, 6, 6, 8)), weights, rng.normal(0, 1e-4, 8).astype("f4"))
+    (layer,), inputs = builder.build(y).layers, {"x": rng.normal(size=(1, 6, 6, 8)).astype("f4")}
+    (expected,) = layer.reference(inputs["x"])
+    sizes = rounding.term_sizes(layer, inputs, y, expected)
+    for share in np.logspace(-9, -3, 40):
+        actual = expected + (share * sizes * rng.uniform(0.5, 1, expected.shape)).astype("f4")
+        is_right = rounding.limit_beside_outliers(1e-4, actual, expected, sizes) is None
+        verdicts.add((rounding.is_plainly_within(1e-4, layer, inputs, actual, expected), is_right))
+    assert verdicts == {(True, True), (False, True), (False, False)}

@@ -55,7 +55,7 @@ bench: $(READY)
 
 # A missed target fails the whole, but only after every script has run.
 bench-all: $(READY)
-	status=0; for name in speed reference_backends comparison scaling quantization; do \
+	status=0; for name in speed reference_backends comparison comparison_memory scaling quantization; do \
 		$(BENCH) benchmarks/$$name.py || status=1; \
 	done; exit $$status
 

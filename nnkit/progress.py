@@ -73,6 +73,18 @@ def overall(progress: Progress, stages: Sequence[tuple[str, float]]) -> Progress
     return Progress(report)
 
 
+def counted_by(progress: Progress, main_stage: str, expected: int) -> Progress:
+    """One count for the whole work, which is that of its main stage. The others show by their names alone."""
+    count = 0, expected
+
+    def report(stage: str, done: int, total: int) -> None:
+        nonlocal count
+        count = (done, total) if stage == main_stage else count
+        progress.report(stage, *count)
+
+    return Progress(report)
+
+
 _current: ContextVar[Progress | None] = ContextVar("progress", default=None)
 
 
@@ -109,6 +121,7 @@ class _NotebookBar:
     def __init__(self) -> None:
         self._due = time.monotonic() + QUIET_SECONDS
         self._output: Any = None
+        self._since = 0.0, 0, 0  # when the present count was first shown, and how it stood
 
     def show(self, stage: str, done: int, total: int) -> None:
         if time.monotonic() < self._due:
@@ -116,13 +129,22 @@ class _NotebookBar:
         from IPython.display import display
 
         self._due = time.monotonic() + SECONDS_BETWEEN_UPDATES
-        words = f"{stage}: {done:,} of {total:,}" if total else stage
+        words = f"{stage}: {done:,} of {total:,}{self._time_left(done, total)}" if total else stage
         extent = f' value="{done}" max="{total}"' if total else ""
         bundle = {"text/plain": words, "text/html": f"<progress{extent}></progress> {html.escape(words)}"}
         if self._output:
             self._output.update(bundle, raw=True)
         else:
             self._output = display(bundle, raw=True, display_id=True)
+
+    def _time_left(self, done: int, total: int) -> str:
+        if total != self._since[2] or done < self._since[1]:
+            self._since = time.monotonic(), done, total
+        began, first, _ = self._since
+        if not first < done < total:
+            return ""
+        minutes, seconds = divmod(round((time.monotonic() - began) * (total - done) / (done - first)), 60)
+        return f", {minutes}:{seconds:02} left"
 
     def close(self) -> None:
         if self._output:
@@ -140,10 +162,14 @@ class _TerminalBar:
         if self._tqdm is None:
             from tqdm import tqdm
 
-            self._tqdm = tqdm(total=total or None, desc=stage, leave=False, disable=None)
+            # It goes by the mean rate, and shows a new stage even while the count stands.
+            self._tqdm = tqdm(
+                total=total or None, initial=done, desc=stage, leave=False, disable=None, smoothing=0, miniters=0
+            )
         self._tqdm.set_description_str(stage, refresh=False)
         if (total or None) != self._tqdm.total or done < self._tqdm.n:
-            self._tqdm.reset(total or None)
+            self._tqdm.total, self._tqdm.initial = total or None, 0
+            self._tqdm.reset()
         self._tqdm.update(done - self._tqdm.n)
 
     def close(self) -> None:

@@ -8,6 +8,7 @@ from nnkit.comparison.findings import CandidateFindings, LayerFinding
 from nnkit.comparison.fusion import Search, SearchStopped, pieces_of
 from nnkit.comparison.judge import unjudged
 from nnkit.comparison.real_run import FAILURES, Trace
+from nnkit.comparison.shelf import Shelf
 from nnkit.display.text import count
 from nnkit.judging.measures import identical
 from nnkit.judging.standard import FAULT, Standard
@@ -22,6 +23,7 @@ def judge_real_run(
     traces: Sequence[Trace],
     chained: Arrays,
     standard: Standard,
+    shelf: Shelf,
     progress: Progress,
 ) -> str:
     """`chained` has the tensors between the steps, as the layers gave them when each ran alone on the last one's.
@@ -29,10 +31,13 @@ def judge_real_run(
     Returns any fault that is no layer's.
     """
     by_layer, unblamed = {finding.layer: finding for finding in findings.layers}, ""
-    for step in loaded.steps:
+    for step in loaded.steps if traces else ():
+        shelf.release()
         if not all(tensor.name in traces[0].values for tensor in step.inputs):
             break
-        search = Search(loaded, step, {t.name: traces[0].values[t.name] for t in step.inputs}, standard, progress)
+        search = Search(
+            loaded, step, {t.name: traces[0].values[t.name] for t in step.inputs}, standard, shelf, progress
+        )
         cut = [by_layer[layer] for layer in step.layers if layer in loaded.unit_of]
         if cut and step.outputs[0].name in traces[0].values and _excuse_parts(findings, cut, search):
             whole = search.judge_whole({tensor.name: traces[0].values[tensor.name] for tensor in step.outputs})

@@ -1,15 +1,16 @@
 """The reference's tensors, as one candidate's network sees them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from nnkit.candidates.deployment import outputs_among, state_after
 from nnkit.candidates.pairing import Pairing
+from nnkit.comparison.shelf import Shelf
 from nnkit.graph import Layer, Network
 from nnkit.judging.measures import Difference, centre_of, measure
 from nnkit.progress import Progress
-from nnkit.runtime import LoadedNetwork
+from nnkit.runtime import LoadedNetwork, run_step
 from nnkit.tasks.reading import NO_ANSWERS, Reading
 from nnkit.tensor import Arrays, Tensor
 
@@ -23,12 +24,20 @@ class ReferenceRun:
     outputs: Arrays
     device: str = ""
     reading: Reading = NO_ANSWERS
+    shelf: Shelf = field(default_factory=Shelf)  # it has `values`, and takes what candidates make
 
     @classmethod
     def of(cls, loaded: LoadedNetwork, sources: Arrays, progress: Progress) -> "ReferenceRun":
-        values = loaded.run_unfused(sources, progress, in_one_block=True)
+        shelf = Shelf(loaded.network)
+        if shelf.has_files:
+            values = {name: shelf.copy_of(array) for name, array in sources.items()}
+            for step in loaded.steps_for(progress.track("Running the reference", loaded.network.layers)):
+                values |= {name: shelf.copy_of(array) for name, array in run_step(step, values).items()}
+        else:
+            values = loaded.run_unfused(sources, progress, in_one_block=True)
         results = loaded.run(sources) if any(len(step.layers) > 1 for step in loaded.steps) else values
-        return cls(loaded, values, outputs_among(results, loaded.network), ", ".join(loaded.devices.values()))
+        outputs, device = outputs_among(results, loaded.network), ", ".join(loaded.devices.values())
+        return cls(loaded, values, outputs, device, shelf=shelf)
 
     def next_step(self, progress: Progress) -> "ReferenceRun":
         """On the same inputs, from the state that this run left."""

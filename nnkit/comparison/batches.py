@@ -25,6 +25,7 @@ class LayerBatch:
     steps: list[Step] = field(default_factory=list)
     nbytes: int = 0
     spent: list[str] = field(default_factory=list)  # the tensors inside fused steps that no later batch reads
+    lasting: Container[str] = ()  # the tensors between steps, which none spends
     _isolated: Step | None = None
     _chained: Step | None = None
 
@@ -78,6 +79,7 @@ def _mark_spent(batches: list[LayerBatch], loaded: LoadedNetwork) -> None:
     between_steps = {tensor.name for step in loaded.steps for tensor in (*step.inputs, *step.outputs)}
     last_use: dict[str, LayerBatch] = {}
     for batch in batches:
+        batch.lasting = between_steps
         for layer in batch.layers:
             unit = loaded.compound_of(layer)  # it runs after the last of its layers
             for one in unit.layers if unit and layer is unit.layers[-1] else [layer]:

@@ -1,6 +1,6 @@
 """`nk.compare`."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from typing import Any
 
@@ -19,10 +19,12 @@ from nnkit.errors import InputError, warn
 from nnkit.formats.loading import NetworkLike, as_network
 from nnkit.graph import Network
 from nnkit.judging.tolerance import Tolerance, ToleranceLike
-from nnkit.progress import Progress, reporting
+from nnkit.progress import Progress, overall, reporting
 from nnkit.runtime import ConfigLike, Runtime, given_or_new
 from nnkit.tasks.reading import Reading, TaskLike
 from nnkit.tensor import Arrays
+
+DONE = "Compared"
 
 
 def compare(
@@ -68,6 +70,7 @@ def compare(
         ready = {name: read_dump(network, c.model, inputs) if c.is_dump else c for name, c in named.items()}
         inputs = _dumped_inputs(network, ready.values()) if inputs is None else inputs
         given = random_inputs(network) if inputs is None else inputs
+        progress = overall(progress, _stages(network, named))
         comparator = Comparator(runtime, baseline, ready, allowed, stack, progress, given)
         runs, compared = comparator.compare(
             given, progress, lambda run: Reading.of_run(run.network, run.outputs, names, task)
@@ -78,7 +81,21 @@ def compare(
             found.judge_answers(runs[0])
         findings = Findings(network, baseline.config, runs, compared, allowed, task, is_bgr, inputs is None, left_out)
         recipe = runtime.recipe(candidate.config for candidate in (baseline, *named.values()))
-        return Comparison(findings, layer_rows(findings, extra_columns), recipe)
+        rows = layer_rows(findings, extra_columns)
+        progress.report(DONE, 1, 1)
+        return Comparison(findings, rows, recipe)
+
+
+def _stages(network: Network, candidates: Mapping[str, Candidate]) -> list[tuple[str, float]]:
+    """Each with its usual share of the work."""
+    loading = [("Loading", 1), ("Compiling single layers", 2)] * sum(not one.is_dump for one in candidates.values())
+    judging = [
+        stage
+        for name in candidates
+        for _ in range(2 if network.states else 1)
+        for stage in ((f"Comparing {name}", 8), (f"Finding causes for {name}", 2), ("Measuring impact", 6))
+    ]
+    return [("Loading", 1), *loading, ("Running the reference", 1), *judging, (DONE, 0.1)]
 
 
 def _dumped_inputs(network: Network, candidates: Iterable[Candidate | DeviceTensors]) -> Arrays | None:

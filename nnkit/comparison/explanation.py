@@ -29,8 +29,10 @@ def explain(
     """`rerun(layer, *inputs)` runs one of the candidate's layers, if that can be done."""
     differing = [finding for finding in findings.having(CLOSE, FAULT) if not finding.cause.name]
     proven: set[Cause] = set()
-    tracked = progress.track(f"Finding causes for {findings.name}", differing)
-    options = [_causes(one, rerun, proven) for one in tracked]
+    options = []
+    for finding in progress.track(f"Finding causes for {findings.name}", differing):
+        options.append(_causes(finding, rerun, proven))
+        baseline.run.shelf.release()
     for finding, cause in zip(differing, settle(options), strict=True):
         finding.diagnosis = cause
     judged = findings.having(*JUDGED, FALLBACK)

@@ -54,6 +54,10 @@ class Evidence:
         return self.judgement.tensor.name
 
     @property
+    def arrays(self) -> tuple[Arrays, ...]:
+        return self.inputs, self.expected, self.actual, self.unrounded
+
+    @property
     def is_comparable(self) -> bool:
         return bool(self.actual) and self.actual[self.tensor].shape == self.expected[self.tensor].shape
 

@@ -11,6 +11,7 @@ import numpy as np
 from nnkit.comparison.causes.cause import CONFIRMED, ERROR, FUSION, LIKELY, OVERWRITTEN, REAL_RUN, STALE_STATE, Cause
 from nnkit.comparison.findings import Evidence
 from nnkit.comparison.real_run import Trace, run_traced
+from nnkit.comparison.shelf import Shelf
 from nnkit.errors import BackendError
 from nnkit.graph import Layer, Subgraph, Unit, run_reference
 from nnkit.judging.measures import STEPS, identical, measure
@@ -105,6 +106,17 @@ def _outputs_of(part: Subgraph, trace: Trace) -> Arrays:
     return {tensor.name: trace.values[tensor.name] for tensor in part.outputs if tensor.name in trace.values}
 
 
+def _defined_outputs(part: Subgraph, given: Arrays) -> Arrays:
+    """No other tensor is kept past its last reader."""
+    values, wanted = dict(given), {tensor.name for tensor in part.outputs}
+    last_readers = {tensor.name: layer for layer in part.layers for tensor in layer.variable_inputs}
+    for layer in part.layers:
+        values |= run_reference([layer], values)
+        for name in {t.name for t in layer.variable_inputs if last_readers[t.name] is layer} - wanted:
+            del values[name]
+    return values
+
+
 def _has_followed(first: np.ndarray, later: np.ndarray, right: np.ndarray) -> bool:
     """Deep in a network other data may change little, so the error is set against that change."""
     return identical(later, right) or measure(later, right).sqnr > measure(first, right).sqnr + CLEARLY_NEARER
@@ -124,11 +136,11 @@ class Search:
     """
 
     def __init__(
-        self, loaded: LoadedNetwork, step: Step, inputs: Arrays, standard: Standard, progress: Progress
+        self, loaded: LoadedNetwork, step: Step, inputs: Arrays, standard: Standard, shelf: Shelf, progress: Progress
     ) -> None:
         self._loaded, self._step, self._inputs = loaded, step, inputs
         self._pieces = pieces_of(step.layers, loaded.unit_of)
-        self._standard, self._progress = standard, progress
+        self._standard, self._shelf, self._progress = standard, shelf, progress
         self._tensors = {tensor.name: tensor for layer in step.layers for tensor in layer.outputs}
         self._budget = MOST_COMPILED_PER_LAYER * len(step.layers)
         self.defined: set[Layer] = set()  # they cannot run alone, so their definitions stand in
@@ -182,9 +194,12 @@ class Search:
             if (trace := traces[-1].before) is None or trace.failure:
                 return None
             later, given = _outputs_of(part, trace), {t.name: trace.values[t.name] for t in part.inputs}
-            defined = given | run_reference(part.layers, given)
-            if all(_has_followed(traces[0].values[name], array, defined[name]) for name, array in later.items()):
+            right = _defined_outputs(part, given)
+            if all(_has_followed(traces[0].values[name], array, right[name]) for name, array in later.items()):
                 return None
+            defined = dict(given)
+            for layer in part.layers:
+                defined |= {name: self._shelf.kept(array) for name, array in run_reference([layer], defined).items()}
             fresh = self._run_fused(part.layers, given, again=False)
             return _Runs(defined, _outputs_of(part, fresh[0]), later) if fresh and not fresh[0].failure else None
 
@@ -367,7 +382,7 @@ class Search:
         values = dict(given)
         for step in self._loaded.steps_for(layers_in(pieces)):
             made = run_reference(step.layers, values) if step.layers[0] in self.defined else run_guarded(step, values)
-            values |= {name: array.copy() for name, array in made.items()}
+            values |= {name: self._shelf.copy_of(array) for name, array in made.items()}
         return values
 
     def _outputs(self, start: _Cut, end: int) -> Arrays | None:

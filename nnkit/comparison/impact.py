@@ -6,8 +6,9 @@ file quantizes in its own operators, a change thus passes through integer tensor
 """
 
 import heapq
+import itertools
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 
@@ -35,7 +36,7 @@ MOST_PROBES = 128  # each runs the reference from the error on
 NEGLIGIBLE = 1e-5
 BRANCHES = 8  # of a group that is too large to probe one by one
 
-Errors = Mapping[str, tuple[np.ndarray, np.ndarray]]  # the real actual and expected values of the reference's tensors
+Errors = Mapping[str, tuple[Evidence, Tensor]]  # for tensors of the reference, where the candidate's own are found
 
 
 class Probe:
@@ -57,13 +58,20 @@ class Probe:
             elif any(self._paired(one)):
                 is_noise = is_float_noise(judgement.difference.error, one.expected[one.tensor].dtype)
                 (faults if judgement.verdict == FAULT else noise if is_noise else others).append(one)
+        likely, done = min(len(faults) + len(others) + len(noise), MOST_PROBES), itertools.count()
+
+        def probe(part: list[Evidence]) -> float:
+            progress.report("Measuring impact", min(next(done), likely), likely)
+            return self._impact_of({self._baseline.counterpart(t): (one, t) for one in part for t in self._paired(one)})
+
         left = MOST_PROBES
         for group in (faults, others, noise):
-            left = self._take_apart(group, impacts, left, progress, may_share=group is noise)
+            left = self._take_apart(group, impacts, left, probe, may_share=group is noise)
         return impacts
 
+    @staticmethod
     def _take_apart(
-        self, whole: list[Evidence], impacts: dict[Evidence, float], left: int, progress: Progress, may_share: bool
+        whole: list[Evidence], impacts: dict[Evidence, float], left: int, probe: Callable[..., float], may_share: bool
     ) -> int:
         """Parts with more impact go first. Errors can cancel, so only float noise may share a group's figure."""
 
@@ -75,8 +83,7 @@ class Probe:
         parts = [whole] if may_share and whole else split(whole)
         while parts and left:
             for part in parts[:left]:
-                progress.report("Measuring impact", MOST_PROBES - (left := left - 1), 0)
-                impact = self._impact_of({name: pair for one in part for name, pair in self._errors_of(one).items()})
+                impact, left = probe(part), left - 1
                 if len(part) == 1 or (may_share and impact <= NEGLIGIBLE):
                     impacts |= dict.fromkeys(part, impact)
                 else:
@@ -88,21 +95,22 @@ class Probe:
         made = (tensor for layer in evidence.group for tensor in layer.outputs)
         return [tensor for tensor in made if tensor.name in evidence.actual and tensor in self._baseline]
 
-    def _errors_of(self, evidence: Evidence) -> Errors:
-        errors = {}
-        for tensor in self._paired(evidence):
-            counterpart, sides = self._baseline.pairing[tensor.name], (evidence.actual, evidence.expected)
-            actual, expected = (counterpart.as_theirs(_real(tensor, side[tensor.name])) for side in sides)
-            errors[counterpart.tensor.name] = actual, expected
-        return errors
+    def _sides(self, evidence: Evidence, tensor: Tensor) -> list[np.ndarray]:
+        """The real actual and expected values, in the reference's layout."""
+        counterpart, sides = self._baseline.pairing[tensor.name], (evidence.actual, evidence.expected)
+        return [counterpart.as_theirs(_real(tensor, side[tensor.name])) for side in sides]
 
     def _impact_of(self, errors: Errors) -> float:
         """The change in an output, as a share of its size, for the output that changes most."""
         network = self._run.network
-        changed = {t.name: _moved(self._original(t), *errors[t.name]) for t in network.sources if t.name in errors}
+        changed = {
+            t.name: _moved(self._original(t), *self._sides(*errors[t.name]))
+            for t in network.sources
+            if t.name in errors
+        }
         if module := module_of(network):
             inputs = [self._run.values[name] for name in network.inputs]
-            changed = module.run(inputs, {name: actual - expected for name, (actual, expected) in errors.items()})
+            changed = module.run(inputs, {name: np.subtract(*self._sides(*one)) for name, one in errors.items()})
         for layer in () if module else network.layers:
             if any(tensor.name in changed for tensor in layer.variable_inputs):
                 try:
@@ -111,7 +119,8 @@ class Probe:
                     return math.inf
             for tensor in (t for t in layer.outputs if t.name in errors):
                 before = changed[tensor.name] if tensor.name in changed else self._original(tensor)
-                changed[tensor.name] = _moved(before, *errors[tensor.name])
+                changed[tensor.name] = _moved(before, *self._sides(*errors[tensor.name]))
+            self._run.shelf.release()
             for name in (t.name for t in layer.variable_inputs if network.consumers[t.name][-1] is layer):
                 if name not in network.sink_names:
                     changed.pop(name, None)
@@ -165,7 +174,8 @@ class Probe:
         if is_built_in(layer.attributes) and any(map(is_rounded, (*layer.inputs, *layer.outputs))):
             with suppress(NnkitError, *NONSENSE):
                 twin = layer if converts(layer) else in_float(layer)
-                return twin, _exact_results(layer, twin, [*map(self._original, layer.variable_inputs)])
+                results = _exact_results(layer, twin, [*map(self._original, layer.variable_inputs)])
+                return twin, list(map(self._run.shelf.kept, results))
         return None
 
     def _original(self, tensor: Tensor) -> np.ndarray:

@@ -10,6 +10,7 @@ from nnkit.comparison.findings import Evidence, LayerFinding
 from nnkit.comparison.forms import FormJudge
 from nnkit.comparison.fusion import Piece, declared_by, failure_of, layers_in
 from nnkit.comparison.load_failures import LoadFailures, to_rescue
+from nnkit.comparison.real_run import is_definition
 from nnkit.display.text import listed
 from nnkit.errors import BackendError
 from nnkit.graph import Layer, Subgraph, Unit, run_reference
@@ -80,7 +81,8 @@ class Judge:
             step = self.baseline.run.loaded.step_for(layer)
             if step.workload.run == self.deployment.loaded.step_for(layer).workload.run:
                 return None
-            expected = {name: array.copy() for name, array in run_step(step, inputs).items()}
+            made = run_step(step, inputs)
+            expected = made if is_definition(step) else {name: array.copy() for name, array in made.items()}
         elif self._is_definition(layer):
             return None
         else:

@@ -14,7 +14,7 @@ from nnkit.comparison.causes.cause import CONFIRMED, NOT_FINITE, Cause
 from nnkit.comparison.findings import MISSING, CandidateFindings, Evidence, LayerFinding
 from nnkit.comparison.forms import as_regions
 from nnkit.comparison.judge import Judge
-from nnkit.comparison.real_run import FAILURES, Trace, run_traced
+from nnkit.comparison.real_run import FAILURES, Trace, is_definition, run_traced
 from nnkit.errors import BackendError, warn
 from nnkit.graph import Layer, Unit, run_reference
 from nnkit.judging.measures import Difference, identical
@@ -35,11 +35,11 @@ class LayerwiseRun:
     def __init__(self, name: str, judge: Judge, before: "LayerwiseRun | None" = None) -> None:
         """It goes on from the state that the step `before` left."""
         loaded, baseline = judge.deployment.loaded, judge.baseline
-        self._judge, self._loaded, self._baseline = judge, loaded, baseline
+        self._judge, self._loaded, self._baseline, self._shelf = judge, loaded, baseline, baseline.run.shelf
         self._sources = judge.deployment.sources(baseline.run.values, before._right_state if before else None)
         self._own_state: Arrays = before._own_state if before else {}
         paired = (tensor for layer in loaded.network.layers for tensor in layer.outputs if tensor in baseline)
-        self._fed = self._sources | {tensor.name: baseline.stored(tensor) for tensor in paired}
+        self._fed = self._sources | {tensor.name: self._shelf.kept(baseline.stored(tensor)) for tensor in paired}
         self._chained = dict(self._sources)
         self._has_fault = False
         self._joint_failure = ""  # of the present batch, until a layer accounts for it
@@ -56,6 +56,7 @@ class LayerwiseRun:
         traces = self._real_runs()  # first, so that a workload's very first call is the deployed one
         for batch in progress.track(f"Comparing {findings.name}", batches):
             self._compare(batch)
+            self._shelve(batch)
         findings.layers = list(self._found.values())
         if regions := self._judge.deployment.alignment.regions:
             as_regions(findings.layers, regions)
@@ -65,7 +66,7 @@ class LayerwiseRun:
         for finding in findings.layers:
             finding.source = finding.evidence.source or self._judge.deployment.alignment.source_of(finding.layer)
         standard = self._judge.deployment.standard
-        unblamed = judge_real_run(findings, loaded, traces, self._chained, standard, progress) if traces else ""
+        unblamed = judge_real_run(findings, loaded, traces, self._chained, standard, self._shelf, progress)
         if not findings.failure:
             self._judge_outputs(traces)
         if unblamed:
@@ -88,7 +89,9 @@ class LayerwiseRun:
             self._findings.failure = next(iter(load_failures.values())).message
             return []
         # A runtime that keeps the state to itself can go on only from its own.
-        traces = run_traced(self._loaded.steps, self._loaded.network.sinks, self._sources | self._own_state)
+        steps, sinks, sources = self._loaded.steps, self._loaded.network.sinks, self._sources | self._own_state
+        again = not all(map(is_definition, steps))
+        traces = run_traced(steps, sinks, sources, again=again, likely=self._fed, shelf=self._shelf)
         self._findings.failure = traces[-1].failure
         return traces
 
@@ -128,6 +131,22 @@ class LayerwiseRun:
             self._joint_failure = ""
             warn(f"{unexplained}. No layer fails by itself, so they were compared one at a time.")
 
+    def _shelve(self, batch: LayerBatch) -> None:
+        """All that outlasts the batch, but for the chain's tensors that a later one spends."""
+        if not self._shelf.has_files:
+            return
+        units = filter(None, map(self._loaded.compound_of, batch.layers))
+        layers = [*batch.layers, *(layer for unit in units for layer in unit.layers if layer in self._found)]
+        made = [tensor.name for layer in layers for tensor in layer.outputs]
+        fed = {name: self._fed[name] for name in made}
+        chained = {
+            n: a for n in made if (a := self._chained.get(n)) is fed[n] or (a is not None and n in batch.lasting)
+        }
+        observed = (one for layer in layers for one in self._found[layer].observed)
+        self._shelf.take([fed, chained, *(arrays for one in observed for arrays in one.arrays)])
+        self._fed |= fed
+        self._chained |= chained
+
     def _compare_compound(self, unit: Unit) -> None:
         """Its layers have run by their definitions. Now the runtime's own operators run, alone and in the chain."""
         finding = self._found[unit.chief]
@@ -165,6 +184,7 @@ class LayerwiseRun:
         except FAILURES as error:
             self._joint_failure = ""
             return self._judge.raised(layer, error, self._fed), {}
+        self._shelf.take([own])
         finding = self._judge.ran(layer, inputs, own, self._fed)
         self._fed |= {name: own[name] for name in unpaired if finding.verdict != FAULT}
         return finding, own
@@ -174,6 +194,7 @@ class LayerwiseRun:
         layer, baseline, unit = finding.layer, self._baseline, finding.isolated.unit
         paired = [tensor for tensor in layer.outputs if tensor in baseline]
         if has_drifted:
+            self._shelf.release()
             inputs = {tensor.name: self._chained[tensor.name] for tensor in layer.variable_inputs}
             try:
                 own = self._run(layer, inputs, ready)

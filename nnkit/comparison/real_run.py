@@ -1,12 +1,15 @@
 """Running steps as they are deployed, more than once, and keeping what passes between them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
 from nnkit import dtypes
+from nnkit.comparison.shelf import Shelf
 from nnkit.errors import BackendError, InputError
+from nnkit.ops.base import is_built_in
 from nnkit.runtime import ExecutionPlan, InputOverwritten, Step
 from nnkit.runtime.guards import has_same_bytes, restore
 from nnkit.runtime.joining import DistantSteps, in_stages
@@ -22,11 +25,15 @@ class Trace:
     """One run. `values` has the sources and each step's outputs, up to the step that failed, if one did."""
 
     values: Arrays
+    keep: Callable[[str, np.ndarray], np.ndarray]  # from a tensor's name and its passing array to a lasting one
     poisons: bool = False  # whether outputs are filled with rubbish first, as memory that is used again may be
     overwritten: dict[Step, InputOverwritten] = field(default_factory=dict)
     failed: Step | None = None
     failure: str = ""
     before: "Trace | None" = None  # the run on other data that came before it
+
+    def record(self, tensors: Sequence[Tensor], arrays: Sequence[np.ndarray]) -> None:
+        self.values |= {t.name: self.keep(t.name, array) for t, array in zip(tensors, arrays, strict=True)}
 
 
 class _Recorder:
@@ -41,7 +48,7 @@ class _Recorder:
         trace.failed = self._step
         self._step.run_into(inputs, outputs)
         trace.failed = None
-        trace.values |= {tensor.name: array.copy() for tensor, array in zip(self.outputs, outputs, strict=True)}
+        trace.record(self.outputs, outputs)
         for tensor, array in zip(self.inputs, inputs, strict=True):
             if not has_same_bytes(array, trace.values[tensor.name]):
                 trace.overwritten[self._step] = InputOverwritten(tensor.name)
@@ -66,17 +73,34 @@ class _DistantRecorder:
             (redone,) = run_traced(self._distant.steps[: failed[-1]], (), trace.values, again=False)
             trace.values, trace.failed = redone.values, redone.failed or trace.failed
             raise
-        trace.values |= {tensor.name: array.copy() for tensor, array in zip(self.outputs, outputs, strict=True)}
+        trace.record(self.outputs, outputs)
 
 
-def run_traced(steps: Sequence[Step], wanted: Iterable[Tensor], sources: Arrays, *, again: bool = True) -> list[Trace]:
-    """The first run and, after one on other data, a later run: stale state and uninitialized memory show only then."""
+def run_traced(
+    steps: Sequence[Step],
+    wanted: Iterable[Tensor],
+    sources: Arrays,
+    *,
+    again: bool = True,
+    likely: Arrays | None = None,
+    shelf: Shelf | None = None,
+) -> list[Trace]:
+    """The first run and, after one on other data, a later run: stale state and uninitialized memory show only then.
+
+    A tensor that has its `likely` values, or those of the first run, is not kept twice.
+    """
     traces: list[Trace] = []
     stages = in_stages(steps, {tensor.name for step in steps for tensor in step.outputs}, is_watched=True)
     recorders = [
         _DistantRecorder(one, traces) if isinstance(one, DistantSteps) else _Recorder(one, traces) for one in stages
     ]
     plan = ExecutionPlan(recorders, wanted)  # type: ignore[arg-type]
+
+    shelf = shelf or Shelf()
+
+    def keep(known: Arrays, name: str, array: np.ndarray) -> np.ndarray:
+        shelf.release()
+        return known[name] if name in known and has_same_bytes(array, known[name]) else shelf.copy_of(array)
 
     def run(trace: Trace) -> Trace:
         traces.append(trace)
@@ -86,11 +110,18 @@ def run_traced(steps: Sequence[Step], wanted: Iterable[Tensor], sources: Arrays,
             trace.failure = str(error)
         return trace
 
-    first = run(Trace(dict(sources)))
+    first = run(Trace(dict(sources), partial(keep, likely or {})))
     if first.failure or not again:
         return [first]
-    other = run(Trace(other_data(sources)))
-    return [first, run(Trace(dict(sources), poisons=True, before=other))]
+    other = run(Trace(other_data(sources), partial(keep, {})))
+    return [first, run(Trace(dict(sources), partial(keep, first.values), poisons=True, before=other))]
+
+
+def is_definition(step: Step) -> bool:
+    """Such a step has no state, and no memory of its own, for a later run to show."""
+    layer = step.layers[0]
+    is_bare = step.after_layer is None and step.workload.run_into is None
+    return is_bare and step.workload.run == layer.reference and is_built_in(layer.attributes)
 
 
 def other_data(arrays: Arrays) -> Arrays:

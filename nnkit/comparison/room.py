@@ -1,10 +1,12 @@
 """Whether a comparison fits in memory, known before it starts."""
 
+import math
 import sys
 from collections.abc import Sequence
 
 import psutil
 
+from nnkit.comparison.shelf import Shelf, tensor_bytes
 from nnkit.errors import ResourceError
 from nnkit.graph import Network
 from nnkit.graph.footprint import peak_bytes
@@ -13,21 +15,30 @@ GIB = 2**30
 
 
 def check_room(reference: Network, candidates: Sequence[Network]) -> None:
-    """It keeps every tensor of the reference and of each other form, and a run needs room besides.
+    """It keeps every tensor of the reference and of each other form, guards the weights, and runs both sides.
 
     That is the least. What a backend makes is kept too, but only where it differs, which is not known yet.
     """
     forms = dict.fromkeys((reference, *candidates))
-    needed = sum(tensor.nbytes for form in forms for tensor in form.activations) + max(map(peak_bytes, forms))
-    if needed > (free := _free_bytes()):
-        raise ResourceError(
-            f"Comparing the layers of {reference.name} needs at least {needed / GIB:.2f} GiB of memory, and "
-            f"{free / GIB:.2f} GiB is free. Load it with smaller shapes=, or a part of it with outputs=."
-        )
+    constants = {
+        id(t.value): t.nbytes for form in forms for layer in form.layers for t in layer.inputs if t.is_constant
+    }
+    working, kept = sum(constants.values()) + 2 * max(map(peak_bytes, forms)), sum(map(tensor_bytes, forms))
+    # Files take only addresses, but another form is aligned on a run in memory.
+    in_memory = tensor_bytes(reference) * (len(forms) > 1) if Shelf(reference).has_files else kept
+    for needed, free in ((working + in_memory, _free_bytes()), (working + kept, _free_addresses())):
+        if needed > free:
+            raise ResourceError(
+                f"Comparing the layers of {reference.name} needs at least {needed / GIB:.2f} GiB of memory, and "
+                f"{free / GIB:.2f} GiB is free. Load it with smaller shapes=, or a part of it with outputs=."
+            )
 
 
 def _free_bytes() -> int:
-    free = psutil.virtual_memory().available + psutil.swap_memory().free
+    return psutil.virtual_memory().available + psutil.swap_memory().free
+
+
+def _free_addresses() -> float:
     if sys.platform == "linux" and (limit := psutil.Process().rlimit(psutil.RLIMIT_AS)[0]) != psutil.RLIM_INFINITY:
-        return min(free, limit - psutil.Process().memory_info().vms)
-    return free
+        return limit - psutil.Process().memory_info().vms
+    return math.inf

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from nnkit.comparison.findings import Findings, LayerFinding
+from nnkit.comparison.shelf import Shelf
 from nnkit.errors import InputError
 
 Metric = Callable[[np.ndarray, np.ndarray], float]
@@ -55,13 +56,14 @@ def layer_rows(findings: Findings, metrics: Mapping[str, Metric]) -> list[dict[s
     return [
         {"candidate": name}
         | {column: read(finding) for column, read in COLUMNS.items()}
-        | {column: _measured(column, metric, finding) for column, metric in metrics.items()}
+        | {column: _measured(column, metric, finding, findings.run.shelf) for column, metric in metrics.items()}
         for name, candidate in findings.candidates.items()
         for finding in candidate.layers
     ]
 
 
-def _measured(name: str, metric: Metric, finding: LayerFinding) -> float:
+def _measured(name: str, metric: Metric, finding: LayerFinding, shelf: Shelf) -> float:
+    shelf.release()
     if not (evidence := finding.evidence).is_comparable:
         return math.nan
     try:

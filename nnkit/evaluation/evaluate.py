@@ -22,10 +22,12 @@ from nnkit.evaluation.workers import Workplace
 from nnkit.files import PathLike
 from nnkit.formats.loading import NetworkLike, as_network
 from nnkit.judging.tolerance import Tolerance, ToleranceLike
-from nnkit.progress import Progress, reporting
+from nnkit.progress import Progress, counted_by, reporting
 from nnkit.runtime import ConfigLike, Runtime, given_or_new
 from nnkit.runtime.hooks import apply_passes
 from nnkit.tasks.reading import NO_ANSWERS, AnswerFunction, TaskLike
+
+EVALUATING = "Evaluating"
 
 
 def evaluate(
@@ -65,7 +67,10 @@ def evaluate(
         raise InputError(f"impact_samples is a number of samples, not {impact_samples!r}")
     baseline = Candidate(network, reference)
     with ExitStack() as stack:
-        workplace = Workplace(given_or_new(runtime, stack), executor, stack.enter_context(reporting(progress)))
+        runtime = given_or_new(runtime, stack)
+        workplace = Workplace(
+            runtime, executor, counted_by(stack.enter_context(reporting(progress)), EVALUATING, examples.total)
+        )
         given, left_out = (
             default_candidates(baseline.config, workplace.runtime) if candidates is None else (candidates, {})
         )
@@ -111,7 +116,7 @@ def _run(job: Comparing, examples: Examples, workplace: Workplace, evaluation: E
             waiting.append(sample)
             yield sample
 
-    with closing(workplace.results(job, numbered(), "Evaluating", examples.total)) as results:
+    with closing(workplace.results(job, numbered(), EVALUATING, examples.total)) as results:
         for result in results:
             number, sample = waiting.popleft()
             if result.skipped:

@@ -173,7 +173,7 @@ def test_a_restarted_litert_gets_every_layer_of_a_trip_again():
     others, killed = set(psutil.Process().children()), []
 
     def kill_worker(stage, done, total):
-        if stage.startswith("Comparing") and not done:
+        if stage.startswith("Comparing") and not killed:
             killed.extend(set(psutil.Process().children()) - others)
             killed[-1].kill()
 

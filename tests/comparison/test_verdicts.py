@@ -1,6 +1,7 @@
 import json
 import math
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -240,11 +241,13 @@ def test_a_detectors_classes_are_not_taken_for_scores():
     assert "index" not in words(nk.compare(nk.load(model_path("ssd_mobilenet_v1_uint8")), None, "EthosnRef"))
 
 
-def test_what_cannot_fit_is_refused_with_the_figure(monkeypatch):
-    monkeypatch.setattr("nnkit.comparison.room._free_bytes", lambda: 2**30)
+@pytest.mark.parametrize(("disk", "free", "needed"), [(0, "1.00", "2.12"), (2**40, "0.12", "0.25")])
+def test_what_cannot_fit_is_refused_with_the_figure(monkeypatch, disk, free, needed):
+    monkeypatch.setattr("nnkit.comparison.room._free_bytes", lambda: float(free) * 2**30)
+    monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=disk))
     builder = nk.Builder()
     x = builder.input("x", (1, 1024, 1024, 16))
     for _ in range(29):
         x = builder.apply(nk.ops.Activation(function="tanh"), x)
-    with pytest.raises(nk.ResourceError, match=r"needs at least 2\.00 GiB of memory, and 1\.00 GiB is free"):
+    with pytest.raises(nk.ResourceError, match=f"needs at least {needed} GiB of memory, and {free} GiB is free"):
         nk.compare(builder.build(x), None, "CpuRef")

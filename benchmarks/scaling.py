@@ -1,4 +1,4 @@
-"""Checks that time and memory grow linearly, at ten times the layers, the batch and the samples."""
+"""Checks that time and memory grow linearly, at ten times the layers, the batch, the pixels and the samples."""
 
 import argparse
 import gc
@@ -55,6 +55,10 @@ def by_batch(runtime: nk.Runtime, backends: list[str], batch: int) -> Jobs:
     return _runs(runtime, backends, residual_network(6, batch, side=32))
 
 
+def by_pixels(runtime: nk.Runtime, backends: list[str], pixels: int) -> Jobs:
+    return _runs(runtime, backends, residual_network(6, side=round(pixels**0.5)))
+
+
 def by_samples(runtime: nk.Runtime, backends: list[str], samples: int) -> Jobs:
     network = residual_network(6)
 
@@ -87,13 +91,23 @@ def cost(job: Callable[[], object]) -> tuple[float, int]:
     return min(seconds), peak
 
 
+DIMENSIONS = {
+    "layers": (by_layers, 50),
+    "batch": (by_batch, 2),
+    "pixels": (by_pixels, 4096),
+    "samples": (by_samples, 20),
+}
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--backends", nargs="+", default=BACKENDS)
-    backends, worst = parser.parse_args().backends, 0.0
+    parser.add_argument("--of", nargs="+", choices=DIMENSIONS, default=list(DIMENSIONS))
+    arguments, worst = parser.parse_args(), 0.0
     print("| Ten times the | Work | Time, ms | Growth | Memory, KiB | Growth |\n|---|---|--:|--:|--:|--:|")
     with nk.Runtime() as runtime:
-        for what, jobs, size in (("layers", by_layers, 50), ("batch", by_batch, 2), ("samples", by_samples, 20)):
+        for what in arguments.of:
+            (jobs, size), backends = DIMENSIONS[what], arguments.backends
             pairs = zip(jobs(runtime, backends, size), jobs(runtime, backends, size * FACTOR), strict=True)
             for (work, small), (_, large) in pairs:
                 (seconds, nbytes), (more_seconds, more_bytes) = cost(small), cost(large)

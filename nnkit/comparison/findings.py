@@ -86,7 +86,7 @@ class LayerFinding:
 
     @property
     def evidence(self) -> Evidence:
-        return max(self.observed, key=lambda evidence: evidence.weight)
+        return self.observed[0] if len(self.observed) == 1 else max(self.observed, key=lambda evidence: evidence.weight)
 
     @property
     def judgement(self) -> Judgement:

@@ -33,7 +33,7 @@ def erfc(x: np.ndarray) -> np.ndarray:
     slope = np.exp(-np.square(inside - gap / 2)) * (-2 / math.sqrt(math.pi))
     estimate = _erfc_table()[nearest.astype(int) + ERFC_REACH * ERFC_STEPS] + gap * slope  # good to 4e-10 of itself
     result = (estimate * (1 - 1e-9)).astype(np.float32)
-    is_unsure = (result != (estimate * (1 + 1e-9)).astype(np.float32)) | (inside != x)
+    is_unsure = (result != (estimate * (1 + 1e-9)).astype(np.float32)) | ~(x <= ERFC_REACH)  # far below, it is 2
     result[is_unsure] = _each(math.erfc, x[is_unsure])
     return result
 

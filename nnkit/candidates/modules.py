@@ -6,6 +6,7 @@ torch is never imported here. Whoever passes a module has done that.
 import inspect
 import itertools
 import sys
+import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -90,7 +91,7 @@ def with_inputs(module: Any, inputs: Any, candidates: Any) -> tuple[Network, Any
     export = first_model(candidates)
     if inputs is None or hasattr(inputs, "inputs_for"):
         return _network(module, _like(export(), inputs), by_keyword=False), inputs
-    arrays = _named(module, inputs)
+    arrays = named_arrays(module, inputs)
     with suppress(Exception):  # a file of dynamic shapes loads only once the module's are known
         shapes = [info.shape for info in export().inputs.values()]
         lacks_batch = len(shapes) == len(arrays) and all(
@@ -109,7 +110,7 @@ def with_samples(module: Any, samples: Any, candidates: Any) -> tuple[Network, A
     if isinstance(samples, Dataset | np.ndarray):
         return network, samples
     named: Iterable[Any] = (
-        one if hasattr(one, "inputs_for") else _named(module, one) for one in itertools.chain([first], rest)
+        one if hasattr(one, "inputs_for") else named_arrays(module, one) for one in itertools.chain([first], rest)
     )
     return network, list(named) if isinstance(samples, Sequence) else named
 
@@ -124,7 +125,8 @@ def _like(export: Network, sample: Any) -> Arrays:
     return arrays
 
 
-def _named(module: Any, inputs: Any) -> Arrays:
+def named_arrays(module: Any, inputs: Any) -> Arrays:
+    """Copies of its inputs, by the names that its `forward` has for them."""
     if isinstance(inputs, Mapping):
         return {str(name): _numpy(value) for name, value in inputs.items()}
     is_several = isinstance(inputs, tuple | list) and all(_is_tensor(x) or isinstance(x, np.ndarray) for x in inputs)
@@ -202,11 +204,17 @@ class _Recorder:
 
     @contextmanager
     def _hooked(self) -> Iterator[None]:
+        thread = threading.get_ident()
+
+        def ours(hook: Callable[..., None]) -> Callable[..., None]:
+            """While a widget works, a cell may call the module too."""
+            return lambda *arguments: hook(*arguments) if threading.get_ident() == thread else None
+
         with ExitStack() as hooks:
             for path, part in self._module.named_modules():
                 if not isinstance(part, self._torch.jit.ScriptModule):
-                    hooks.enter_context(part.register_forward_pre_hook(self._before(path), with_kwargs=True))
-                    hooks.enter_context(part.register_forward_hook(self._after))
+                    hooks.enter_context(part.register_forward_pre_hook(ours(self._before(path)), with_kwargs=True))
+                    hooks.enter_context(part.register_forward_hook(ours(self._after)))
             yield
 
     @contextmanager

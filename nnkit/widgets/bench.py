@@ -23,14 +23,26 @@ from nnkit.widgets.picker import FALLBACK, BackendPicker
 from nnkit.widgets.readings import Reading
 from nnkit.widgets.sources import Source, Sources
 
+MODULE = "the module"  # as a reference. No backend's id has a space.
+
 
 @dataclass(frozen=True)
 class Candidates:
-    """Every candidate runs `form`, and the reference runs the model."""
+    """Every candidate runs `form`, and the reference runs the model, unless it is a PyTorch `module`."""
 
     form: Form
     by_name: Mapping[str, Config]
     reference: Config
+    module: Reading[Any] | None
+
+    @property
+    def variable(self) -> str:
+        """The reference's, in code."""
+        return "module" if self.module else "net"
+
+    @property
+    def readings(self) -> list[Reading]:
+        return [self.module] if self.module else []
 
     @property
     def configs(self) -> list[Config]:
@@ -38,7 +50,7 @@ class Candidates:
 
     @property
     def code(self) -> list[str]:
-        entry = "{!r}: (form, {})" if self.form.name else "{!r}: {}"
+        entry = f"{{!r}}: ({self.form.variable}, {{}})" if self.form.name or self.module else "{!r}: {}"
         entries = (entry.format(name, code.of_candidate(config)) for name, config in self.by_name.items())
         return [code.call("candidates = ", *entries, brackets="{}")]
 
@@ -51,34 +63,42 @@ class Candidates:
 
 
 class CandidateControls:
-    def __init__(self, picker: BackendPicker) -> None:
-        self._picker = picker
+    def __init__(self, picker: BackendPicker, module: Any) -> None:
+        self._picker, self._modules = (
+            picker,
+            [] if module is None else [(f"{type(module).__name__} in PyTorch", MODULE)],
+        )
         self.together = widgets.Dropdown(options=[("each backend alone", False), ("the backends together", True)])
-        self.reference = widgets.Dropdown(options=[FALLBACK], description="with")
+        self.reference = widgets.Dropdown(options=self._modules or [(FALLBACK, FALLBACK)], description="with")
 
     def refresh(self) -> None:
-        offer(self.reference, sorted(self._picker.available, key=lambda name: (name != FALLBACK, name)))
+        names = sorted(self._picker.available, key=lambda name: (name != FALLBACK, name))
+        offer(self.reference, [*self._modules, *zip(names, names, strict=True)])
 
-    def chosen(self, form: Form) -> Candidates:
+    def chosen(self, source: Source) -> Candidates:
         """The reference's backend is no part of a candidate, or its layers would be credited to those that are named.
 
-        Only a second form can be worth running on it.
+        Only a second form, or a module's export, can be worth running on it.
         """
-        picker, reference = self._picker, self.reference.value or FALLBACK
-        config = picker.config
-        names = [name for name in config.backends if name != reference] or [reference] * bool(form.name)
+        picker, form, module = (
+            self._picker,
+            source.form.value,
+            source.module if self.reference.value == MODULE else None,
+        )
+        config, reference = picker.config, FALLBACK if module else self.reference.value or FALLBACK
+        other = form.name or source.network.name * bool(module)
+        names = [name for name in config.backends if name != reference] or [reference] * bool(other)
         if not names:
             raise InputError(f"Tick a backend to compare with {reference}, or choose another Form.")
         candidates = {
-            f"{form.name} on " * bool(form.name) + " + ".join(group): config.replace(
+            f"{other} on " * bool(other) + " + ".join(group): config.replace(
                 backends=dict.fromkeys([*group, FALLBACK]),
                 options=picker._options_of({*group, FALLBACK, *config.pin.values()}),
             )
             for group in ([names] if self.together.value else [[name] for name in names])
         }
-        return Candidates(
-            form, candidates, Config(dict.fromkeys([reference, FALLBACK]), picker._options_of({reference}))
-        )
+        baseline = Config(dict.fromkeys([reference, FALLBACK]), picker._options_of({reference}))
+        return Candidates(form, candidates, baseline, module)
 
 
 @dataclass(frozen=True)
@@ -106,7 +126,7 @@ class Bench:
         self.sources, self.picker, self.queue = sources, picker, JobQueue()
         self.pages: dict[str, Any] = {}
         self.openers: dict[str, Callable[[], Any]] = {}  # for each tab on show: brings it forward, and returns it
-        self.candidates = CandidateControls(picker)
+        self.candidates = CandidateControls(picker, sources.module)
         self.last_started: Any = None
         self.lock = threading.RLock()  # pages are refreshed from several threads
         self.on_show, self.is_closed = on_show, False

@@ -3,14 +3,15 @@
 import os
 import re
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
 import ipywidgets as widgets
 
+from nnkit.candidates.modules import is_module
 from nnkit.data.dataset import Dataset
 from nnkit.data.images import RESIZES, SCALINGS
 from nnkit.data.layouts import ARRAYS, TABLES, YAML
@@ -19,12 +20,14 @@ from nnkit.display import html
 from nnkit.formats.loading import NetworkLike
 from nnkit.graph import Network
 from nnkit.tensor import Arrays
+from nnkit.widgets import code
 from nnkit.widgets.data_sets import FILE, FORMS, INT8, ITSELF, Form, read_data_set, read_form, read_sample
 from nnkit.widgets.fields import Choice, FileField
+from nnkit.widgets.modules import Shared, read_export, read_shared
 from nnkit.widgets.parts import button, column, markup, reveal, row, watch
 from nnkit.widgets.picker import Pins
 from nnkit.widgets.readings import EXAMPLE, RANDOM, Preparing, Reading, is_photo, read_inputs, read_labels, read_model
-from nnkit.widgets.versions import folder_version
+from nnkit.widgets.versions import folder_version, module_version
 
 ModelLike = NetworkLike | None
 LabelsLike = Sequence[str] | Mapping[int, str] | str | os.PathLike[str] | None
@@ -44,6 +47,8 @@ class Choices(NamedTuple):
     samples: Choice
     form: str
     form_file: Choice
+    module: Any
+    module_version: Hashable
 
 
 @dataclass(frozen=True)
@@ -56,6 +61,8 @@ class Source:
     data: Reading[Dataset] = _UNREAD
     form: Reading[Form] = _UNREAD
     is_bgr: bool = False  # the input
+    module: Reading[Any] = _UNREAD
+    shared: Reading[Shared] = _UNREAD  # the input, if there is a module
 
     @property
     def network(self) -> Network:
@@ -69,6 +76,11 @@ class Source:
     def sample(self) -> Arrays | Sample:
         """The input, for whatever draws on it."""
         return Sample("Input", self.inputs.value, Preparation(channels="bgr")) if self.is_bgr else self.inputs.value
+
+    @property
+    def input_code(self) -> str:
+        """The expression for the model's input."""
+        return "x" if self.shared.error or not self.shared.value else self.shared.value.expression
 
     @property
     def unseen(self) -> list[int]:
@@ -94,8 +106,10 @@ class Source:
 
     def following(self, chosen: Choices, is_first_model: bool) -> "Source":
         """Reads only what has changed."""
+        has_module = chosen.module is not None
+        read: Callable[..., Any] = partial(read_export, chosen.module) if has_module else read_model
         model = self.model.following(
-            (chosen.model, chosen.shapes), "the model", lambda: read_model(chosen.model, chosen.shapes)
+            (chosen.model, chosen.shapes), "the model", lambda: read(chosen.model, chosen.shapes)
         )
         labels = self.labels.following(
             (model.key, chosen.labels), "the class names", lambda: read_labels(model, chosen.labels)
@@ -118,7 +132,20 @@ class Source:
             how, is_real = (chosen.preparing, False) if is_photo(chosen.input.path) else (Preparing(), chosen.is_real)
             key, is_bgr = (model.key, chosen.input, how, is_real), bool(how.channels)
             read = partial(read_inputs, model, chosen.input, how, is_real, is_first_model)
-        return Source(model, self.inputs.following(key, "the input", read), labels, data, form, is_bgr)
+        if not has_module:
+            return Source(model, self.inputs.following(key, "the input", read), labels, data, form, is_bgr)
+
+        def share() -> tuple[Shared, str]:
+            if not sample:
+                return read_shared(chosen.module, model, chosen.input, how)
+            arrays, line = read()
+            return Shared(data.value[int(sample[1])], arrays), line
+
+        line = code.of_object("module", chosen.module, "the PyTorch module")
+        module = self.module.following(chosen.module_version, "the module", lambda: (chosen.module, line))
+        shared: Reading[Any] = self.shared.following(key, "the input", share)
+        inputs = shared if shared.error else replace(shared, _value=shared.value.for_export)
+        return Source(model, inputs, labels, data, form, is_bgr, module, shared)
 
 
 class Sources(widgets.VBox):
@@ -135,7 +162,9 @@ class Sources(widgets.VBox):
         pins: Pins,
         on_change: Callable[[], None],
     ) -> None:
-        self.source = Source()
+        self.source, self.module = Source(), model if is_module(model) else None
+        if self.module is not None:  # only its export has layers to show, run and quantize
+            model, form = (None, form) if form == INT8 else (form, None)
         self.model_field = FileField("Model", model, ".tflite,.onnx", self.follow)
         self.input_field = FileField("Input", inputs, ".npy,.npz,image/*", self.follow)
         self.labels_field = FileField("Class names", labels, ".txt,.csv,.json", self.follow)
@@ -213,7 +242,8 @@ class Sources(widgets.VBox):
             preparing = Preparing(self.scaling.value, self.resize.value, self.channels.value)
             settings = self.shapes.value, self.input_field.value, preparing, self.is_real.value
             story = self.samples_field.value, self.form.value, self.form_field.value
-            if (wanted := Choices(model, *settings, self.labels_field.value, *story)) == self._wanted:
+            module = self.module, None if self.module is None else module_version(self.module)
+            if (wanted := Choices(model, *settings, self.labels_field.value, *story, *module)) == self._wanted:
                 return
             self._wanted = wanted
             self._last_read = self._reader.submit(self._read, wanted)
@@ -280,8 +310,9 @@ class Sources(widgets.VBox):
         else:
             otherwise = f"{'a digit' if source.model.code == EXAMPLE else 'random data'}; or a photo, .npy or .npz"
         self.input_field.text.placeholder = otherwise
+        usual = "the example; or" if self.module is None else "the module's export:"
         self.model_field.text.placeholder = (
-            "the example; or a .tflite or .onnx path" if chosen.model.given is None else "the one passed in"
+            f"{usual} a .tflite or .onnx path" if chosen.model.given is None else "the one passed in"
         )
         default = (
             "those passed in" if chosen.samples.given is not None else "500 digits" * (source.model.code == EXAMPLE)

@@ -1,4 +1,4 @@
-"""Telling when something outside the controls has changed: a file, or a backend's code and variables."""
+"""Telling when something outside the controls has changed: a file, a backend's code and variables, or a module."""
 
 import dis
 import os
@@ -10,6 +10,7 @@ from functools import lru_cache, partial
 from itertools import islice
 from pathlib import Path, PurePath
 from types import CodeType, FunctionType, ModuleType, SimpleNamespace
+from typing import Any
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from nnkit.runtime import Backend
 
 NOTEBOOK = "__main__"
 MOST_ENTRIES, MOST_DEPTH = 10_000, 4
+SETTINGS = (int, float, str, tuple, FunctionType)  # a module's other attributes are mostly what its last run left there
 
 
 def folder_version(path: str | os.PathLike[str], suffixes: Container[str]) -> Hashable:
@@ -39,6 +41,17 @@ def code_version(factory: object) -> frozenset[CodeType]:
 def variables_version(factory: object) -> Hashable:
     """What that code reads: the notebook's variables, and the attributes of its classes and of a backend."""
     return tuple(_state(value) for thing in _reachable(factory) for value in _referred_to(thing))
+
+
+def module_version(module: Any) -> Hashable:
+    """Of a PyTorch module: its weights, its parts with their settings and modes, and their code in the notebook."""
+    parts, torch = list(module.modules()), sys.modules["torch"]
+    kinds = tuple(dict.fromkeys(map(type, parts)))
+    settings = [value for part in parts for value in list(vars(part).values()) if isinstance(value, SETTINGS)]
+    tensors = (tensor.detach().cpu() for tensor in (*module.parameters(), *module.buffers()))
+    checks = tuple(zlib.crc32(tensor.contiguous().view(-1).view(torch.uint8).numpy()) for tensor in tensors)
+    code = tuple((code_version(kind), variables_version(kind)) for kind in kinds)
+    return tuple(map(id, parts)), tuple(map(_state, settings)), checks, code
 
 
 def successor(factory: object) -> type | None:

@@ -53,6 +53,8 @@ class Workbench(Root):
 
     `samples` is a data set: the path of a folder or a `.npz` file, a list of inputs, or a tuple of that and labels.
     `form` is what the candidates run in place of the network: another Network or path, or "int8" to quantize it.
+
+    `network` may be a PyTorch module, which is then the reference. `form` is its export, and becomes the Model.
     """
 
     _TABS: ClassVar[tuple[str, ...]] = ("Network", "Run", "Compare", "Evaluate", "Repair", "Profile", "Tune")

@@ -49,16 +49,17 @@ class ComparePage(Page):
 
     def plan(self) -> Job:
         source = self.bench.source
-        chosen = self.bench.candidates.chosen(source.form.value)
+        chosen = self.bench.candidates.chosen(source)
         stated = stated_names(source.model, source.labels)
 
         def compute(runtime: Runtime, progress: Progress) -> tuple[Comparison, Markup]:
             inputs, candidates = None if source.is_random else source.sample, chosen.runnable(progress)
+            given = (chosen.module.value, source.shared.value.for_module) if chosen.module else (source.network, inputs)
             settings: dict[str, Any] = {"reference": chosen.reference, "class_names": stated}
-            result = compare(source.network, inputs, candidates, runtime=runtime, progress=progress, **settings)
+            result = compare(*given, candidates, runtime=runtime, progress=progress, **settings)
             raised = Markup()
             for name, (network, config) in candidates.items():
-                if network is not source.network:  # its inputs are of its own type, which only the comparison knows
+                if network is not given[0]:  # its inputs are of its own type, which only the comparison knows
                     continue
                 if outputs := result.outputs[name]:
                     warn_of_idle_options(runtime, network, source.inputs.value, config, outputs, progress)
@@ -67,8 +68,9 @@ class ComparePage(Page):
             return result, raised
 
         names = ["class_names=names"] * bool(stated)
-        call = self.bench.call("comparison", "nk.compare", "net", "x", *chosen.arguments, *names)
-        readings: list[Reading] = [source.model, source.labels, *source.of_input, *source.of_form]
+        x = ("None" if source.is_random else "x") if chosen.module else source.input_code
+        call = self.bench.call("comparison", "nk.compare", chosen.variable, x, *chosen.arguments, *names)
+        readings: list[Reading] = [source.model, source.labels, *source.of_input, *source.of_form, *chosen.readings]
         return self.bench.job(compute, readings, chosen.configs, [*chosen.code, call])
 
     def show(self, value: tuple[Comparison, Markup], job: Job) -> Comparison:

@@ -46,19 +46,20 @@ class EvaluatePage(Page):
 
     def plan(self) -> Job:
         source, by_layer = self.bench.source, self.by_layer.value
-        data, chosen = source.data.value, self.bench.candidates.chosen(source.form.value)
+        data, chosen = source.data.value, self.bench.candidates.chosen(source)
         if len(data) == len(chosen.form.fitted_to):
             raise InputError("Quantizing takes the only sample. Give more Samples.")
 
         def compute(runtime: Runtime, progress: Progress) -> Evaluation:
             unseen, candidates = data[source.unseen], chosen.runnable(progress)
             settings: dict[str, Any] = {"reference": chosen.reference, "layers": by_layer}
-            return evaluate(source.network, unseen, candidates, runtime=runtime, progress=progress, **settings)
+            reference = chosen.module.value if chosen.module else source.network
+            return evaluate(reference, unseen, candidates, runtime=runtime, progress=progress, **settings)
 
         keywords = ["layers=False"] * (not by_layer)
-        call = self.bench.call("evaluation", "nk.evaluate", "net", "data", *chosen.arguments, *keywords)
+        call = self.bench.call("evaluation", "nk.evaluate", chosen.variable, "data", *chosen.arguments, *keywords)
         lines = [*code_of_unseen(chosen.form), *chosen.code, call]
-        return self.bench.job(compute, source.of_data_set, chosen.configs, lines)
+        return self.bench.job(compute, [*source.of_data_set, *chosen.readings], chosen.configs, lines)
 
     def show(self, value: Evaluation, job: Job) -> Evaluation:
         self._browsed, remark = None, ""

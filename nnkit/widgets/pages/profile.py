@@ -52,7 +52,7 @@ class ProfilePage(Page):
             inputs = None if form.name else source.inputs.value
             return model.profile(inputs, runs=runs, progress=progress), _settings(form, chosen)
 
-        body = {"profile": f"model.profile({'x, ' * (not form.name)}runs={runs})"}
+        body = {"profile": f"model.profile({f'{source.input_code}, ' * (not form.name)}runs={runs})"}
         return self.bench.model_job(config, form, source.of_form if form.name else source.of_input, use, body)
 
     def show(self, value: tuple[Profile, list[str]], job: Job) -> Profile:

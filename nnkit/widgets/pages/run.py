@@ -32,7 +32,7 @@ class RunPage(Page):
             warn_of_idle_options(runtime, source.network, source.inputs.value, config, outputs, progress)
             return outputs
 
-        lines = self.bench.with_runtime(config, ["outputs = runtime.load(net, config).run(x)"])
+        lines = self.bench.with_runtime(config, [f"outputs = runtime.load(net, config).run({source.input_code})"])
         return self.bench.job(compute, source.of_input, [config], lines)
 
     def show(self, value: Arrays, job: Job) -> Arrays:

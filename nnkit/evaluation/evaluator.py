@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from nnkit.candidates.candidate import Candidate
 from nnkit.candidates.deployment import Deployment, outputs_among
+from nnkit.candidates.modules import module_of
 from nnkit.candidates.outputs import OutputFinding, judge_answers
 from nnkit.comparison.baseline import ReferenceRun
 from nnkit.comparison.comparator import Comparator, deploy_reference
@@ -44,6 +45,10 @@ class Comparing:
     def configs(self) -> list[Config]:
         return [entry.config for entry in (self.reference, *self.candidates.values())]
 
+    @property
+    def reference_name(self) -> str:
+        return "PyTorch" if module_of(self.reference.network) else self.reference.config.backends[0]
+
     def load(self, runtime: Runtime, stack: ExitStack, progress: Progress) -> Callable[[Numbered], SampleResult]:
         return (_ByLayer if self.by_layer else _ByOutputs)(self, runtime, stack, progress)
 
@@ -74,7 +79,11 @@ class _Evaluator:
             ours, verdict = judge_answers(reading, outputs, findings, theirs)
             worst, brief = verdict.worst, reading.main.brief(ours.parts[0])
             answered = Answered(brief, reading.score(ours, truths, frame), verdict.records, worst.state)
-            picture = reading.picture((run.backend, name), ours, theirs, verdict) if worst.words and outputs else None
+            picture = (
+                reading.picture((self._job.reference_name, name), ours, theirs, verdict)
+                if worst.words and outputs
+                else None
+            )
             outcomes[name] = outcome._replace(answered=answered, distance=worst.distance, picture=picture)
         reference = Answered(reading.main.brief(theirs.parts[0]), reading.score(theirs, truths, frame))
         label = None if truths[0] is None else reading.main.brief_truth(truths[0])

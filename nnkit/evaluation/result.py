@@ -84,7 +84,7 @@ class Evaluation(Report):
         were_named: bool,
     ) -> None:
         self.network: Network = job.reference.network
-        self.reference: str = job.reference.config.backends[0]
+        self.reference: str = job.reference_name
         self.candidates: list[str] = list(job.candidates)
         self.task: Task = job.reading.main
         self.skipped: dict[str, str] = examples.skipped

@@ -18,12 +18,14 @@ SIZE, THUMBNAIL = 320, 130  # pixels of a picture's longer side
 def answers_html(rows: Sequence[Row]) -> Markup:
     """The sides of a row wrap on a narrow page. A photo shows once by itself if nothing is drawn on it."""
     parts, shown = [], {row.sample for row in rows if row.sides[0].is_on_photo}
+    has_one_output = len({row[0] for row in rows}) == 1
     for output, sides, photo, sample in rows:
         blocks = [_block(side, photo, sample) for side in sides]
         if photo is not None and sample not in shown:
             blocks.insert(0, html.element("div", "margin-top:8px", thumbnail(photo, sample)))
             shown.add(sample)
-        title = html.paragraph(html.muted(f"{sample}, output " if sample else "Output ", html.name(output)))
+        which = (f"{sample}, output " if sample else "Output ", html.name(output))
+        title = html.paragraph(html.muted(sample) if sample and has_one_output else html.muted(*which))
         parts.append(title + html.element("div", "display:flex;flex-wrap:wrap;gap:4px 20px", *blocks))
     return html.join(parts)
 

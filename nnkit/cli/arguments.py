@@ -118,6 +118,10 @@ def add_candidates(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--reference", default="CpuRef", metavar="ID", help="what to compare with (default: CpuRef)")
 
 
+def add_details(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--details", action="store_true", help="also print the fallbacks, tolerances and devices")
+
+
 def add_reports(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-o", "--output", action="append", default=[], metavar="FILE", help="a report: .html or .json")
 

@@ -35,6 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="any error up to this is close: steps or, below 1, a share of a float's range (default: only rounding is)",
     )
     shared.add_runtime(parser)
+    shared.add_details(parser)
     shared.add_reports(parser)
 
 
@@ -49,7 +50,7 @@ def run(arguments: argparse.Namespace) -> int:
     with shared.runtime_of(arguments) as runtime:
         options = {"reference": arguments.reference, "tolerance": arguments.tolerance, "class_names": arguments.labels}
         result = compare(network, inputs, candidates or None, runtime=runtime, task=task, **options)
-    print(result)
+    print(repr(result) if arguments.details else result)
     shared.save_reports(result, arguments.output, arguments)
     if not arguments.model:
         print("\nThis was the built-in example, reading a handwritten digit. To try your own, with a report:")

@@ -25,6 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     data.add_minimums(parser)
     shared.add_runtime(parser)
+    shared.add_details(parser)
     shared.add_reports(parser)
 
 
@@ -37,7 +38,7 @@ def run(arguments: argparse.Namespace) -> int:
         check_report_path(Evaluation, path)
     with shared.runtime_of(arguments) as runtime:
         result = evaluate(network, samples, candidates, runtime=runtime, **options, **minimums)
-    print(result)
+    print(repr(result) if arguments.details else result)
     shared.save_reports(result, arguments.output, arguments)
     if result.interrupted:
         return 130

@@ -51,10 +51,12 @@ def _headline(findings: Findings) -> str:
     for candidate in findings.candidates.values():
         groups[_conclusion(candidate, findings)].append(short(candidate.name))
     sentences = [f"{listed(names, 6)} {words[len(names) > 1]}." for (_, *words), names in sorted(groups.items())]
-    source = ", seeded random input" if findings.random_input else ""
-    size = "a module" if findings.is_module else count(len(findings.network.layers), "layer")
-    subject = f"{short(findings.network.name)} ({size}{source})"
-    return f"{subject}: {' '.join(sentences)}"
+    size = len(findings.network.layers)
+    # Another form numbers its own layers, so a count of the reference's would mislead.
+    is_shared = all(len(candidate.layers) in (0, size) for candidate in findings.candidates.values())
+    about = ["a module" if findings.is_module else count(size, "layer") * is_shared]
+    remark = ", ".join(filter(None, [*about, "seeded random input" * findings.random_input]))
+    return f"{short(findings.network.name)}{f' ({remark})' * bool(remark)}: {' '.join(sentences)}"
 
 
 def _conclusion(candidate: CandidateFindings, findings: Findings) -> tuple[int, str, str]:

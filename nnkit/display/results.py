@@ -21,10 +21,13 @@ FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")  # to a spreadsheet
 
 
 class Result:
-    """Its text and its HTML both come from `_story`."""
+    """Its text and its HTML both come from `_story`. `print` leaves out the details, and `repr` has them."""
 
     def _story(self) -> Story:
         raise NotImplementedError
+
+    def __str__(self) -> str:
+        return self._story().without_details().as_text()
 
     def __repr__(self) -> str:
         return self._story().as_text()

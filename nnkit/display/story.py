@@ -3,7 +3,7 @@
 import math
 import textwrap
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -23,7 +23,7 @@ Fact = tuple[str, str]
 
 
 class Section(NamedTuple):
-    """`tone` is one of `html.note`'s. `details` are folded away in HTML, and come last in text."""
+    """`tone` is one of `html.note`'s. `details` are folded away in HTML, and text has them only if asked."""
 
     title: str
     facts: Sequence[Fact]
@@ -80,6 +80,10 @@ class Story:
     sections: Sequence[Section | Table]
     footnotes: Sequence[str] = ()
     key: str = ""
+
+    def without_details(self) -> "Story":
+        sections = [part._replace(details=()) if isinstance(part, Section) else part for part in self.sections]
+        return replace(self, sections=sections)
 
     def as_text(self, *, unfolded: bool = False) -> str:
         labels = (

@@ -1,7 +1,7 @@
 """Which backends a runtime offers."""
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from nnkit.errors import BackendError, InputError, LinkLost, ResourceError
 from nnkit.runtime.host import Host
@@ -17,6 +17,7 @@ class BackendInfo:
     available: bool
     description: str
     options: tuple[Option, ...] = ()
+    _formats: tuple[str, ...] = field(default=(), repr=False)  # of the model files that it takes
 
 
 @dataclass(frozen=True, repr=False)
@@ -67,6 +68,8 @@ def describe(host: Host, backend_id: str) -> BackendInfo:
     options: tuple[Option, ...] = ()
     try:
         options = tuple(host.create(backend_id).options)
-        return BackendInfo(entry.origin, entry.dynamic, True, str(host.start(backend_id).probe() or ""), options)
+        backend = host.start(backend_id)
+        formats = tuple(getattr(backend, "format", ()))
+        return BackendInfo(entry.origin, entry.dynamic, True, str(backend.probe() or ""), options, formats)
     except (BackendError, InputError, LinkLost, ResourceError) as error:
         return BackendInfo(entry.origin, entry.dynamic, False, str(error), options)

@@ -9,11 +9,13 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from types import FrameType
 from typing import Any, TextIO
 
 from nnkit.errors import Cancelled, collecting_warnings
 
 GRACE_SECONDS = 1.5  # for work to stop by itself, and as long again after it is interrupted
+MOST_GRACES = 10  # for work that goes on after the interrupt, and is not stuck in one place
 PATIENCE_SECONDS = 2  # that a cell or a click waits for a backend's answer
 MOST_PRINTED = 20_000  # characters; the last are kept
 _POLL_SECONDS = 0.1
@@ -64,8 +66,8 @@ def attempt(work: Callable[[], Any], should_stop: Callable[[Outcome], bool]) -> 
         thread.join(GRACE_SECONDS)
         if thread.is_alive():
             _interrupt(thread)
-            thread.join(GRACE_SECONDS)
-    if frame := sys._current_frames().get(thread.ident or 0) if thread.is_alive() else None:
+            _wait_while_it_moves(thread)
+    if frame := _frame_of(thread):
         return Outcome(None, Abandoned(traceback.extract_stack(frame)), list(outcome.warnings), outcome.printed)
     if outcome.error:
         traceback.clear_frames(outcome.error.__traceback__)
@@ -92,6 +94,19 @@ def after(seconds: float) -> Callable[[Outcome], bool]:
     """A `should_stop` that sets a time limit."""
     deadline = time.monotonic() + seconds
     return lambda _: time.monotonic() > deadline
+
+
+def _wait_while_it_moves(thread: threading.Thread) -> None:
+    """Work that heard the interrupt may have much to unload before it returns what it has."""
+    for _ in range(MOST_GRACES):
+        before = _frame_of(thread)
+        thread.join(GRACE_SECONDS)
+        if _frame_of(thread) is before:
+            return
+
+
+def _frame_of(thread: threading.Thread) -> FrameType | None:
+    return sys._current_frames().get(thread.ident or 0) if thread.is_alive() else None
 
 
 def _interrupt(thread: threading.Thread) -> None:

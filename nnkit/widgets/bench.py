@@ -113,6 +113,7 @@ class Job:
     backends: tuple[Hashable, ...]  # their versions
     files: Mapping[str, Hashable]  # those that options name, with their versions
     runs_former_code: bool
+    formats: tuple[str, ...] = field(compare=False)  # of the files that its first backend takes
     source: Source = field(compare=False)
     compute: Callable[[Runtime, Progress], Any] = field(compare=False)
 
@@ -162,7 +163,8 @@ class Bench:
         script = "\n".join([*code.imports("\n".join(data)), *data, *needs, *lines, ""])
         paths = (v for config in configs for group in config.options for _, v in group if isinstance(v, str))
         versions, is_former = tuple(line.version for line in rows), any(line.is_outdated for line in rows)
-        return Job(script, tuple(readings), versions, _versions(paths), is_former, self.sources.source, compute)
+        formats, source = rows[0].info._formats if rows else (), self.sources.source
+        return Job(script, tuple(readings), versions, _versions(paths), is_former, formats, source, compute)
 
     def call(self, variable: str, function: str, *arguments: str) -> str:
         """The line of a feature that takes a runtime."""

@@ -10,7 +10,7 @@ from nnkit.display import html, text
 from nnkit.errors import InputError
 from nnkit.files import Kind, check_writable, file_version, one_command, protect, real_path, unused_name
 from nnkit.graph import Network
-from nnkit.widgets.bench import Bench
+from nnkit.widgets.bench import Bench, Job
 from nnkit.widgets.messages import explain
 from nnkit.widgets.parts import button, markup, reveal, row, watch
 
@@ -71,6 +71,7 @@ class Saver(widgets.VBox):
         return real_path(name)
 
 
-def model_file(stem: str, original: Network) -> str:
-    """A name for another form, in the format that the original came in."""
-    return f"{stem}.{original.source_file.format if original.source_file else 'tflite'}"
+def model_file(stem: str, original: Network, job: Job) -> str:
+    """A name for another form: in the original's format, unless the job's backend ran it in another."""
+    own = original.source_file.format if original.source_file else "tflite"
+    return f"{stem}.{own if own in job.formats or not job.formats else job.formats[0]}"

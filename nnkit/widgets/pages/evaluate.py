@@ -16,19 +16,25 @@ from nnkit.widgets.data_sets import code_of_unseen
 from nnkit.widgets.messages import story_html
 from nnkit.widgets.pages.page import Page
 from nnkit.widgets.parts import Picture, button, column, markup, offer, reveal, row
+from nnkit.widgets.readings import Reading
 from nnkit.widgets.saver import MODELS, REPORTS, Saver, model_file
 from nnkit.widgets.sources import Source
 
 COLUMNS = ["layer", "verdict", "impact", "weight_impact", "activation_impact", "isolated", "unit", "backend", "op"]
 MOST_ROWS = 10
+MOST_VALUES = 10**6  # in a model's tensors. Beyond that, following every layer takes minutes.
 
 
 class EvaluatePage(Page):
     title = action = "Evaluate"
-    hint = "Runs every sample on both sides, for accuracy, the answers that flip and each layer's impact."
+    hint = (
+        "Runs every sample on both sides, for accuracy and the answers that flip. By layer, it adds each one's impact."
+    )
 
     def __init__(self, bench: Bench) -> None:
-        self.by_layer = widgets.Checkbox(True, description="by layer", indent=False, tooltip="Untick for speed")
+        self.by_layer = widgets.Checkbox(True, description="by layer", indent=False)
+        self.by_layer.tooltip = "Measures each layer's impact. For a large model that takes minutes."
+        self._sized: Reading | None = None
         self.candidate = widgets.Dropdown(description="Candidate")
         self.flip = widgets.Dropdown(description="Sample")
         self.examine = button(self._open, description="Open in Compare")
@@ -65,7 +71,7 @@ class EvaluatePage(Page):
         self._browsed, remark = None, ""
         if seen := job.source.form.value.fitted_to:
             quantized = job.source.form.value.network(Progress())
-            self.model.offer(model_file(quantized.name, job.source.network), quantized.save)
+            self.model.offer(model_file(quantized.name, job.source.network, job), quantized.save)
             remark = html.paragraph(html.muted(f"Quantizing was fitted to {text.count(len(seen), 'other sample')}."))
         self._summary.value = story_html(value) + remark
         reveal(self.model, seen)
@@ -77,6 +83,10 @@ class EvaluatePage(Page):
         return value
 
     def refresh(self) -> None:
+        if (model := self.bench.sources.source.model) != self._sized and model.key and not model.error:
+            self._sized = model
+            if sum(tensor.size for tensor in model.value.activations) > MOST_VALUES:
+                self.by_layer.value = False
         super().refresh()
         self.examine.disabled = self.is_stale or "Compare" not in self.bench.openers
 

@@ -234,7 +234,7 @@ class NetworkPage(Page):
         """Another tab's table of layers, if it is of this network."""
         page = self.bench.pages[title]
         is_of_this = page.job and self._drawing and page.job.source.model == self.bench.sources.source.model
-        return page.result.layers if is_of_this else None
+        return page.result.layers if is_of_this and len(page.result.layers) else None
 
     def _stale_mark(self, title: str) -> Markup:
         return html.join([" ", html.badge("stale", "#666666")]) if self.bench.pages[title].is_stale else Markup()
@@ -242,6 +242,8 @@ class NetworkPage(Page):
     def _take_measure(self) -> None:
         """If the tab lacks something, it comes forward to say so."""
         page = self.bench.pages[title := MEASURES[self.colour.value][0]]
+        if title == "Evaluate":
+            page.by_layer.value = True
         if page.planned is None and title in self.bench.openers:
             self.bench.openers[title]()
         else:

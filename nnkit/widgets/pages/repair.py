@@ -61,7 +61,7 @@ class RepairPage(Page):
         form = job.source.form.value.network(Progress())
         pins = ", ".join(f"{text.shorten(layer)} on {to}" for layer, to in value.config.pin.items())
         caveat = f"A file holds no pins. Where you deploy it, run {pins}." * bool(pins)
-        file = model_file(f"{form.name}_repaired", form if form.source_file else job.source.network)
+        file = model_file(f"{form.name}_repaired", form if form.source_file else job.source.network, job)
         self.model.offer(file, value.network.save, caveat)
         self.report.offer(f"{form.name}_repair.html", value.save)
         return value

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from nnkit.candidates.candidate import Candidate
 from nnkit.display import html
 from nnkit.display.results import Record, Report
-from nnkit.display.story import Fact, Section, Story, Table
+from nnkit.display.story import NEXT, Fact, Section, Story, Table
 from nnkit.display.text import count, duration, listed, percent, short, size
 from nnkit.evaluation.summary import doubts_section
 from nnkit.graph import Network
@@ -196,7 +196,7 @@ class Repair(Report):
             outcome = f"{name} is left as it was. Its {self.metric} is {self._figure(self.before)}"
         if math.isfinite(self.after) and self.interval[0] < self.interval[1]:
             outcome += f" (95% interval: {' to '.join(map(self._figure, self.interval))})"
-        return " ".join(filter(None, [f"{stopped}{outcome}{self._verdict()}", self._own_score(), self._slowness()]))
+        return " ".join(filter(None, [f"{stopped}{outcome}{self._verdict()}", self._own_score(), self._speed()]))
 
     def _verdict(self) -> str:
         if self.target is None:
@@ -215,13 +215,14 @@ class Repair(Report):
         is_news = self.metric not in ("cosine", "agreement") and math.isfinite(self.reference_score)
         return f"The reference itself has {self._figure(self.reference_score)}." * is_news
 
-    def _slowness(self) -> str:
+    def _speed(self) -> str:
         backend, is_device, is_float, *_ = self._costs
         ratio, is_changed = self.seconds / self.reference_seconds, self._rows[-1]["size_ratio"] != 1 or self.config.pin
-        if not (is_device and is_float and is_changed and ratio > AS_SLOW):
+        if not (is_device and is_float and is_changed and ratio > 0):
             return ""
         times = f"{duration(self.seconds)} against {duration(self.reference_seconds)}"
-        return f"It is {'slower' if ratio > 1 else 'no faster'} than float on {backend}: {times}."
+        speed = "slower" if ratio > 1 else "no faster" if ratio > AS_SLOW else "faster"
+        return f"It is {speed} than float on {backend}: {times}."
 
     def _facts(self) -> Iterator[Fact]:
         if not math.isnan(self.reference_score):
@@ -233,6 +234,9 @@ class Repair(Report):
             names = row["layers"]
             layers = f" in {listed(map(short, names)) if len(names) <= 3 else count(len(names), 'layer')}" * bool(names)
             yield (f"Step {number}", f"{row['change']}{layers}: {state}") if number else ("Given", state)
+        if len(self._rows) > 1:
+            further = "With a target, layers may get wider types. " * (self.target is None)
+            yield NEXT, f"{further}`.network.save(path)` writes it, and `nk.evaluate` confirms it on new samples."
 
     def _state(self, row: dict[str, Any]) -> str:
         error = percent(row["error"]) if math.isfinite(row["error"]) else "beyond measure"
@@ -243,7 +247,16 @@ class Repair(Report):
     def _figure(self, value: float) -> str:
         if value == -math.inf:
             return "nothing"
-        return f"{100 * value:.4g}%" if self.metric in ("agreement", "accuracy") else f"{value:.7g}"
+        write = percent if self.metric in ("agreement", "accuracy") else _near_one
+        if self.target is not None and (value == self.target or write(value) == write(self.target)):  # tell them apart
+            return f"{100 * value:.7g}%" if write is percent else f"{value:.7g}"
+        return write(value)
+
+
+def _near_one(value: float) -> str:
+    """With two digits of what it lacks to 1, as a cosine needs."""
+    digits = 1 - math.floor(math.log10(1 - value)) if 0.9 < value < 1 else 3
+    return f"{value:.{min(max(digits, 3), 7)}g}"
 
 
 def _costs_in_words(size_in_bytes: int, seconds: float) -> str:

@@ -1,5 +1,9 @@
-"""Runs the tutorials, or those named, and saves them with outputs that are fit to commit."""
+"""Runs the tutorials, or those named, and saves them with outputs that are fit to commit.
 
+Without PyTorch, one that needs it is left as it is. `.venv/converters/bin/python` has it.
+"""
+
+import importlib.util
 import re
 import sys
 import tempfile
@@ -46,5 +50,7 @@ def is_transient(output: nbformat.NotebookNode) -> bool:
 
 if __name__ == "__main__":
     for notebook_path in [*map(Path, sys.argv[1:])] or sorted((ROOT / "notebooks").glob("*.ipynb")):
-        print(notebook_path.name, flush=True)
-        refresh(notebook_path)
+        lacks_torch = b"import torch" in notebook_path.read_bytes() and not importlib.util.find_spec("torch")
+        print(notebook_path.name + ", which needs PyTorch, is left as it is" * lacks_torch, flush=True)
+        if not lacks_torch:
+            refresh(notebook_path)

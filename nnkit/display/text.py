@@ -46,7 +46,7 @@ def _joints(name: str) -> list[int]:
 
 
 def brief_names(names: Iterable[str], width: int = NAME_WIDTH) -> dict[str, str]:
-    """Each of a network's names, short, and without the scopes that most of them start with."""
+    """Each of a network's names, short, and without the scopes that most start with, or what a converter appended."""
     brief = {name: name for name in names}
     while len(brief) > 1:
         scopes = Counter(found[0] for name in brief.values() if (found := re.match(r"/?[^/;]+/(?=.)", name)))
@@ -55,7 +55,9 @@ def brief_names(names: Iterable[str], width: int = NAME_WIDTH) -> dict[str, str]
         if number < max(COMMON * len(brief), 2) or len(set(shorter.values())) < len(brief):
             break
         brief = shorter
-    return {name: shorten(rest, width) for name, rest in brief.items()}
+    firsts = {name: rest.partition(";")[0] or rest for name, rest in brief.items()}
+    uses = Counter(firsts.values())
+    return {name: shorten(first if uses[first] == 1 else brief[name], width) for name, first in firsts.items()}
 
 
 def count(number: int, noun: str) -> str:

@@ -37,6 +37,23 @@ def test_harmless_rounding_is_one_row():
     assert re.findall(r"^  (\w+)", summary, re.MULTILINE)[:3] == ["Answer", "Rounding", "Layers"]
 
 
+def test_printing_leaves_out_the_details(faulty):
+    assert re.findall(r"^  (\w+)", str(faulty), re.MULTILINE) == ["Answer", "Cause", "Next"]
+    assert "Fallback" in repr(faulty)
+
+
+def test_layers_are_counted_only_where_their_numbers_go_by_that_count(faulty):
+    builder = nk.Builder("one")
+    net = builder.build(builder.softmax(builder.input("x", (1, 4))))
+    longer = nk.quantize(net, [x := nk.random_inputs(net)], activations="float16", weights="float16")
+    assert str(nk.compare(net, x, longer)).startswith("one: ")
+    assert f"({len(faulty.layers)} layers): " in str(faulty)
+
+
+def test_names_lose_what_a_converter_appended_unless_two_would_then_be_alike():
+    assert list(text.brief_names(["add;conv;const", "mul;1", "mul;2"]).values()) == ["add", "mul;1", "mul;2"]
+
+
 @pytest.mark.parametrize("model", ["mobilenet_v2_224_int8", "deeplabv3_257_f32", "movenet_lightning_int8"])
 def test_names_are_cut_only_between_words(model):
     for full, brief in text.brief_names((layer.name for layer in nk.load(model_path(model)).layers), 32).items():

@@ -2,11 +2,14 @@ import os
 import signal
 import sys
 import threading
+import time
+from contextlib import suppress
 
 import pytest
 from toy_backends import Biased
 
 import nnkit as nk
+from nnkit.widgets.attempt import attempt
 
 
 @pytest.fixture(autouse=True)
@@ -61,6 +64,21 @@ def test_one_that_hangs_is_stopped_or_left_and_its_mended_form_takes_its_place(w
     for thread in threading.enumerate():
         if thread.name == "nnkit work":
             thread.join()
+
+
+def test_work_that_heard_the_interrupt_has_time_to_clean_up():
+    def unload():
+        time.sleep(0.1)
+
+    def work():
+        with suppress(KeyboardInterrupt):
+            while True:
+                time.sleep(0.01)
+        for _ in range(5):
+            unload()
+        return "so far"
+
+    assert attempt(work, lambda _: True).value == "so far"
 
 
 @pytest.mark.parametrize("method", ["probe", "is_layer_supported"])

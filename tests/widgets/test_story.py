@@ -122,6 +122,27 @@ def test_a_detector_is_evaluated_on_a_data_set_and_its_code_does_the_same(shown)
         assert executed(bench.code(), data=data)["evaluation"].scores.equals(evaluation.scores)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("backend", "suffix"), [("LiteRT", ".tflite"), ("CpuRef", ".onnx")])
+def test_the_suggested_file_is_one_that_the_backend_takes(backend, suffix, shown):
+    nk.examples.network("float32").save("digits.onnx")
+    with nk.Workbench(
+        "digits.onnx", None, backend, samples=nk.examples.samples("float32")[0][:8], form="int8"
+    ) as bench:
+        bench.run("Repair")
+        assert bench._page("Repair").model.file.value == f"digits_int8_repaired{suffix}"
+        assert ("than float on LiteRT" in shown(bench)) == (backend == "LiteRT")
+
+
+def test_a_large_model_is_not_followed_by_layer_until_its_impact_is_asked_for():
+    builder = nk.Builder()
+    with nk.Workbench(builder.build(builder.softmax(builder.input("x", (1000, 1000)))), backends="CpuRef") as bench:
+        assert not bench._page("Evaluate").by_layer.value
+        bench._page("Network").colour.value = "Impact"
+        bench._page("Network")._measure.click()
+        assert bench._page("Evaluate").by_layer.value
+
+
 def test_every_tabs_code_is_short_and_public(on_photos):
     on_photos._bench.sources.scaling.value, on_photos.config = "0..1", ["GpuAcc", "CpuRef"]
     on_photos.wait()

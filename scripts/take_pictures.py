@@ -1,11 +1,10 @@
-"""Makes the pictures of the pages on comparing and on the workbench, in Chromium."""
+"""Makes the pictures of the README and the manual, in Chromium. It needs ../shared."""
 
 import io
 import sys
 import tempfile
 from pathlib import Path
 
-import nbformat
 from PIL import Image
 from playwright.sync_api import Locator
 
@@ -13,6 +12,7 @@ import nnkit as nk
 from nnkit.display import html
 
 ROOT = Path(__file__).resolve().parents[1]
+SHARED = ROOT.parent / "shared"
 sys.path.append(str(ROOT / "tests/support"))
 
 from jupyter_lab import Lab, expect, jupyter_lab, run_cell  # noqa: E402
@@ -21,17 +21,13 @@ WORKBENCH = "import nnkit as nk\nnk.Workbench(backends=['EthosnRef', 'GpuAcc', '
 
 
 def diagnosis() -> str:
-    """The backend of the fifth tutorial, with its bug, on the first digit that it gets wrong."""
-    cells = nbformat.read(ROOT / "notebooks/05_write_a_backend.ipynb", 4).cells
-    exec(next(cell.source for cell in cells if "class AcmeNpu" in cell.source), names := {})
-    net, (images, _) = nk.examples.network(), nk.examples.samples()
-    config = nk.Config(["AcmeNpu", "CpuRef"], nk.BackendOptions("AcmeNpu", PadWithZero=True))
-    with nk.dynamic_backends(names["AcmeNpu"]):
-        flipped = nk.evaluate(net, images[:50], config, layers=False).flips["sample"][0]
-        result = nk.compare(net, images[flipped], config)
+    """The README's fault, in a published file."""
+    data = nk.Dataset(SHARED / "data/coco", scaling="0..255", resize="letterbox-top-left", channels="bgr")
+    source, int8 = (SHARED / f"conversions/{name}" for name in ("yolox_nano.onnx", "yolox_nano_int8.tflite"))
+    result = nk.compare(source, data[0], (int8, "LiteRT"))
     story = result._story()
     summary = type(story)(story.headline, story.sections).as_html()
-    return html.page("", summary, html.paragraph(result.answer()._repr_html_()))
+    return html.page("", summary, html.paragraph(html.picture(result.plot(), "Error along the network")))
 
 
 def save(part: Locator, name: str) -> None:
@@ -46,7 +42,7 @@ def take(lab: Lab) -> None:
     expect(bench.locator(".nnkit-status:visible")).to_have_count(0)
     save(bench, "workbench.png")
     page.goto("about:blank")
-    page.set_viewport_size({"width": 860, "height": 900})
+    page.set_viewport_size({"width": 940, "height": 900})
     page.set_content(diagnosis())
     save(page.locator("body"), "diagnosis.png")
 

@@ -55,9 +55,7 @@ def brief_names(names: Iterable[str], width: int = NAME_WIDTH) -> dict[str, str]
         if number < max(COMMON * len(brief), 2) or len(set(shorter.values())) < len(brief):
             break
         brief = shorter
-    firsts = {name: rest.partition(";")[0] or rest for name, rest in brief.items()}
-    uses = Counter(firsts.values())
-    return {name: shorten(first if uses[first] == 1 else brief[name], width) for name, first in firsts.items()}
+    return {name: shorten(rest.partition(";")[0] or rest, width) for name, rest in brief.items()}
 
 
 def count(number: int, noun: str) -> str:

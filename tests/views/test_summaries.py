@@ -50,8 +50,8 @@ def test_layers_are_counted_only_where_their_numbers_go_by_that_count(faulty):
     assert f"({len(faulty.layers)} layers): " in str(faulty)
 
 
-def test_names_lose_what_a_converter_appended_unless_two_would_then_be_alike():
-    assert list(text.brief_names(["add;conv;const", "mul;1", "mul;2"]).values()) == ["add", "mul;1", "mul;2"]
+def test_names_lose_what_a_converter_appended():
+    assert list(text.brief_names(["add;conv;const", ";mul"]).values()) == ["add", ";mul"]
 
 
 @pytest.mark.parametrize("model", ["mobilenet_v2_224_int8", "deeplabv3_257_f32", "movenet_lightning_int8"])

@@ -96,7 +96,7 @@ def with_inputs(module: Any, inputs: Any, candidates: Any) -> tuple[Network, Any
     export = first_model(candidates)
     if inputs is None or hasattr(inputs, "inputs_for"):
         return _network(module, _like(export(), inputs), by_keyword=False), inputs
-    arrays = _named(module, inputs)
+    arrays = named_arrays(module, inputs)
     with suppress(Exception):  # a file of dynamic shapes loads only once the module's are known
         shapes = [info.shape for info in export().inputs.values()]
         lacks_batch = len(shapes) == len(arrays) and all(
@@ -115,7 +115,7 @@ def with_samples(module: Any, samples: Any, candidates: Any) -> tuple[Network, A
     if isinstance(samples, Dataset | np.ndarray):
         return network, samples
     named: Iterable[Any] = (
-        one if hasattr(one, "inputs_for") else _named(module, one) for one in itertools.chain([first], rest)
+        one if hasattr(one, "inputs_for") else named_arrays(module, one) for one in itertools.chain([first], rest)
     )
     return network, list(named) if isinstance(samples, Sequence) else named
 
@@ -130,7 +130,8 @@ def _like(export: Network, sample: Any) -> Arrays:
     return arrays
 
 
-def _named(module: Any, inputs: Any) -> Arrays:
+def named_arrays(module: Any, inputs: Any) -> Arrays:
+    """Copies of its inputs, by the names that its `forward` has for them."""
     if isinstance(inputs, Mapping):
         return {str(name): as_numpy(value) for name, value in inputs.items()}
     is_several = isinstance(inputs, tuple | list) and all(is_tensor(x) or isinstance(x, np.ndarray) for x in inputs)

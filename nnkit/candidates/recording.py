@@ -1,6 +1,7 @@
 """One run of a PyTorch module, which keeps the tensors that a converted file may have too."""
 
 import sys
+import threading
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -65,11 +66,17 @@ class Recorder:
 
     @contextmanager
     def _hooked(self) -> Iterator[None]:
+        thread = threading.get_ident()
+
+        def ours(hook: Callable[..., None]) -> Callable[..., None]:
+            """While a widget works, a cell may call the module too."""
+            return lambda *arguments: hook(*arguments) if threading.get_ident() == thread else None
+
         with ExitStack() as hooks:
             for path, part in self._module.named_modules():
                 if not isinstance(part, self._torch.jit.ScriptModule):
-                    hooks.enter_context(part.register_forward_pre_hook(self._before(path), with_kwargs=True))
-                    hooks.enter_context(part.register_forward_hook(self._after))
+                    hooks.enter_context(part.register_forward_pre_hook(ours(self._before(path)), with_kwargs=True))
+                    hooks.enter_context(part.register_forward_hook(ours(self._after)))
             yield
 
     @contextmanager

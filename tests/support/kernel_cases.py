@@ -114,6 +114,7 @@ def without_weights(s):
     probabilities = s.steps(0, 1 / 256)
     return [
         s.pool2d(x, "max", 3, stride=2, padding="same"),
+        s.pool2d(x, "max", (5, 6), stride=(1, 2), padding="same"),
         s.pool2d(x, "average", (2, 3), stride=1, padding="same"),
         s.mean(x, (1, 2), quantization=s.steps()),
         s.add(x, s.data(*x.shape), quantization=s.steps()),

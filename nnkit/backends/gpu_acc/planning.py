@@ -142,6 +142,8 @@ def _tasks_of(layer: Layer, device: Device) -> list[Task]:
         return [family.task(Fused.of(layer), device)]
     if family := _run_family(layer):
         return [Task.fixed(family.kernel([layer], device), layer)]
+    if passes := rewrites.by_axis(layer):
+        return _credited(passes, (layer,), device)
     if kernel := next(filter(None, (make(layer, device) for make in FIXED)), None):
         return [Task.fixed(kernel, layer)]
     if task := matrices.product(layer, device):

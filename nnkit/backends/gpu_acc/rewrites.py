@@ -1,8 +1,9 @@
-"""Layers that have no fast kernel, as several that have. A function gives none for a layer not its own."""
+"""Layers as several that have faster kernels. A function gives none for a layer not its own."""
 
 import itertools
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -46,6 +47,21 @@ def decomposed(layer: Layer, device: Device) -> Parts:
 
 def _is_on_halves(layer: Layer) -> bool:
     return layer.inputs[0].dtype == layer.outputs[0].dtype == np.float16 and layer.variable_inputs == layer.inputs[:1]
+
+
+def by_axis(layer: Layer) -> list[Layer]:
+    """Over large windows that overlap, the maxima along each line, and then the maxima of those along each column."""
+    pool, x, y = layer.attributes, layer.inputs[0], layer.outputs[0]
+    if not (isinstance(pool, ops.Pooling2d) and pool.kind == "max" and x.rank == 4 and pool.is_plain(layer.operands)):
+        return []
+    (height, width), (down, across), (above, beside) = pool.kernel, pool.stride, pool.padding
+    if down * width + height >= height * width / 2:  # a second pass must save half of the reads
+        return []
+    name = f"{y.name}/<lines>"
+    lines = x.with_shape((*x.shape[:2], *y.shape[2:])).named(name)
+    first = ops.Pooling2d(kind="max", kernel=(1, width), stride=(1, across), padding=((0, 0), beside))
+    second = replace(pool, kernel=(height, 1), stride=(down, 1), padding=(above, (0, 0)))
+    return [Layer(name, first, (x,), (lines,)), Layer(y.name, second, (lines,), (y,))]
 
 
 def by_phase(layer: Layer, device: Device) -> Parts:

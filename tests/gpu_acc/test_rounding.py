@@ -60,6 +60,25 @@ def test_every_pair_of_bytes_adds_as_on_cpu_ref(runtime, dtype):
     np.testing.assert_equal(model.run(inputs), runtime.load(net, "CpuRef").run(inputs))
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8])
+def test_every_pair_of_bytes_multiplies_as_on_cpu_ref(runtime, dtype):
+    random, build, least = np.random.default_rng(0), Builder(), np.iinfo(dtype).min
+    grids = dict(zip("ab", (np.indices((256, 256)) + least).astype(dtype), strict=True))
+    inputs, outputs = {}, []
+    for number, scale in enumerate([15.9, 1, 0.5, 3 / 256, 2**-7, 2**-32, 1e-12, *2 ** random.uniform(-10, 0, 5)]):
+        *steps, product = (Quantization(one, least + random.integers(256)) for one in (scale, 1, 1))
+        pair = {f"a{number}": grids["b"][: 1 if number % 3 else None], f"b{number}": grids["a"]}  # mostly a row first
+        sides = [build.input(name, pair[name].shape, dtype, q) for name, q in zip(pair, steps, strict=True)]
+        inputs |= pair
+        operator = ops.Multiplication(activation="relu" if number % 2 else None)
+        outputs.append(build.apply(operator, *sides, quantization=product))
+    net = build.build(*outputs)
+    model = runtime.load(net, "GpuAcc")
+    assert all("kernel void multiplication" in source for source in model.kernel_sources.values())
+    np.testing.assert_equal(model.run(inputs), runtime.load(net, "CpuRef").run(inputs))
+
+
 @pytest.mark.parametrize("ties", ["even", "away"])
 def test_floats_at_and_beside_ties_quantize_as_on_cpu_ref(runtime, ties):
     halves = np.arange(-300, 300, dtype=np.float32) + 0.5

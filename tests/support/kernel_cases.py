@@ -200,7 +200,8 @@ def conversions(s):
 
 def with_a_bias(s):
     x = s.data(2, 3, 11)
-    return [s.add(s.data(11), x, quantization=s.steps()), s.softmax(x, quantization=s.steps(3, 0.001))]
+    gated = s.apply(ops.Multiplication(), x, s.data(11), quantization=s.steps())
+    return [s.add(s.data(11), x, quantization=s.steps()), s.softmax(x, quantization=s.steps(3, 0.001)), gated]
 
 
 def halves(s):

@@ -34,7 +34,16 @@ from nnkit.passes.narrow_weights import narrow_refusal, with_wide_weights
 
 WEIGHTED = (narrow, depthwise, convolution)
 RUNS = (lookup, elementwise)
-FIXED = (rows.alone, simple.addition, simple.pooling, simple.mean, simple.softmax, images.resize, images.transposition)
+FIXED = (
+    rows.alone,
+    simple.addition,
+    simple.multiplication,
+    simple.pooling,
+    simple.mean,
+    simple.softmax,
+    images.resize,
+    images.transposition,
+)
 REWRITES = (dynamic_range.parts, rewrites.decomposed, rewrites.by_phase)
 
 

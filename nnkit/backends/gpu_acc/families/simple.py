@@ -1,4 +1,4 @@
-"""Addition, pooling, means and softmax. Each function makes a layer's kernel, or None if the layer is not for it."""
+"""Sums, products, pooling, means and softmax. Each function makes a layer's kernel, or None if it is not for it."""
 
 import math
 
@@ -11,6 +11,7 @@ from nnkit.backends.gpu_acc.families.shapes import (
     are_plain,
     image_sizes,
     is_a_row_of,
+    lanes_for,
     row_schedule,
     sweeping_schedule,
     tap_sizes,
@@ -18,16 +19,19 @@ from nnkit.backends.gpu_acc.families.shapes import (
 )
 from nnkit.backends.gpu_acc.kernel import (
     Kernel,
+    Sizes,
     make_kernel,
     storage_offset,
     stored_bounds,
     stored_zero_point,
 )
+from nnkit.backends.gpu_acc.source import Defines
 from nnkit.graph import Layer
 from nnkit.ops.arithmetic import AdditionScales
+from nnkit.ops.fixed_point import split_scale
 from nnkit.ops.softmax import SUM_BITS
 from nnkit.ops.transcendental import NEWTON_START
-from nnkit.tensor import ceil_div
+from nnkit.tensor import Tensor, ceil_div
 
 
 def is_plain_addition(layer: Layer) -> bool:
@@ -39,17 +43,43 @@ def is_plain_addition(layer: Layer) -> bool:
 def addition(layer: Layer, device: Device) -> Kernel | None:
     """One side may be a row that repeats, such as a bias."""
     operator, y = layer.attributes, layer.outputs[0]
-    if not (isinstance(operator, ops.Addition) and is_plain_addition(layer)):
+    if not (isinstance(operator, ops.Addition) and is_plain_addition(layer) and (sides := _whole_and_row(layer))):
         return None
-    first = int(layer.inputs[0].size < y.size)
-    whole, row = layer.inputs[first], layer.inputs[1 - first]
-    if whole.size != y.size or not is_a_row_of(row.shape, y.shape) or row.size == 1 < y.size:
+    lanes, first = lanes_for(sides[1].size, device), layer.inputs.index(sides[0])
+    constants = addition_constants(layer, stored_bounds(y, operator.activation), lanes, first)
+    return _by_rows("addition", device, *sides, y, *constants)
+
+
+def multiplication(layer: Layer, device: Device) -> Kernel | None:
+    """Of bytes. One side may be a row that repeats, such as a squeeze-and-excitation block's gate."""
+    operator, y = layer.attributes, layer.outputs[0]
+    if not (isinstance(operator, ops.Multiplication) and y.quantization and are_plain(*layer.inputs, y)):
         return None
+    if (scale := operator.output_scale(layer.operands)) >= LARGEST_SCALE or not (sides := _whole_and_row(layer)):
+        return None
+    values = (*map(stored_zero_point, (*sides, y)), *stored_bounds(y, operator.activation))
+    sizes = dict(zip(("A_ZERO_POINT", "B_ZERO_POINT", "ZERO_POINT", "LOW", "HIGH"), values, strict=True))
+    to_steps = round_twice_fields(*split_scale(scale), lanes_for(sides[1].size, device))
+    return _by_rows("multiplication", device, *sides, y, {}, sizes, to_steps)
+
+
+def _whole_and_row(layer: Layer) -> tuple[Tensor, Tensor] | None:
+    """The two inputs, if one is as large as the output and the other only repeats from end to end."""
+    (whole, row), y = sorted(layer.inputs, key=lambda tensor: -tensor.size), layer.outputs[0]
+    return (
+        (whole, row)
+        if whole.size == y.size and is_a_row_of(row.shape, y.shape) and not row.size == 1 < y.size
+        else None
+    )
+
+
+def _by_rows(
+    name: str, device: Device, whole: Tensor, row: Tensor, y: Tensor, defines: Defines, sizes: Sizes, scales: np.ndarray
+) -> Kernel:
     rows = y.size // row.size
     schedule = sweeping_schedule(device, row.size, rows)
-    defines, sizes, scales = addition_constants(layer, stored_bounds(y, operator.activation), schedule.lanes, first)
     return make_kernel(
-        ["scale", "addition"],
+        ["scale", name],
         device,
         schedule,
         defines={**vector_defines(y, row.size, device, schedule), **defines},

@@ -18,6 +18,7 @@ TILES = {
     16: ((6, 2), (4, 2), (3, 3), (8, 1), (1, 4)),
     32: ((6, 4), (8, 2), (8, 1), (1, 4)),
 }
+FLOAT_TILES = ((6, 2), (4, 2), (4, 3), (8, 1), (1, 4))  # for 16 registers: floats need none for their products
 MORE_TILES = {
     16: ((5, 2), (4, 3), (2, 4), (12, 1), (4, 1), (2, 2), (1, 8), (1, 1)),
     32: ((7, 3), (4, 4), (5, 5), (4, 6), (8, 3), (5, 4), (12, 2), (7, 2), (4, 2), (16, 1), (2, 4), (1, 8), (1, 1)),
@@ -88,14 +89,21 @@ def _ranked(product: Product, device: Device) -> list[Schedule]:
     if not device.is_cpu:
         return _gpu_ranked(product, device)
     lanes = lanes_for(product.channels, device)
-    schedules = (_cpu_schedule(product, device, lanes, *tile) for tile in TILES[device.registers])
-    return sorted(schedules, key=functools.partial(_cpu_cost, product))
+    tiles = FLOAT_TILES if _is_short_of_loads(product, device) else TILES[device.registers]
+    schedules = (_cpu_schedule(product, device, lanes, *tile) for tile in tiles)
+    return sorted(schedules, key=functools.partial(_cpu_cost, product, device))
 
 
-def _cpu_cost(product: Product, schedule: Schedule) -> float:
+def _is_short_of_loads(product: Product, device: Device) -> bool:
+    """Without AVX-512, a float's multiply-add is one instruction, and the load of its input another."""
+    return product.pack == 1 and device.registers == 16
+
+
+def _cpu_cost(product: Product, device: Device, schedule: Schedule) -> float:
     rows, vectors = schedule.rows, schedule.vectors
     tiles = ceil_div(product.pixels, rows) * ceil_div(product.channels, vectors * schedule.lanes)
-    step = max(rows * vectors, 8) + 0.3 * rows + 0.6 * vectors  # multiply-adds or their latency, then loads
+    loads = 1.4 * (rows + vectors) * _is_short_of_loads(product, device)
+    step = max(rows * vectors, 8, loads) + 0.3 * rows + 0.6 * vectors  # multiply-adds or their latency, then loads
     return tiles * (product.steps * step + rows * vectors * (3 if product.pack == 1 else 10) + 20)
 
 
@@ -124,7 +132,8 @@ def _cpu_alternatives(product: Product, device: Device, level: int) -> Iterator[
     tiles = [tile for tile in TILES[device.registers] + MORE_TILES[device.registers] if tile[0] <= product.pixels]
     for lanes in lane_choices(device)[:level]:
         ranked = sorted(
-            (_cpu_schedule(product, device, lanes, *tile) for tile in tiles), key=lambda s: _cpu_cost(product, s)
+            (_cpu_schedule(product, device, lanes, *tile) for tile in tiles),
+            key=lambda s: _cpu_cost(product, device, s),
         )
         yield from ranked if level > 2 and lanes == default.lanes else ranked[: 5 if lanes == default.lanes else 1]
     for schedule in [default, *others[: 2 * (level - 2)]]:

@@ -104,7 +104,7 @@ def pooling(layer: Layer, device: Device) -> Kernel | None:
         device,
         schedule,
         defines={**vector_defines(y, channels, device, schedule), "MAXIMUM": pool.kind == "max"},
-        sizes={**sizes, "STORAGE_OFFSET": storage_offset(x)},
+        sizes={**sizes, "STORAGE_OFFSET": storage_offset(x), "ONE": 1.0},
         items=(schedule.items_across(channels), ceil_div(width, schedule.rows), batch * height),
         arguments=(x, y),
     )

@@ -1,7 +1,7 @@
 // A work item pools the windows of ROWS adjacent pixels.
 
-#if HALF  // LLVM compares what it knows to be halves one by one, and twenty times slower
-#define VALUES(pointer) (READ(pointer) + 0)
+#if HALF  // ONE hides from LLVM that these are halves, or it compares them as such: one by one, and twenty times slower
+#define VALUES(pointer) (READ(pointer) * ONE)
 #else
 #define VALUES(pointer) READ(pointer)
 #endif

@@ -256,8 +256,8 @@ class Guesser:
                     axes = trial[tensor.name].axes
                     is_usual = axes in ((), channels_first(len(axes)), channels_last(len(axes)))
                     return skipped if is_usual or not undoes_match else math.inf
-            skipped += is_arithmetic(layer) and layer.outputs[0].name not in trial
-            if skipped and undoes_match:
+            skipped += (is_loose := is_arithmetic(layer) and layer.outputs[0].name not in trial)
+            if is_loose and undoes_match and not _is_affine(layer):
                 break
             if all(pins.values()) and trial.debt[layer.outputs[0].name] > PATIENCE - 1:
                 break
@@ -308,6 +308,11 @@ def _moves_or_is_pointwise(layer: Layer) -> bool:
 
 def _is_pointwise(layer: Layer) -> bool:
     return Trait.ELEMENTWISE in layer.attributes.traits and len(layer.variable_inputs) == 1
+
+
+def _is_affine(layer: Layer) -> bool:
+    """As the first steps of a spelt-out activation are."""
+    return layer.op in ("Multiplication", "Addition") and any(t.is_constant and t.size == 1 for t in layer.inputs)
 
 
 def _outline(layer: Layer) -> tuple[str, tuple[int, ...]]:

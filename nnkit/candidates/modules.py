@@ -57,13 +57,14 @@ class Module(Operator):
         while name in by_name and not (paths and name in known):
             paths.append(by_name[name].path)
             name = by_name[name].reads[0] if len(by_name[name].reads) == 1 else ""
-        return list(dict.fromkeys(paths[::-1]))
+        return list(dict.fromkeys(paths[::-1])) or [""]
 
     def between(self, name: str, known: Container[str]) -> list[str]:
         """The paths of all that ran after the first of the known records, and up to this one."""
         names = [record.name for record in self.records]
         start = next((index + 1 for index, one in enumerate(names) if one in known), 0)
-        return list(dict.fromkeys(record.path for record in self.records[start : names.index(name) + 1]))
+        end = names.index(name) if name in names else -1  # it is an input
+        return list(dict.fromkeys(record.path for record in self.records[start : end + 1]))
 
     def norm_after(self, path: str) -> str:
         """The batch normalization that reads what a module gave, and that an exporter would fold into it."""

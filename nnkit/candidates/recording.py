@@ -161,7 +161,7 @@ class Recorder:
 
     def _keep(self, name: str, path: str, tensor: Any, reads: tuple[str, ...]) -> None:
         if name in self._errors:
-            tensor.add_(self._torch.from_numpy(np.array(self._errors[name])).to(tensor))
+            tensor.copy_(tensor + self._torch.from_numpy(np.array(self._errors[name])).to(tensor.device))
         self.arrays[name] = array = as_numpy(tensor)
         self.records.append(Record(name, path, TensorInfo(array.shape, array.dtype), reads))
 

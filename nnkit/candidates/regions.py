@@ -221,6 +221,7 @@ class Region:
     entries: Mapping[str, Counterpart]
     noise: Spread = field(default_factory=Spread)  # as it was found when aligning, which spares most later inputs that
     shift: Spread = field(default_factory=Spread)  # by which its bias makes up for the rounding of earlier layers
+    heeds_range: bool = True  # whether values count only within the range of its tensor
 
     @classmethod
     def of(
@@ -256,6 +257,8 @@ class Region:
 
     def target(self, theirs: Arrays) -> Target:
         values = self.counterpart.real_for(self.tensor, theirs[self.counterpart.tensor.name])
+        if not self.heeds_range:
+            return Target(values, common_bounds(self.counterpart.tensor, self.counterpart))
         return Target.of(self.ours.form, self.tensor, self.counterpart, values)
 
     def unrounded(self, inputs: Arrays) -> np.ndarray:

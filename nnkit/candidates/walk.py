@@ -40,6 +40,7 @@ from nnkit.tensor import Arrays, Tensor
 
 NEAR = 0.7  # of the norm. Unrelated tensors are further apart.
 TIE = 1.05  # the ratio of two distances that values do not decide between
+LOST = 0.1  # of the norm, in negative values
 SHORTLIST = 12
 TELLING_SIZE = 4  # fewer values may be within each other's noise by luck
 SMALL_LAYER = 1 / 16  # of a product: what other arithmetic adds to a debt
@@ -184,7 +185,7 @@ class Walk:
         if not (best := self._best(layer, tensor, own, options)):
             return None
         counterpart, target, distance, theirs = best
-        if not is_output and self._is_taken(layer, counterpart, theirs):
+        if not is_output and (self._is_taken(layer, counterpart, theirs) or self._adds_relu(layer, best)):
             return None
         if distance.is_within(target.float_noise):
             return Found(counterpart)
@@ -251,6 +252,14 @@ class Walk:
             )
 
         return min(tied, key=rank, default=None)
+
+    def _adds_relu(self, layer: Layer, option: _Option) -> bool:
+        """Whether its range does the work of a ReLU, where the reference goes on with negative values."""
+        tensor, readers = layer.outputs[0], self.theirs.network.consumers[option.counterpart.tensor.name]
+        if held_bounds(tensor)[0] or Trait.FUSES_ACTIVATION not in layer.attributes.traits or option.counterpart.bounds:
+            return False
+        is_negative = Spread.of(np.minimum(option.unbounded, 0)).rms > max(tensor.scale, LOST * option.target.size.rms)
+        return is_negative and not any(clamp_of(reader.attributes) or not is_arithmetic(reader) for reader in readers)
 
     def _is_taken(self, layer: Layer, counterpart: Counterpart, theirs: np.ndarray) -> bool:
         """Arithmetic that hardly changes its input meets the same tensor again, and is still not that tensor.

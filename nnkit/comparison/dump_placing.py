@@ -61,30 +61,34 @@ def _follow_faults(network: Network, values: Arrays, placed: Arrays, left: Array
             fitting = {name: array for name, array in left.items() if array.size == tensor.size}
             found, others = _nearest((tensor,), values, fitting)
             name = next((name for name in fitting if name not in others), None)
-            if not found and (name := _wrong_one(network, index, tensor, values, left)):
-                found = {tensor.name: typed(tensor, left[name])}
+            if not found and (wrong := _wrong_one(network, index, tensor, values, left)):
+                name, found = wrong[0], {tensor.name: wrong[1]}
             if name:
                 placed |= found
                 del left[name]
         values |= {tensor.name: placed[tensor.name] for tensor in layer.outputs if tensor.name in placed}
 
 
-def _wrong_one(network: Network, index: int, tensor: Tensor, values: Arrays, left: Arrays) -> str | None:
+def _wrong_one(
+    network: Network, index: int, tensor: Tensor, values: Arrays, left: Arrays
+) -> tuple[str, np.ndarray] | None:
     """The array that later layers make another of the dump's of or, for an output, the only one that fits."""
-    options = [name for name, a in left.items() if a.shape == tensor.shape and (a.dtype.kind == "f") == tensor.is_float]
-    if tensor.name in network.outputs and len(options) == 1:
+    alike = {name: array for name, array in left.items() if (array.dtype.kind == "f") == tensor.is_float}
+    layouts = ((name, one) for name, array in alike.items() for one in Catalogue([tensor], {}).fitting(array.shape))
+    options = [(name, typed(tensor, one.as_theirs(left[name]))) for name, one in layouts]
+    if tensor.name in network.outputs and len(dict(options)) == 1:
         return options[0]
-    for name in options:
-        trial, changed = values | {tensor.name: typed(tensor, left[name])}, {tensor.name}
+    for name, array in options:
+        trial, changed = values | {tensor.name: array}, {tensor.name}
         following = (one for one in network.layers[index + 1 :] if _follows(one, changed, trial))
         for layer in itertools.islice(following, LOOK_AHEAD):
             made = run_reference([layer], {t.name: trial[t.name] for t in layer.variable_inputs})
-            if np.array_equal(made[layer.outputs[0].name], left[name]):
+            if np.array_equal(made[layer.outputs[0].name], array):
                 break  # it may as well be this layer's
             trial.update(made)
             changed.update(t.name for t in layer.outputs)
             if _nearest(layer.outputs, trial, {key: a for key, a in left.items() if key != name})[0]:
-                return name
+                return name, array
     return None
 
 

@@ -7,19 +7,20 @@ from typing import NamedTuple
 import numpy as np
 
 from nnkit import dtypes
-from nnkit.candidates.regions import FITTED_ROUNDINGS, FLOAT_NOISE, Region, Target, is_joined
+from nnkit.candidates.regions import FITTED_ROUNDINGS, FLOAT_NOISE, Region, Spread, Target, is_joined
 from nnkit.comparison.causes import conversion, storage
 from nnkit.comparison.causes.cause import CHANGED, CLIPPING, CONFIRMED, LIKELY, NOISE, Blame, Cause
 from nnkit.comparison.findings import MISSING, Evidence, LayerFinding
 from nnkit.graph import Layer
 from nnkit.judging.measures import saturation, span_of, stored_alike
 from nnkit.judging.standard import EXACT, FAULT, USUAL_SHARE, Limit, Noise, Observation, Standard
-from nnkit.judging.unrounded import held_bounds, real
+from nnkit.judging.unrounded import UNBOUNDED, held_bounds, real
 from nnkit.passes.dequantizing import is_rounded
 from nnkit.tensor import Arrays, Tensor
 
 # Of the norm on the whole, and of the range in some value. An unseen input often passes a calibrated range by less.
 HARMFUL_LOSS, HARMFUL_PEAK = 0.1, 0.24
+OTHER_FUNCTION = 0.25  # of the norm of the values beyond a range
 ROUNDED = Cause(NOISE, CONFIRMED, "is computed correctly, but in another precision")
 UNEXPLAINED = Cause("unknown", "", "loses more in its own types than their steps explain")
 
@@ -185,6 +186,8 @@ def _in_other_precision(
     if not distance.is_within(allowed) or target.gain_error(unrounded) > allowed.rms / FITTED_ROUNDINGS:
         allowed = region.whole_allowance(theirs, target, unrounded)
         return seen(False, conversion.culprit(region, theirs))
+    if _differs_beyond_range(tensor, unrounded, right, allowed):
+        return seen(False, conversion.culprit(replace(region, heeds_range=False), theirs), right)
     if not target.is_real:
         return seen(True, Blame(region.ours.layers[-1], ROUNDED))
     if (np.isfinite(actual) != np.isfinite(expected)).any():
@@ -192,6 +195,15 @@ def _in_other_precision(
     if blame := storage.swallowing(region, regions, theirs) or storage.coarse_steps(region, expected):
         return seen(False, blame, right)
     return seen(*_by_what_storing_loses(region, inputs | lossy, actual, on_fed))
+
+
+def _differs_beyond_range(tensor: Tensor, unrounded: np.ndarray, right: np.ndarray, allowed: Spread) -> bool:
+    """A range that was calibrated on a wrong function leaves out the very values that would show it."""
+    if (bounds := held_bounds(tensor)) == UNBOUNDED or not np.isfinite(right).all():
+        return False
+    is_beyond = np.abs(right - right.clip(*bounds)) > tensor.scale
+    errors, sizes = (Spread.of(np.where(is_beyond, side, 0)) for side in (unrounded - right, right))
+    return errors.rms > max(allowed.rms, OTHER_FUNCTION * sizes.rms)
 
 
 def _by_what_storing_loses(

@@ -110,7 +110,8 @@ class Probe:
         }
         if module := module_of(network):
             inputs = [self._run.values[name] for name in network.inputs]
-            changed = module.run(inputs, {name: np.subtract(*self._sides(*one)) for name, one in errors.items()})
+            gaps = {name: np.subtract(*self._sides(*one), dtype=np.float32) for name, one in errors.items()}
+            changed = module.run(inputs, gaps)
         for layer in () if module else network.layers:
             if any(tensor.name in changed for tensor in layer.variable_inputs):
                 try:

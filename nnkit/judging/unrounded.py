@@ -151,11 +151,22 @@ class Unrounded:
             if is_rounded(constant) or constant.size < 2:
                 self._grids[constant] = 0.0
             elif constant.is_float:  # a grid of whole numbers, as a detector adds, is meant as it is
-                self._grids[constant] = _grid(values) if is_weights or (values.flat[:256] % 2**-4).any() else 0.0
+                is_plain = not (is_weights or (values.flat[:256] % 2**-4).any())
+                self._grids[constant] = 0.0 if is_plain else self._float_grid(layer, values)
             else:
                 is_table = constant.rank > 1 and constant.size >= TELLING_SIZE
                 self._grids[constant] = float(is_table and constant.is_integer and (is_weights or constant.bits == 8))
         return self._grids[constant]
+
+    def _float_grid(self, layer: Layer, values: np.ndarray) -> np.ndarray | float:
+        """A normalization's factor or shift may have been worked out from several vectors that were 8-bit."""
+        grid, is_vector = _grid(values), values.size == max(values.shape) and np.isfinite(values).all()
+        if np.any(grid) or not (is_vector and layer.op in ("Multiplication", "Addition")):
+            return grid
+        tensor = layer.variable_inputs[0]
+        while (writer := self.network.producers.get(tensor.name)) and writer.op in ("Multiplication", "Transpose"):
+            tensor = writer.variable_inputs[0]
+        return float(np.abs(values).max()) / 127 if writer and writer.op == "Dequantize" else 0.0
 
     def _is_coarse(self, tensor: Tensor) -> bool:
         is_plain_byte = tensor.is_integer and tensor.bits == 8 and tensor.size > 1 and tensor.name not in self._indices

@@ -320,6 +320,46 @@ def test_a_vector_that_was_stored_in_int8_is_rounded_and_not_wrong():
     assert not faults(nk.compare(model("y = Mul(x, g)", g=gain[::-1].copy()), ROWS[0], other)).empty
 
 
+def test_a_normalization_whose_vectors_were_stored_in_int8_is_no_fault():
+    g, b, m, d = np.random.default_rng(2).uniform(0.5, 1.5, (4, 16)).astype(np.float32)
+    norm, step = "n = BatchNormalization({}, g, b, m, d)  y = MatMul(n, u)", g.max() / 127
+    body = "q = QuantizeLinear(x, t, z)  r = DequantizeLinear(q, t, z)  g = DequantizeLinear(i, s)  " + norm.format("r")
+    other = model(body, i=np.rint(g / step).astype(np.int8), s=step, t=np.float32(0.04), z=np.int8(0), b=b, m=m, d=d)
+    assert faults(nk.compare(model(norm.format("x"), g=g, b=b, m=m, d=d), ROWS[0], other)).empty
+
+
+def test_a_bias_that_was_lost_before_a_spelt_out_activation_is_put_on_its_layer():
+    bias, rest = np.linspace(-1, 1, 16, dtype=np.float32), "  y = MatMul(h, v)"
+    source = model("a = MatMul(x, u)  b = Add(a, c)  h = HardSigmoid<alpha = 0.2>(b)" + rest, c=bias)
+    ends = dict(zip(("fifth", "half", "low", "high"), np.float32([0.2, 0.5, 0, 1]), strict=True))
+    other = model("a = MatMul(x, u)  m = Mul(a, fifth)  s = Add(m, half)  h = Clip(s, low, high)" + rest, **ends)
+    assert faults(nk.compare(source, ROWS[0], other)).cause.to_dict() == {"a": "wrong bias"}
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "cause"),
+    [
+        ("b = LeakyRelu<alpha = 0.1>(a)", "b = LeakyRelu<alpha = 0.01>(a)", "wrong attribute"),
+        ("b = LeakyRelu<alpha = 0.1>(a)", "b = Relu(a)", "extra operator"),
+        ("s = Sigmoid(a)  b = Mul(a, s)", "b = Relu(a)", "extra operator"),
+    ],
+)
+def test_a_range_that_was_calibrated_on_a_wrong_activation_does_not_hide_it(right, wrong, cause):
+    source, other = (model(f"a = MatMul(x, u)  {body}  y = MatMul(b, v)") for body in (right, wrong))
+    assert faults(nk.compare(source, ROWS[0], in_int8(other)))[["cause", "confidence"]].values.tolist() == [
+        [cause, "confirmed"]
+    ]
+
+
+@pytest.mark.parametrize("rows", [np.zeros((8, 16), np.float32), W["v"][:8]], ids=["lost", "other"])
+def test_wrong_rows_of_a_table_are_a_fault_though_no_token_looks_them_up(rows):
+    def embedding(table):
+        return model("e = Gather(u, x)  y = Tanh(e)", "(int64[4] x) => (float[4,16] y)", u=table)
+
+    result = nk.compare(embedding(W["u"]), np.arange(4), embedding(np.concatenate([W["u"][:8], rows])))
+    assert faults(result).cause.to_dict() == {"e": "wrong weights"}
+
+
 def test_a_bias_that_makes_up_for_earlier_rounding_is_no_fault():
     """The steps of the input lose its small values, and always in the same way."""
     bias, rows = np.linspace(-2, 2, 16, dtype=np.float32), np.full_like(ROWS, 0.3) + ROWS / 100

@@ -130,6 +130,25 @@ def test_a_change_within_torchs_attention_is_traced(tmp_path, form, name, change
     assert found[["source", "cause"]].values.tolist() == ([["0." + name.split(".")[0], cause]] if cause else [])
 
 
+class Around(nn.Module):
+    def __init__(self, inner, before=lambda x: x, after=lambda y: y):
+        super().__init__()
+        self.inner, self.before, self.after = inner, before, after
+
+    def forward(self, x):
+        return self.after(self.inner(self.before(x)))
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong"),
+    [({}, {"before": lambda x: x.flip(1)}), ({"after": lambda y: y > 0}, {"after": lambda y: y > 0.2})],
+    ids=["reordered input", "flags"],
+)
+def test_a_change_outside_the_submodules_is_a_fault(small, tmp_path, right, wrong):
+    file = exported(Around(small, **wrong).eval(), (X,), tmp_path / "m.onnx")
+    assert len(faults(nk.compare(Around(small, **right).eval(), X, file))) == 1
+
+
 def test_the_module_is_left_as_it_was_and_training_mode_is_pointed_out(small, tmp_path):
     file, training, x = exported(small, (X,), tmp_path / "m.onnx"), copy.deepcopy(small).train(), X.clone()
     random_state = torch.get_rng_state()

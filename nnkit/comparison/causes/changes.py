@@ -12,8 +12,9 @@ import numpy as np
 
 from nnkit.candidates.regions import is_arithmetic
 from nnkit.comparison.causes.cause import WRONG_WEIGHTS
-from nnkit.comparison.causes.constants import how_constants_differ
-from nnkit.graph import Layer, Network
+from nnkit.comparison.causes.constants import has_other_rows, how_constants_differ
+from nnkit.display.text import listed
+from nnkit.graph import Layer, Network, run_reference
 from nnkit.ops import Trait
 from nnkit.tensor import Arrays, Tensor
 
@@ -58,16 +59,18 @@ def changes_between(ours: Sequence[Layer], theirs: Sequence[Layer]) -> Iterator[
         elif len(own) == len(other):
             for a, b in zip(own, other, strict=True):
                 yield Change(
-                    a, WRONG_OPERATOR, f"is {kind_of(a)} where the reference has {kind_of(b)}", Edit(instead=_as(b))
+                    a, WRONG_OPERATOR, f"is {kind_of(a)} where the reference has {kind_of(b)}", Edit(instead=_as([b]))
                 )
         else:
             for layer in filter(is_arithmetic, own):
                 words = f"is {kind_of(layer)} that the reference does not have"
                 yield Change(layer, EXTRA_OPERATOR, words, Edit(instead=lambda arrays: arrays[:1]))
-            for layer in filter(is_arithmetic, other if ours else ()):
-                side, undo = ("after", Edit(after=_as(layer))) if start else ("before", Edit(before=_as(layer)))
-                words = f"lacks {kind_of(layer)} that the reference has {side} it, {layer.name}"
-                yield Change(ours[max(start - 1, 0)], MISSING_OPERATOR, words, undo, lacked=layer.name)
+            lacking = list(filter(is_arithmetic, other if ours else ()))
+            for layers in [[layer] for layer in lacking] + [other] * (len(lacking) > 1):
+                side, undo = ("after", Edit(after=_as(layers))) if start else ("before", Edit(before=_as(layers)))
+                kinds, name = listed(map(kind_of, filter(is_arithmetic, layers))), layers[-1].name
+                words = f"lacks {kinds} that the reference has {side} it, {name}"
+                yield Change(ours[max(start - 1, 0)], MISSING_OPERATOR, words, undo, lacked=name)
 
 
 def blind_changes(layers: Sequence[Layer]) -> Iterator[Change]:
@@ -134,6 +137,7 @@ def _constant_changes(ours: Layer, theirs: Layer) -> Iterator[Change]:
         axis = getattr(ours.attributes, "channel_axis", 0) if cause == WRONG_WEIGHTS else a.ndim - 1
         axis = int(np.argmax(a.shape)) if 1 < a.size == max(a.shape) and cause != WRONG_WEIGHTS else axis
         words, is_exact = how_constants_differ(noun, a, b, axis)
+        is_exact = is_exact or (ours.op == "Gather" and cause == WRONG_WEIGHTS and has_other_rows(a, b))
         yield Change(ours, cause, words, Edit(constants={index: b}), is_exact)
 
 
@@ -151,12 +155,15 @@ def kind_of(layer: Layer) -> str:
     return f"{'an' if name[0].lower() in 'aeiou' else 'a'} {name}"
 
 
-def _as(layer: Layer) -> Step:
-    """The reference's layer, on the first of our arrays."""
+def _as(layers: Sequence[Layer]) -> Step:
+    """The reference's layers, on the first of our arrays."""
+    made = {tensor.name for layer in layers for tensor in layer.outputs}
+    entries = list({t.name: t for layer in layers for t in layer.variable_inputs if t.name not in made}.values())
 
     def run(arrays: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
-        given = (array.reshape(tensor.shape) for tensor, array in zip(layer.variable_inputs, arrays, strict=False))
-        return layer.reference(*given)
+        given = {t.name: array.reshape(t.shape) for t, array in zip(entries, arrays[: len(entries)], strict=True)}
+        values = run_reference(layers, given)
+        return [values[tensor.name] for tensor in layers[-1].outputs]
 
     return run
 

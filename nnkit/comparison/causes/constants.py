@@ -35,6 +35,10 @@ def how_constants_differ(noun: str, ours: np.ndarray, theirs: np.ndarray, channe
     if not theirs.any():
         return Account(f"has {subject} where the reference has {'none' if noun == 'bias' else 'zeros'}")
     is_plain = gap > PLAIN_GAP * size and ours.size >= TELLING_SIZE and theirs.min() > -MASK_SIZE
+    own, other = _rows(ours, channel_axis), _rows(theirs, channel_axis)
+    lost = np.flatnonzero(~own.any(1) & other.any(1))
+    if _norm(np.delete(own - other, lost, 0)) < EXPLAINED * gap and noun == "weights":
+        return Account(f"has weights of zeros in channel{'s' * (len(lost) > 1)} {listed(map(str, lost))}", is_plain)
     for words, a, b in itertools.islice(_accounts(ours, theirs, channel_axis), None if gap > PLAIN_GAP * size else 1):
         if (noun == "weights" or "channel" not in words) and _norm(a - b) <= min(
             EXPLAINED * gap, EXACTLY * _norm(ours)
@@ -52,6 +56,12 @@ def how_constants_differ(noun: str, ours: np.ndarray, theirs: np.ndarray, channe
         words = f"{differ} in channel{'s' * (len(wrong) > 1)} {listed(map(str, wrong))}"
         return Account(words, bool(is_alone and (gaps > EXACTLY * sizes)[wrong].all()))
     return Account(f"{differ} by {percent(gap / size)} of {'their' if noun == 'weights' else 'its'} size")
+
+
+def has_other_rows(ours: np.ndarray, theirs: np.ndarray) -> bool:
+    """Of a table, in which one input looks up only a few. Rounding leaves most of any row of a usual size."""
+    gaps, sizes = (np.linalg.norm(_rows(side, 0), axis=1) for side in (ours - theirs, theirs))
+    return bool((gaps > 2 * EXACTLY * np.maximum(sizes, np.median(sizes))).any())
 
 
 def _accounts(ours: np.ndarray, theirs: np.ndarray, axis: int) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:

@@ -1,5 +1,6 @@
 """What a converter changed in a region. A difference is its cause if undoing it gives the reference's values."""
 
+import posixpath
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -9,7 +10,15 @@ import numpy as np
 from nnkit.candidates.modules import module_of
 from nnkit.candidates.regions import Part, Region, Spread, awaits_bias, is_arithmetic, is_product
 from nnkit.comparison.causes.cause import CONFIRMED, Blame, Cause
-from nnkit.comparison.causes.changes import WRONG_BIAS, Change, blind_changes, changes_between, run_with
+from nnkit.comparison.causes.changes import (
+    EXTRA_OPERATOR,
+    MISSING_OPERATOR,
+    WRONG_BIAS,
+    Change,
+    blind_changes,
+    changes_between,
+    run_with,
+)
 from nnkit.comparison.causes.equalized import equalized_changes
 from nnkit.comparison.causes.modules import module_changes, submodules_of
 from nnkit.comparison.causes.spelling import simplest
@@ -38,10 +47,12 @@ def culprit(region: Region, theirs: Arrays) -> Blame:
     where = f", somewhere in the {len(layers)} layers from {layers[0].name} to {layers[-1].name}" * (len(layers) > 1)
     if module:
         chain, nearby = submodules_of(region, module)
-        paths = nearby if sum(map(is_product, layers)) > 1 else chain
-        weighted = (path for path in paths if path and any(True for _ in module.at(path).parameters()))
-        words = f"differs from {listed(map(module.described, paths))}{where}"
-        return Blame(chief, Cause("unknown", "", words), next(weighted, paths[0]))
+        if sum(map(is_product, layers)) > 1:
+            paths, source = nearby, posixpath.commonpath([p.replace(".", "/") for p in nearby]).replace("/", ".")
+        else:
+            weighted = (path for path in chain if path and any(True for _ in module.at(path).parameters()))
+            paths, source = chain, next(weighted, chain[0])
+        return Blame(chief, Cause("unknown", "", f"differs from {listed(map(module.described, paths))}{where}"), source)
     kinds = listed(dict.fromkeys(layer.op for layer in region.theirs.layers if is_arithmetic(layer)))
     return Blame(chief, Cause("unknown", "", f"differs from the reference's {kinds or 'values'}{where}"))
 
@@ -52,7 +63,8 @@ def plain_mistake(region: Region, theirs: Arrays) -> Blame | None:
     The rest of a region may make up for that, as after folding. It does not if undoing it does no harm.
     """
     layers = region.ours.layers
-    with_constants = sum(is_arithmetic(one) and any(t.is_constant and t.size > 1 for t in one.inputs) for one in layers)
+    working = (layer for layer in layers if is_arithmetic(layer) or layer.op == "Gather")
+    with_constants = sum(any(t.is_constant and t.size > 1 for t in layer.inputs) for layer in working)
     is_bias_to_come = awaits_bias(region.ours.form, region.tensor)
     if not 0 < with_constants <= FEW_LAYERS or len(layers) > MOST_LAYERS:
         return None
@@ -152,6 +164,9 @@ def _sets_of(changes: Sequence[Change]) -> Iterator[list[Change]]:
     of_layers: dict[tuple[Layer, bool], list[Change]] = defaultdict(list)
     for change in (change for change in changes if not (change.undo.before or change.undo.after)):
         of_layers[change.layer, change.is_alternative].append(change)
+    # An activation in the place of another is both extra and missing.
+    extra, missing = ([c for c in changes if c.cause == cause] for cause in (EXTRA_OPERATOR, MISSING_OPERATOR))
+    yield from ([one, other] for one in extra for other in missing if one.layer is other.layer)
     yield from (some for some in of_layers.values() if len(some) > 1)
     plain = [change for change in changes if not change.is_alternative]
     yield [change for change in plain if change.undo.constants]

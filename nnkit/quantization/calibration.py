@@ -170,7 +170,7 @@ class _RangeSearch:
 
     def add(self, bins: np.ndarray, counts: np.ndarray) -> None:
         levels = (bins << DROPPED_BITS).view(np.float32).astype(np.float64).clip(self._floor)
-        counts = counts * np.float64(levels != 0)  # zero is stored exactly
+        counts = np.where(levels == 0, 0.0, counts)  # zero is stored exactly
         first_negative = np.searchsorted(bins, 1 << (31 - DROPPED_BITS))
         above = _clipping(levels[:first_negative], counts[:first_negative], self._highs)
         below = _clipping(-levels[first_negative:], counts[first_negative:], -self._lows)

@@ -54,6 +54,10 @@ class Evidence:
         return self.judgement.tensor.name
 
     @property
+    def arrays(self) -> tuple[Arrays, ...]:
+        return self.inputs, self.expected, self.actual, self.unrounded
+
+    @property
     def is_comparable(self) -> bool:
         return bool(self.actual) and self.actual[self.tensor].shape == self.expected[self.tensor].shape
 
@@ -82,7 +86,7 @@ class LayerFinding:
 
     @property
     def evidence(self) -> Evidence:
-        return max(self.observed, key=lambda evidence: evidence.weight)
+        return self.observed[0] if len(self.observed) == 1 else max(self.observed, key=lambda evidence: evidence.weight)
 
     @property
     def judgement(self) -> Judgement:

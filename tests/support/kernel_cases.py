@@ -114,6 +114,7 @@ def without_weights(s):
     probabilities = s.steps(0, 1 / 256)
     return [
         s.pool2d(x, "max", 3, stride=2, padding="same"),
+        s.pool2d(x, "max", (5, 6), stride=(1, 2), padding="same"),
         s.pool2d(x, "average", (2, 3), stride=1, padding="same"),
         s.mean(x, (1, 2), quantization=s.steps()),
         s.add(x, s.data(*x.shape), quantization=s.steps()),
@@ -199,7 +200,8 @@ def conversions(s):
 
 def with_a_bias(s):
     x = s.data(2, 3, 11)
-    return [s.add(s.data(11), x, quantization=s.steps()), s.softmax(x, quantization=s.steps(3, 0.001))]
+    gated = s.apply(ops.Multiplication(), x, s.data(11), quantization=s.steps())
+    return [s.add(s.data(11), x, quantization=s.steps()), s.softmax(x, quantization=s.steps(3, 0.001)), gated]
 
 
 def halves(s):

@@ -86,13 +86,13 @@ class Calibration:
         return ranges | {name: (ranges[name][0] * OFF_TIES, ranges[name][1] * OFF_TIES) for name in inputs}
 
 
-def calibrate(network: Network, samples: Iterable[Arrays], progress: Progress, for_ranges: bool = True) -> Calibration:
-    """The samples are kept as they are, and not copied."""
+def calibrate(network: Network, samples: Iterable[Arrays], progress: Progress, in_one_run: bool = False) -> Calibration:
+    """The samples are not copied. `in_one_run` spends memory on histograms, to spare `ranges` a second run."""
     extremes: dict[str, Range] = dict.fromkeys((tensor.name for tensor in network.activations), (0, 0))
     log_norms = dict.fromkeys(extremes, np.zeros(2))  # a sum and its count
     most = min(max(MOST_KEPT_BYTES // max(sum(t.nbytes for t in network.input_tensors), 1), 2), MOST_KEPT_SAMPLES)
     kept, runs = _Spaced[tuple[Arrays, dict[str, Histogram]]](most), _Spaced[Run](2 * FEWEST_RUNS)
-    room = MOST_KEPT_BINS * for_ranges
+    room = MOST_KEPT_BINS * in_one_run
     for index, sample in enumerate(samples):
         if not all(np.isfinite(array).all() for array in sample.values()):
             raise InputError(f"Sample {index} holds NaN or an infinity")

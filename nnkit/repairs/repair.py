@@ -45,7 +45,7 @@ NOTABLY_WORSE = 1.2  # times the error that a form has by the operators' definit
 CHECKING = ("Checking", 1)
 FREE_STAGES = (
     *(("Reading samples", 1), CHECKING, CHECKING),
-    *(("Measuring ranges", 5), ("Choosing ranges", 1), CHECKING),
+    *(("Measuring ranges", 3), ("Choosing ranges", 4), CHECKING),
     *(("Fitting biases", 8), CHECKING, ("Fitting weights", 10), CHECKING),
 )
 COSTLY_STAGES = (("Measuring impact", 16), *(("Fitting weights", 2), CHECKING) * MOST_TRIALS)

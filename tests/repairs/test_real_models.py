@@ -85,7 +85,7 @@ def test_memory_does_not_grow_with_the_samples(tmp_path):
     b, rng = nk.Builder(), np.random.default_rng(0)
     x = b.conv2d(b.input("x", (1, 48, 48, 3)), rng.normal(size=(4, 3, 3, 3)), stride=2)
     network = b.build(b.dense(b.reshape(x, (1, x.size)), rng.normal(size=(10, x.size))))
-    for number in range(1000):
+    for number in range(540):
         Image.fromarray(rng.integers(256, size=(48, 48, 3), dtype=np.uint8)).save(tmp_path / f"{number}.png")
     photos = nk.Dataset(tmp_path, scaling="-1..1")
     quantized = nk.quantize(network, photos[:2], method="plain")
@@ -98,7 +98,7 @@ def test_memory_does_not_grow_with_the_samples(tmp_path):
         finally:
             tracemalloc.stop()
 
-    assert peak(1000) < 1.15 * peak(200)
+    assert peak(540) < 1.1 * peak(180)
 
 
 def test_memory_does_not_grow_with_layers_times_samples():

@@ -35,10 +35,10 @@ def segmenter(side: int) -> nk.Network:
     return builder.build(convolved(builder, x, 4, 1))
 
 
-def deep(side: int) -> nk.Network:
+def deep(side: int, layers: int = 120) -> nk.Network:
     builder = nk.Builder("deep")
     x = builder.input("x", (1, side // 4, side // 4, 16))
-    for _ in range(120):
+    for _ in range(layers):
         x = convolved(builder, x, 16, 1)
     return builder.build(x)
 
@@ -51,8 +51,8 @@ def in_int8(network: nk.Network) -> nk.Network:
 CASES: dict[str, Callable[[int], tuple[nk.Network, object]]] = {
     "segmenter": lambda side: (segmenter(side), "LiteRT"),
     "deep": lambda side: (deep(side), "LiteRT"),
-    "deep-int8": lambda side: (in_int8(deep(2 * side)), "EthosnRef"),
-    "deep-form": lambda side: (network := deep(side), in_int8(network)),
+    "deep-int8": lambda side: (in_int8(deep(side, 70)), "EthosnRef"),
+    "deep-form": lambda side: (network := deep(side, 24), in_int8(network)),
 }
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from detectors import small_detector
 from digit_folders import save_digits
 from plugin_files import build_library
 from shared_files import shared
@@ -28,16 +29,6 @@ def in_empty_folder(tmp_path, monkeypatch):
 
 def snippets(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / "docs" / page).read_text(), re.DOTALL | re.MULTILINE)
-
-
-def small_detector():
-    """With a row for each cell: a box in pixels, an objectness, and scores for 80 classes."""
-    builder, rng = nk.Builder(), np.random.default_rng(0)
-    weights, bias = rng.normal(0, 0.0003, (85, 8, 8, 3)), np.float32([0] * 6 + [-12] * 79)  # it sees only people
-    cells = builder.conv2d(builder.input("images", (1, 64, 64, 3)), weights, bias, stride=8)
-    rows = builder.apply(nk.ops.Reshape(shape=(1, 64, 85)), builder.apply(nk.ops.Activation(function="sigmoid"), cells))
-    sizes = nk.Tensor.constant("sizes", np.float32([64] * 4 + [1] * 81))
-    return builder.build(builder.apply(nk.ops.Multiplication(), rows, sizes))
 
 
 def test_my_int8_detector_finds_nothing():

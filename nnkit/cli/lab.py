@@ -81,12 +81,9 @@ def _workbench_notebook(model: Path, folder: Path) -> tuple[str, bytes]:
 
     if not model.is_file():
         raise InputError(f"There is no model file {model}")
-    cells = [
-        v4.new_markdown_cell(
-            "Select the cell below and press Shift+Enter. Your settings come back with it.", id="advice"
-        ),
-        v4.new_code_cell(f"import nnkit as nk\n\nbench = nk.Workbench({str(model)!r})\nbench", id="workbench"),
-    ]
+    # As a comment, since JupyterLab's default export shows a text cell's tags.
+    advice = "# Select this cell and press Shift+Enter. Your settings come back with it.\nimport nnkit as nk"
+    cells = [v4.new_code_cell(f"{advice}\n\nbench = nk.Workbench({str(model)!r})\nbench", id="workbench")]
     kernel = {"name": "python3", "display_name": "Python 3", "language": "python"}
     metadata = {"kernelspec": kernel, "nnkit": {"version": 1, "model": str(model)}}
     content = nbformat.writes(v4.new_notebook(cells=cells, metadata=metadata)).encode()

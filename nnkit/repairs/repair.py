@@ -133,6 +133,7 @@ def repair(
         target=target,
         ceiling=scorer.ceiling.value if scorer else math.nan,
         counts=Counts(len(fitted_to), len(held_out), copies, needed / HELD_OUT),
+        held_out=[sample.name for sample in held_out],
         costs=costs,
         interrupted=interrupted,
         data=data_section(examples, read),

@@ -83,6 +83,7 @@ class Repair(Report):
         target: float | None,
         ceiling: float,
         counts: Counts,
+        held_out: Sequence[str],
         costs: Costs,
         interrupted: bool,
         data: Section,
@@ -99,7 +100,7 @@ class Repair(Report):
         self.reached = not interrupted if target is None else bool(self.interval[0] >= target)
         seconds = costs.seconds or [math.nan] * len(path)
         self.seconds, self.reference_seconds = seconds[-1], costs.reference_seconds
-        self._name, self._counts, self._costs = name, counts, costs
+        self._name, self._counts, self._held_out, self._costs = name, counts, held_out, costs
         self._given, self._best = path[0], path[-1]
         self._data, self._doubts, self._task, self._provenance = data, doubts, task, provenance
         self._agreements = path[0].score.agreement, path[-1].score.agreement
@@ -144,7 +145,7 @@ class Repair(Report):
         return pd.DataFrame(rows, columns=LAYER_COLUMNS)
 
     def plot(self, ax: "Axes | None" = None) -> "Figure":
-        """Quality against size, step by step. If only pins were paid for, their number stands in for the size."""
+        """Quality against size, step by step. Where that hardly changes, it is against the pins or the time."""
         from nnkit.repairs.plot import plot_steps
 
         return plot_steps(self._rows, self._name, self.metric, self.target, self._counts[1], ax)
@@ -161,7 +162,7 @@ class Repair(Report):
 
     def _exhibits(self) -> Iterator[Any]:
         if not math.isnan(self.before):
-            yield html.paragraph(html.picture(self.plot(), "Quality against size, step by step"))
+            yield html.paragraph(html.picture(self.plot(), "Quality against cost, step by step"))
 
     def _story(self) -> Story:
         (fitted, checked, copies, _), tone = self._counts, "good" if self.reached else "warning"

@@ -60,7 +60,10 @@ class Lab:
         expect(page.locator(".jp-Notebook-ExecutionIndicator")).to_have_attribute("data-status", "idle")
 
     def reload(self, page):
-        """On a busy machine, JupyterLab sometimes gives up on a widget's model just before that arrives."""
+        """ipywidgets' `get_model` polls for 2 s, and takes no last look when that is over.
+
+        If a busy browser is making the models just then, it says "model not found" of one that it has.
+        """
         lost = page.get_by_text("model not found")
         for _ in range(5):
             page.reload()

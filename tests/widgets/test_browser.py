@@ -241,7 +241,7 @@ def test_from_a_float_model_and_photos_to_a_repaired_file_with_no_code_and_on_to
     expect(page.locator(".nnkit-saved")).to_contain_text("Saved")
     assert nk.load(lab.folder / "digits_int8_repaired.tflite").inputs["image"].dtype == np.int8
     saved = lab.save(page).cells[0].outputs[1].data["text/html"]
-    assert all(words in saved for words in ("Accuracy", "Quality against size", "digits_int8_repaired.tflite"))
+    assert all(words in saved for words in ("Accuracy", "Quality against cost", "digits_int8_repaired.tflite"))
 
     export = lab.exported(page)
     expect(export.locator("body")).to_contain_text("Accuracy", use_inner_text=True)
@@ -255,11 +255,11 @@ def test_from_a_float_model_and_photos_to_a_repaired_file_with_no_code_and_on_to
     bench.tab("Evaluate")
     expect(bench.page.get_by_label("Samples")).to_have_value("photos")
     expect(bench.page).to_contain_text(re.compile("from before this cell was run again.*Accuracy", re.DOTALL))
-    assert "Quality against size" in lab.save(page).cells[0].outputs[1].data["text/html"]
+    assert "Quality against cost" in lab.save(page).cells[0].outputs[1].data["text/html"]
 
     lab.restart_kernel(page)
     expect(bench.root).to_be_hidden()
-    expect(page.locator(".nnkit-saved").get_by_alt_text("Quality against size")).to_be_visible()
+    expect(page.locator(".nnkit-saved").get_by_alt_text("Quality against cost")).to_be_visible()
 
 
 def test_the_printed_address_opens_the_first_notebook(lab):

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from detectors import small_detector
 from digit_folders import DIGITS, save_digits
 from PIL import Image
 from shared_files import model_path, shared
@@ -141,6 +142,19 @@ def test_a_large_model_is_not_followed_by_layer_until_its_impact_is_asked_for():
         bench._page("Network").colour.value = "Impact"
         bench._page("Network")._measure.click()
         assert bench._page("Evaluate").by_layer.value
+
+
+@pytest.mark.slow
+def test_a_repaired_detector_is_drawn_on_photos_that_it_was_not_fitted_to(shown):
+    data = nk.Dataset(shared("data/coco"), scaling="0..255")[:16]
+    blind = nk.Config(
+        "CpuRef", after_layer=lambda layer, made: (0 * made[0],) if layer.op == "Multiplication" else made
+    )
+    with nk.Workbench(small_detector(), backends=blind, samples=data, form="int8") as bench:
+        held_out = set(bench.run("Repair")._held_out)
+        pictured = set(re.findall(r"\d+\.jpg", shown(bench._page("Repair"))))
+        assert pictured
+        assert pictured <= held_out < set(data.names[1::2])
 
 
 def test_every_tabs_code_is_short_and_public(on_photos):

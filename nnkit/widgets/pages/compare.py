@@ -54,12 +54,13 @@ class ComparePage(Page):
 
         def compute(runtime: Runtime, progress: Progress) -> tuple[Comparison, Markup]:
             inputs, candidates = None if source.is_random else source.sample, chosen.runnable(progress)
-            given = (chosen.module.value, source.shared.value.for_module) if chosen.module else (source.network, inputs)
+            model = chosen.module.value if chosen.module else source.network
+            inputs = source.shared.value.for_module if chosen.module else inputs
             settings: dict[str, Any] = {"reference": chosen.reference, "class_names": stated}
-            result = compare(*given, candidates, runtime=runtime, progress=progress, **settings)
+            result = compare(model, inputs, candidates, runtime=runtime, progress=progress, **settings)
             raised = Markup()
             for name, (network, config) in candidates.items():
-                if network is not given[0]:  # its inputs are of its own type, which only the comparison knows
+                if network is not model:  # its inputs are of its own type, which only the comparison knows
                     continue
                 if outputs := result.outputs[name]:
                     warn_of_idle_options(runtime, network, source.inputs.value, config, outputs, progress)

@@ -194,4 +194,4 @@ class Page(widgets.VBox):
 
 
 def _is_unfinished(outcome: Outcome) -> bool:
-    return getattr(outcome.value, "interrupted", False)
+    return getattr(outcome.value[0] if isinstance(outcome.value, tuple) else outcome.value, "interrupted", False)

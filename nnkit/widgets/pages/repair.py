@@ -1,16 +1,19 @@
 """The Repair tab."""
 
+from contextlib import suppress
 from typing import Any
 
 import ipywidgets as widgets
 
-from nnkit.display import text
-from nnkit.errors import InputError
+from nnkit.display import html, text
+from nnkit.errors import InputError, NnkitError
+from nnkit.evaluation.evaluate import evaluate
 from nnkit.progress import Progress
 from nnkit.repairs.repair import repair
 from nnkit.repairs.result import Repair
 from nnkit.repairs.scoring import METRICS
 from nnkit.runtime import Runtime
+from nnkit.tasks import Classification
 from nnkit.widgets import code
 from nnkit.widgets.bench import Bench, Job
 from nnkit.widgets.data_sets import code_of_unseen
@@ -19,6 +22,7 @@ from nnkit.widgets.pages.page import Page
 from nnkit.widgets.parts import Picture, markup
 from nnkit.widgets.picker import FALLBACK
 from nnkit.widgets.saver import MODELS, REPORTS, Saver, model_file
+from nnkit.widgets.sources import Source
 
 
 class RepairPage(Page):
@@ -32,8 +36,8 @@ class RepairPage(Page):
         self.metric = widgets.Dropdown(options=METRICS, description="Metric")
         self.target = widgets.Text(description="Target", placeholder="none, or like 0.95", continuous_update=False)
         self.model, self.report = Saver(bench, "Repaired model", MODELS), Saver(bench, "Report", REPORTS)
-        self._summary, self._plot = markup(), Picture("Quality against size")
-        body = [self._summary, self.model, self._plot, self.report]
+        self._summary, self._plot, self._answers = markup(), Picture("Quality against cost"), markup()
+        body = [self._summary, self.model, self._plot, self._answers, self.report]
         super().__init__(bench, [self.metric, self.target], body, [bench.sources.samples_box, bench.sources.form_box])
 
     def plan(self) -> Job:
@@ -45,17 +49,19 @@ class RepairPage(Page):
             raise InputError("These Samples have no labels. Choose another Metric.")
         name = f"{form.name} on " * bool(form.name) + config.backends[0]
 
-        def compute(runtime: Runtime, progress: Progress) -> Repair:
+        def compute(runtime: Runtime, progress: Progress) -> tuple[Repair, str]:
             unseen, candidate = data[source.unseen], {name: (form.network(progress), config)}
             goal: dict[str, Any] = {"metric": metric, "target": target}
-            return repair(source.network, unseen, candidate, runtime=runtime, progress=progress, **goal)
+            fix = repair(source.network, unseen, candidate, runtime=runtime, progress=progress, **goal)
+            return fix, _worst_photos(fix, source, runtime, progress)
 
         keywords = [f"metric={metric!r}", *[f"target={target}"] * (target is not None)]
         candidate = f"(form, {code.of_config(config)})" if form.name else code.of_config(config)
         lines = [*code_of_unseen(form), self.bench.call("fix", "nk.repair", "net", "data", candidate, *keywords)]
         return self.bench.job(compute, source.of_data_set, [config], lines)
 
-    def show(self, value: Repair, job: Job) -> Repair:
+    def show(self, computed: tuple[Repair, str], job: Job) -> Repair:
+        value, self._answers.value = computed
         self._summary.value = story_html(value)
         self._plot.show(value.plot)
         form = job.source.form.value.network(Progress())
@@ -75,3 +81,17 @@ class RepairPage(Page):
         if target is not None and not 0 <= target <= 1:
             raise InputError(f"Write the Target as a share, like 0.95 or 95%, not like {typed}")
         return target and round(target, 12)
+
+
+def _worst_photos(fix: Repair, source: Source, runtime: Runtime, progress: Progress) -> str:
+    """Of those that were held out, where there is something to draw. The repair stands without them."""
+    data, name = source.data.value, "repaired"
+    held_out = [number for number, sample in enumerate(data.names) if sample in fix._held_out]
+    if data[0].is_photo and not (fix.interrupted or isinstance(fix._task, Classification)):
+        with suppress(NnkitError):
+            seen = evaluate(
+                source.network, data[held_out], {name: fix}, runtime=runtime, progress=progress, layers=False
+            )
+            if seen._pictured[name] and not seen.interrupted:
+                return html.heading("On the held-out samples") + seen._worst(name, held_out)._repr_html_()
+    return ""

@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from nnkit.candidates.recording import as_numpy
 from nnkit.files import expanded, file_version
 from nnkit.runtime import Backend
 
@@ -45,11 +46,10 @@ def variables_version(factory: object) -> Hashable:
 
 def module_version(module: Any) -> Hashable:
     """Of a PyTorch module: its weights, its parts with their settings and modes, and their code in the notebook."""
-    parts, torch = list(module.modules()), sys.modules["torch"]
+    parts = list(module.modules())
     kinds = tuple(dict.fromkeys(map(type, parts)))
     settings = [value for part in parts for value in list(vars(part).values()) if isinstance(value, SETTINGS)]
-    tensors = (tensor.detach().cpu() for tensor in (*module.parameters(), *module.buffers()))
-    checks = tuple(zlib.crc32(tensor.contiguous().view(-1).view(torch.uint8).numpy()) for tensor in tensors)
+    checks = tuple(_state(as_numpy(tensor)) for tensor in (*module.parameters(), *module.buffers()))
     code = tuple((code_version(kind), variables_version(kind)) for kind in kinds)
     return tuple(map(id, parts)), tuple(map(_state, settings)), checks, code
 

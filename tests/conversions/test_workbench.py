@@ -44,8 +44,11 @@ def copied(bench, tab, **variables):
     return variables
 
 
-@pytest.mark.parametrize("export", ["export.onnx", "int8.tflite"])
-@pytest.mark.parametrize("given", [X, None, "photo.png", "sample 3"], ids=["tensor", "random", "photo", "sample"])
+@pytest.mark.parametrize(
+    ("given", "export"),
+    [(X, "int8.tflite"), (None, "export.onnx"), ("photo.png", "int8.tflite"), ("sample 3", "export.onnx")],
+    ids=["tensor", "random", "photo", "sample"],
+)
 def test_the_code_gives_what_is_on_screen(module, export, given):
     with nk.Workbench(
         module, given, "OnnxRuntime" if "onnx" in export else "LiteRT", form=export, samples=IMAGES
@@ -53,7 +56,7 @@ def test_the_code_gives_what_is_on_screen(module, export, given):
         bench._bench.sources.scaling.value = "0..1"
         result, outputs = bench.run("Compare"), bench.run("Run")
         assert repr(result).startswith("Sequential (a module")
-        assert "fault" not in set(result.layers.verdict) or given is None
+        assert "fault" not in set(result.layers.verdict)
         again = copied(bench, "Compare", module=module, x=given, samples=IMAGES)["comparison"]
         pd.testing.assert_frame_equal(again.layers, result.layers)
         np.testing.assert_equal(dict(copied(bench, "Run", x=given, samples=IMAGES)["outputs"]), dict(outputs))

@@ -10,6 +10,7 @@ from nnkit.display.text import count, figure, percent
 from nnkit.tensor import TensorInfo
 
 STEPS, OF_RANGE = "steps", "of range"
+MANY = 2**14  # values, of which a few are worth looking at first
 
 
 class Difference(NamedTuple):
@@ -43,8 +44,12 @@ def identical(a: np.ndarray, b: np.ndarray) -> bool:
     """A NaN equals a NaN."""
     if a is b or a.shape != b.shape:
         return a is b
+    if a.size > MANY and not identical(a.flat[a.size // 2 : a.size // 2 + 64], b.flat[a.size // 2 : a.size // 2 + 64]):
+        return False
     unequal = a != b
-    return not unequal.any() or (dtypes.is_inexact(a.dtype) and not (unequal & ((a == a) | (b == b))).any())
+    if not unequal.size or not unequal.item(first := unequal.argmax()):
+        return True
+    return a.item(first) != a.item(first) and not (unequal & ((a == a) | (b == b))).any()
 
 
 def largest_error(actual: np.ndarray, expected: np.ndarray) -> float:

@@ -251,21 +251,31 @@ def _listed(marks: Sequence[Mark]) -> str:
 
 def _overlaps(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """Of each with each: their intersection over their union."""
-    a, b = first[:, None], second[None]
-    shared = (np.minimum(a[..., 2:], b[..., 2:]) - np.maximum(a[..., :2], b[..., :2])).clip(0).prod(-1)
-    union = (a[..., 2:] - a[..., :2]).prod(-1) + (b[..., 2:] - b[..., :2]).prod(-1) - shared
-    return np.where(union > 0, shared / np.where(union > 0, union, 1), (a == b).all(-1))
+    a, b = first.T[:, :, None], np.ascontiguousarray(second.T)[:, None]  # numpy is slow along an axis of four
+    width, height = np.maximum(np.minimum(a[2:], b[2:]) - np.maximum(a[:2], b[:2]), 0)
+    shared = width * height
+    union = (a[2] - a[0]) * (a[3] - a[1]) + (b[2] - b[0]) * (b[3] - b[1]) - shared
+    has_area = union > 0
+    return (
+        shared / union if has_area.all() else np.where(has_area, shared / np.where(has_area, union, 1), (a == b).all(0))
+    )
 
 
 def _suppressed(rows: Boxes, overlap: float) -> Boxes:
     kept: list[int] = []
-    is_left = np.ones(len(rows.scores), bool)
-    while is_left.any() and len(kept) < MOST_BOXES:
-        kept.append(best := int(is_left.argmax()))
-        (rivals,) = np.nonzero(is_left & (rows.classes == rows.classes[best]))
-        is_left[rivals] = _overlaps(rows.corners[[best]], rows.corners[rivals])[0] <= overlap
-        is_left[best] = False
-    return rows.where(kept)
+    for first in range(0, len(rows.scores), MOST_BOXES):  # a block at a time, since few may be needed
+        known = len(kept)
+        places = np.array([*kept, *range(first, min(first + MOST_BOXES, len(rows.scores)))])
+        better, block = rows.where(places), rows.where(places[known:])
+        spares = (better.classes[:, None] != block.classes) | (_overlaps(better.corners, block.corners) <= overlap)
+        is_left = spares[:known].all(0)
+        for at in np.flatnonzero(is_left):
+            if is_left[at]:
+                kept.append(first + int(at))
+                is_left &= spares[known + at]
+        if len(kept) >= MOST_BOXES:
+            break
+    return rows.where(kept[:MOST_BOXES])
 
 
 def _best_scores(boxes: Boxes, other: Found) -> np.ndarray:

@@ -34,7 +34,16 @@ from nnkit.passes.narrow_weights import narrow_refusal, with_wide_weights
 
 WEIGHTED = (narrow, depthwise, convolution)
 RUNS = (lookup, elementwise)
-FIXED = (rows.alone, simple.addition, simple.pooling, simple.mean, simple.softmax, images.resize, images.transposition)
+FIXED = (
+    rows.alone,
+    simple.addition,
+    simple.multiplication,
+    simple.pooling,
+    simple.mean,
+    simple.softmax,
+    images.resize,
+    images.transposition,
+)
 REWRITES = (dynamic_range.parts, rewrites.decomposed, rewrites.by_phase)
 
 
@@ -142,6 +151,8 @@ def _tasks_of(layer: Layer, device: Device) -> list[Task]:
         return [family.task(Fused.of(layer), device)]
     if family := _run_family(layer):
         return [Task.fixed(family.kernel([layer], device), layer)]
+    if passes := rewrites.by_axis(layer):
+        return _credited(passes, (layer,), device)
     if kernel := next(filter(None, (make(layer, device) for make in FIXED)), None):
         return [Task.fixed(kernel, layer)]
     if task := matrices.product(layer, device):

@@ -23,6 +23,7 @@ CONTROLS = {
     r" Samples that flip: .*": "",  # they follow, as pictures
     r" Others need task= or answer=\.": "",
     r"class_names= or --classes": "Class names",
+    r"(Cannot read [^/~].*: No such file or directory)$": r"\1. Such a path starts from the notebook's folder.",
     r"`shapes`": "Shapes",
     r"so pass one: net\.inputs\[name\]|so pass a dict with the keys .*": "so give as Input a .npz file with each.",
     r"(?<=needs the scaling that the model was trained with): .*": ". Choose it under Scaling.",

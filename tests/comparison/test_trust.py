@@ -39,7 +39,7 @@ def faults(result):
 
 
 def words(result):
-    return " ".join(str(result).split())
+    return " ".join(repr(result).split())
 
 
 def chain(depth, width=8):

@@ -132,7 +132,6 @@ def _like(export: Network, sample: Any) -> Arrays:
 
 
 def named_arrays(module: Any, inputs: Any) -> Arrays:
-    """Copies of its inputs, by the names that its `forward` has for them."""
     if isinstance(inputs, Mapping):
         return {str(name): as_numpy(value) for name, value in inputs.items()}
     is_several = isinstance(inputs, tuple | list) and all(is_tensor(x) or isinstance(x, np.ndarray) for x in inputs)

@@ -45,9 +45,9 @@ def addition(layer: Layer, device: Device) -> Kernel | None:
     operator, y = layer.attributes, layer.outputs[0]
     if not (isinstance(operator, ops.Addition) and is_plain_addition(layer) and (sides := _whole_and_row(layer))):
         return None
-    lanes, first = lanes_for(sides[1].size, device), layer.inputs.index(sides[0])
-    constants = addition_constants(layer, stored_bounds(y, operator.activation), lanes, first)
-    return _by_rows("addition", device, *sides, y, *constants)
+    (whole, row), bounds = sides, stored_bounds(y, operator.activation)
+    constants = addition_constants(layer, bounds, lanes_for(row.size, device), layer.inputs.index(whole))
+    return _by_rows("addition", device, whole, row, y, *constants)
 
 
 def multiplication(layer: Layer, device: Device) -> Kernel | None:

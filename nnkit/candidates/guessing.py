@@ -82,7 +82,8 @@ class Guesser:
             aliases = list(self._before(entry, is_relabelling, inclusive=True))
             if not any(tensor.name in self._walk.pins or tensor.name in self._walk.outputs for tensor in aliases):
                 # Noise may have hidden that a small bias was yet to come.
-                if any((found := self._walk.found[tensor.name]) and found.distance for tensor in aliases):
+                is_noisy = any((found := self._walk.found[tensor.name]) and found.distance for tensor in aliases)
+                if is_noisy and any(map(_applies_constant, self._walk.ours.network.consumers[entry.name])):
                     yield [dict.fromkeys(tensor.name for tensor in aliases)]
                 yield [{tensor.name: one} for tensor in aliases[-1:] for one in self._with_more_done(tensor)]
             for tensor in list(self._before(entry, _is_pointwise, inclusive=True))[-1:]:
@@ -308,6 +309,10 @@ def _moves_or_is_pointwise(layer: Layer) -> bool:
 
 def _is_pointwise(layer: Layer) -> bool:
     return Trait.ELEMENTWISE in layer.attributes.traits and len(layer.variable_inputs) == 1
+
+
+def _applies_constant(layer: Layer) -> bool:
+    return _is_pointwise(layer) and any(tensor.is_constant for tensor in layer.inputs)
 
 
 def _is_affine(layer: Layer) -> bool:

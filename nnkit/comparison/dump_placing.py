@@ -1,7 +1,7 @@
 """Which of the network's tensors a dump's arrays are, where their names say nothing."""
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Container, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -16,6 +16,7 @@ from nnkit.graph import Layer, Network, run_reference
 from nnkit.tensor import Arrays, Tensor
 
 FOUND_WITHIN = 0.3  # of the norm
+MOST_FAULTS = 8  # each costs a run
 LOOK_AHEAD = 4  # layers, within which a guess must lead to another of the dump's arrays
 
 
@@ -24,13 +25,21 @@ def place(network: Network, stored: Mapping[str, Any], inputs: Arrays) -> tuple[
     arrays = {
         name: a for name, a in stored.items() if isinstance(a, np.ndarray) and a.dtype.kind in "fiu" and varies(a)
     }
-    values = inputs | network.zero_state()
+    wrong = Arrays()
     with np.errstate(all="ignore"):
-        placed, left = _nearest(network.activations, values | run_reference(network.layers, values), arrays)
-        if left and not network.producers.keys().isdisjoint(placed):
-            with suppress(NnkitError, *NONSENSE):
-                _follow_faults(network, values, placed, left)
-    return placed, [name for name in stored if name in left or name not in arrays]
+        while True:  # after a gross fault nothing is near the reference, until that goes on from the wrong tensor
+            values = inputs | network.zero_state()
+            for layer in network.layers:
+                values |= _made_by(layer, values) | {t.name: wrong[t.name] for t in layer.outputs if t.name in wrong}
+            placed, left = _nearest(network.activations, values, arrays)
+            is_ours = left and len(wrong) < MOST_FAULTS and not network.producers.keys().isdisjoint(placed)
+            if not (is_ours and (found := _first_wrong(network, values, placed.keys() | wrong.keys(), left))):
+                return placed, [name for name in stored if name in left or name not in arrays]
+            wrong |= found
+
+
+def _made_by(layer: Layer, values: Arrays) -> Arrays:
+    return run_reference([layer], {tensor.name: values[tensor.name] for tensor in layer.variable_inputs})
 
 
 def _nearest(tensors: tuple[Tensor, ...], values: Mapping[str, np.ndarray], arrays: Arrays) -> tuple[Arrays, Arrays]:
@@ -53,45 +62,31 @@ def _nearest(tensors: tuple[Tensor, ...], values: Mapping[str, np.ndarray], arra
     return placed, left
 
 
-def _follow_faults(network: Network, values: Arrays, placed: Arrays, left: Arrays) -> None:
-    """After a gross fault nothing is near the reference, but each tensor still follows from the dump's before it."""
+def _first_wrong(network: Network, values: Arrays, taken: Container[str], left: Arrays) -> Arrays:
+    """An array from which later layers make another of those left or, for an output, the only one that fits."""
     for index, layer in enumerate(network.layers):
-        values |= run_reference([layer], {t.name: values[t.name] for t in layer.variable_inputs})
-        for tensor in (t for t in layer.outputs if t.name not in placed and left):
-            fitting = {name: array for name, array in left.items() if array.size == tensor.size}
-            found, others = _nearest((tensor,), values, fitting)
-            name = next((name for name in fitting if name not in others), None)
-            if not found and (wrong := _wrong_one(network, index, tensor, values, left)):
-                name, found = wrong[0], {tensor.name: wrong[1]}
-            if name:
-                placed |= found
-                del left[name]
-        values |= {tensor.name: placed[tensor.name] for tensor in layer.outputs if tensor.name in placed}
+        for tensor in (t for t in layer.outputs if t.name not in taken):
+            shelf = Catalogue([tensor], {})
+            alike = (name for name, array in left.items() if (array.dtype.kind == "f") == tensor.is_float)
+            options = [(name, one) for name in alike for one in shelf.fitting(left[name].shape)]
+            for name, counterpart in options:
+                with suppress(NnkitError, *NONSENSE):
+                    guess = {tensor.name: typed(tensor, counterpart.as_theirs(left[name]))}
+                    others = {other: array for other, array in left.items() if other != name}
+                    is_only = tensor.name in network.outputs and len(dict(options)) == 1
+                    if is_only or _leads_to(others, network.layers[index + 1 :], values | guess, tensor.name):
+                        return guess
+    return {}
 
 
-def _wrong_one(
-    network: Network, index: int, tensor: Tensor, values: Arrays, left: Arrays
-) -> tuple[str, np.ndarray] | None:
-    """The array that later layers make another of the dump's of or, for an output, the only one that fits."""
-    alike = {name: array for name, array in left.items() if (array.dtype.kind == "f") == tensor.is_float}
-    layouts = ((name, one) for name, array in alike.items() for one in Catalogue([tensor], {}).fitting(array.shape))
-    options = [(name, typed(tensor, one.as_theirs(left[name]))) for name, one in layouts]
-    if tensor.name in network.outputs and len(dict(options)) == 1:
-        return options[0]
-    for name, array in options:
-        trial, changed = values | {tensor.name: array}, {tensor.name}
-        following = (one for one in network.layers[index + 1 :] if _follows(one, changed, trial))
-        for layer in itertools.islice(following, LOOK_AHEAD):
-            made = run_reference([layer], {t.name: trial[t.name] for t in layer.variable_inputs})
-            if np.array_equal(made[layer.outputs[0].name], array):
-                break  # it may as well be this layer's
-            trial.update(made)
-            changed.update(t.name for t in layer.outputs)
-            if _nearest(layer.outputs, trial, {key: a for key, a in left.items() if key != name})[0]:
-                return name, array
-    return None
-
-
-def _follows(layer: Layer, changed: set[str], values: Mapping[str, np.ndarray]) -> bool:
-    names = [tensor.name for tensor in layer.variable_inputs]
-    return not changed.isdisjoint(names) and all(name in values for name in names)
+def _leads_to(arrays: Arrays, layers: Sequence[Layer], values: Arrays, start: str) -> bool:
+    changed = {start}
+    following = (layer for layer in layers if any(tensor.name in changed for tensor in layer.variable_inputs))
+    for layer in itertools.islice(following, LOOK_AHEAD):
+        values |= _made_by(layer, values)
+        changed.update(tensor.name for tensor in layer.outputs)
+        if np.array_equal(values[layer.outputs[0].name], values[start]):
+            return False  # the array may as well be this layer's
+        if _nearest(layer.outputs, values, arrays)[0]:
+            return True
+    return False

@@ -341,7 +341,7 @@ def test_a_bias_that_was_lost_before_a_spelt_out_activation_is_put_on_its_layer(
     [
         ("b = LeakyRelu<alpha = 0.1>(a)", "b = LeakyRelu<alpha = 0.01>(a)", "wrong attribute"),
         ("b = LeakyRelu<alpha = 0.1>(a)", "b = Relu(a)", "extra operator"),
-        ("s = Sigmoid(a)  b = Mul(a, s)", "b = Relu(a)", "extra operator"),
+        ("s = Sigmoid(a)  b = Mul(a, s)", "b = Relu(a)", "missing operator"),
     ],
 )
 def test_a_range_that_was_calibrated_on_a_wrong_activation_does_not_hide_it(right, wrong, cause):

@@ -98,6 +98,7 @@ def test_memory_does_not_grow_with_the_samples(tmp_path):
         finally:
             tracemalloc.stop()
 
+    peak(4)  # which imports what is needed
     assert peak(540) < 1.1 * peak(180)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from nnkit import dtypes
 from nnkit.tensor import Quantization, TensorInfo, ceil_div
 
-LEAST_REACH = 1e-6
+LEAST_REACH, LEAST_SHARE, TINY = 1e-6, 1e-3, 1e-20  # of a channel, or of the largest if all are small
 BIAS_STEPS = 2**28  # the most that a bias may take of a 32-bit accumulator
 SUM_STEPS = 2**30  # and the products
 NARROW_SHARES = np.linspace(1, 0.6, 9)  # of their reach, that 4-bit weights are tried on
@@ -18,7 +18,9 @@ def weight_info(real: np.ndarray, dtype: np.dtype, axis: int | None, block_size:
     channels = real.reshape(1, -1) if axis is None else np.moveaxis(real, axis, 0).reshape(real.shape[axis], -1)
     groups = channels.reshape(-1, block_size) if block_size else channels
     limits = dtypes.bounds(dtype)
-    scales = np.maximum(np.abs(groups).max(axis=1), LEAST_REACH) / limits.max
+    reaches = np.abs(groups).max(axis=1)
+    least = min(LEAST_REACH, max(LEAST_SHARE * float(reaches.max()), TINY)) if reaches.any() else LEAST_REACH
+    scales = np.maximum(reaches, least) / limits.max
     if dtypes.bits(dtype) < 8:  # so few steps are better spent on the many small weights
 
         def error(share: float) -> np.ndarray:

@@ -5,16 +5,20 @@ one more sample, which is worse than all that were seen, and is that of a gamma 
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from nnkit.data.samples import Sample
+from nnkit.graph import Network
 from nnkit.tasks.classes import wilson_interval
 from nnkit.tasks.task import Z
 
 # Both were chosen by drawing sets from the losses of quantized classifiers and a detector.
 MOST_WORSE = 8  # times the worst loss that was seen
 FEWEST_TELLING = 16  # samples; fewer do not show how uneven the losses are
+LONG_TAIL, FURTHEST = 1.4, 4  # the largest input over the median one; and times that input, for the far sample
 
 
 @dataclass(frozen=True)
@@ -67,6 +71,22 @@ def unseen_loss(losses: np.ndarray, exposures: np.ndarray) -> float:
     worst, mean = float(losses.max()), float(losses.mean())
     worse = max(min(worst / mean, MOST_WORSE), 1 + FEWEST_TELLING / len(losses)) if mean > 0 else 0
     return worse * max(worst, mean / shown)
+
+
+def far_sample(network: Network, samples: Sequence[Sample]) -> list[Sample]:
+    """Where the inputs' sizes have a long tail, one that lies beyond them all, to show what clipping would cost."""
+    reals = [tensor.name for tensor in network.input_tensors if tensor.is_float]
+    if not reals or any(sample.is_photo for sample in samples):
+        return []
+    loaded = (sample.inputs_for(network) for sample in samples)
+    peaks = np.array([[np.abs(x[name]).max(initial=0) for name in reals] for x in loaded])
+    ratios = np.divide(peaks, usual := np.median(peaks, axis=0), out=np.ones(peaks.shape), where=usual > 0)
+    at, which = divmod(int(ratios.argmax()), len(reals))
+    if ratios[at, which] < LONG_TAIL:
+        return []
+    inputs, name = samples[at].inputs_for(network), reals[which]
+    far = (inputs[name] * min(float(ratios[at, which]) ** 2, FURTHEST)).astype(inputs[name].dtype)
+    return [Sample(f"{samples[at].name}, enlarged", inputs | {name: far})] * bool(np.isfinite(far).all())
 
 
 def _allowance(count: float) -> float:

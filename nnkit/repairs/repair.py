@@ -192,7 +192,7 @@ def _usable(examples: Examples, progress: Progress) -> tuple[list[Sample], int, 
             continue
         if not all(np.isfinite(array).all() for array in inputs.values()):
             raise InputError(f"{sample.name} holds NaN or an infinity")
-        content = hashlib.sha256(b"".join(inputs[name].tobytes() for name in sorted(inputs))).digest()
+        content = hashlib.sha256(b"".join((inputs[name] + 0).tobytes() for name in sorted(inputs))).digest()  # -0 is 0
         kept += [sample] * (content not in seen and len(seen) % stride == 0)
         seen.add(content)
         if not examples.is_lasting and len(kept) > _most_held(examples.network) / (1 - HELD_OUT):

@@ -209,7 +209,8 @@ class Repair(Report):
             f". With {count(checked, 'sample')} to check on, nnkit cannot tell whether it meets the target of {target}"
         )
         if needed == math.inf:
-            return f"{unsure}, and no number of samples can if the score only equals it."
+            is_equal = self.after == self.target
+            return f"{unsure}{', and no number of samples can if the score only equals it' * is_equal}."
         return f"{unsure}. That needs about {float(f'{needed:.2g}'):,.0f} samples in all."
 
     def _own_score(self) -> str:
@@ -231,7 +232,7 @@ class Repair(Report):
             costs = _costs_in_words(self._costs.reference_size, self.reference_seconds)
             yield "Float" if self._costs.is_float else "Reference", f"{own}, {costs}"
         for number, row in enumerate(self._rows):
-            state = "does not run" if row["score"] == -math.inf else self._state(row)
+            state = "does not run, or has no score" if row["score"] == -math.inf else self._state(row)
             names = row["layers"]
             layers = f" in {listed(map(short, names)) if len(names) <= 3 else count(len(names), 'layer')}" * bool(names)
             yield (f"Step {number}", f"{row['change']}{layers}: {state}") if number else ("Given", state)

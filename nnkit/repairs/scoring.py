@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -17,7 +17,7 @@ from nnkit.errors import InputError
 from nnkit.evaluation.workers import Workplace
 from nnkit.graph import Network
 from nnkit.progress import Progress
-from nnkit.repairs.intervals import Estimate, mean_of, unseen_loss
+from nnkit.repairs.intervals import Estimate, far_sample, mean_of, unseen_loss
 from nnkit.runtime import Config, Runtime
 from nnkit.runtime.loaded import LoadedNetwork
 from nnkit.tasks.classes import Choosing, Classification, OwnAnswer
@@ -128,6 +128,7 @@ class Scorer:
         kept = MOST_KEPT_BYTES // max(sum(tensor.nbytes for tensor in reference.output_tensors), 1)
         own = self._checked(None, [(sample, None, number < kept) for number, sample in enumerate(samples)])
         self._tasks = [(sample, one.expected, False) for sample, one in zip(samples, own, strict=True)]
+        self._far = [(one, None, False) for one in far_sample(reference, samples)] if metric == "cosine" else []
         self._best = np.array([one.value for one in own])
         self.ceiling, self.own = self._score(own), [one.accuracy for one in own]
         if metric in ("accuracy", "agreement") and self.ceiling.value == FAILED.value:
@@ -135,7 +136,12 @@ class Scorer:
             raise InputError(f"The {len(samples)} samples that are kept for checking have no {lacking}")
 
     def score(self, candidate: Candidate) -> Score:
-        return self._score(self._checked(candidate, self._tasks))
+        checked = self._checked(candidate, [*self._tasks, *self._far])
+        score = self._score(checked[: len(self._tasks)])
+        if not (self._far and score.estimate and math.isfinite(checked[-1].value)):
+            return score
+        unseen = max(score.estimate.unseen or 0, min(1 - checked[-1].value, 1))
+        return score._replace(estimate=replace(score.estimate, unseen=unseen))
 
     def _checked(self, candidate: Candidate | None, tasks: Sequence[Any]) -> list[Checked]:
         job = _Checking(self._reference, candidate, self._reading, self._metric)

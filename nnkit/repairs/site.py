@@ -16,6 +16,7 @@ from nnkit.tensor import Arrays
 from nnkit.timing import clock, seconds_of
 
 FEWEST_ROUNDS, MOST_ROUNDS = 3, 40
+BURST, SHORT_RUN = 5, 0.005  # runs in a row, and seconds. The first finds the caches cold.
 SECONDS_EACH = 0.4  # for a form, after which the fewest rounds will do
 
 
@@ -52,7 +53,8 @@ class Site:
                 if done < FEWEST_ROUNDS or clock() < deadline:
                     for at, run in runs.items():
                         with suppress(BackendError):
-                            fastest[at] = min(fastest[at], seconds_of(run))
+                            burst = BURST if fastest[at] < SHORT_RUN else 1
+                            fastest[at] = min(fastest[at], *(seconds_of(run) for _ in range(burst)))
         return [math.nan if seconds == math.inf else seconds for seconds in fastest]
 
     def _loaded(self, form: Candidate, stack: ExitStack) -> LoadedNetwork:

@@ -37,3 +37,11 @@ def test_a_metric_that_is_always_1_meets_no_target_on_few_samples():
     network = dividing(np.ones(16))
     fix = nk.repair(network, SAMPLES[:16], nk.quantize(network, SAMPLES), metric=lambda a, b: 1, target=0.999)
     assert not fix.reached
+
+
+def test_weights_that_are_all_tiny_keep_their_steps():
+    builder, rng = nk.Builder(), np.random.default_rng(0)
+    weights = rng.normal(0, 1e-9, (4, 16))
+    net = builder.build(builder.dense(builder.input("x", (1, 16)), weights, np.zeros(4)))
+    stored = nk.quantize(net, rng.normal(0, 1e4, (8, 1, 16)).astype(np.float32)).layers[0].inputs[1]
+    assert np.linalg.norm(stored.dequantize(stored.value) - weights) < 0.02 * np.linalg.norm(weights)

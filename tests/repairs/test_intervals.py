@@ -68,3 +68,19 @@ def test_a_cosine_that_is_called_met_on_few_digits_holds_on_the_others():
         few, others = np.split(np.random.default_rng(seed).permutation(images), [50])
         fix = nk.repair(network, few, int4, target=0.9999)
         assert nk.evaluate(network, others, fix.network, layers=False).scores.cosine.iloc[0] >= fix.interval[0]
+
+
+@pytest.mark.slow
+def test_inputs_with_a_long_tail_are_not_called_safe_from_clipping():
+    builder, rng = nk.Builder(), np.random.default_rng(0)
+    net = builder.build(builder.dense(builder.input("x", (12, 16)), rng.normal(0, 0.25, (16, 16)), np.zeros(16)))
+    fresh = rng.standard_t(3, (1000, 12, 16)).astype(np.float32)
+    with nk.Runtime() as runtime:
+        for seed in range(4):
+            samples = np.random.default_rng(seed).standard_t(3, (60, 12, 16)).astype(np.float32)
+            fix = nk.repair(net, samples, nk.quantize(net, samples[:10], method="plain"), runtime=runtime)
+            (x,), (y,), model = fix.network.input_tensors, fix.network.output_tensors, runtime.load(fix)
+            ours = np.array([y.dequantize(model.run(x.quantize(one))[y.name]) for one in fresh]).reshape(1000, -1)
+            right = (fresh @ net.layers[0].inputs[1].value.T).reshape(1000, -1)
+            cosines = (ours * right).sum(1) / np.linalg.norm(ours, axis=1) / np.linalg.norm(right, axis=1)
+            assert fix.interval[0] <= cosines.mean()

@@ -258,7 +258,7 @@ class Guesser:
                     is_usual = axes in ((), channels_first(len(axes)), channels_last(len(axes)))
                     return skipped if is_usual or not undoes_match else math.inf
             skipped += (is_loose := is_arithmetic(layer) and layer.outputs[0].name not in trial)
-            if is_loose and undoes_match and not _is_affine(layer):
+            if is_loose and undoes_match and not _applies_scalar(layer):
                 break
             if all(pins.values()) and trial.debt[layer.outputs[0].name] > PATIENCE - 1:
                 break
@@ -315,9 +315,9 @@ def _applies_constant(layer: Layer) -> bool:
     return _is_pointwise(layer) and any(tensor.is_constant for tensor in layer.inputs)
 
 
-def _is_affine(layer: Layer) -> bool:
-    """As the first steps of a spelt-out activation are."""
-    return layer.op in ("Multiplication", "Addition") and any(t.is_constant and t.size == 1 for t in layer.inputs)
+def _applies_scalar(layer: Layer) -> bool:
+    """As the steps of a spelt-out activation do."""
+    return _is_pointwise(layer) and any(tensor.is_constant and tensor.size == 1 for tensor in layer.inputs)
 
 
 def _outline(layer: Layer) -> tuple[str, tuple[int, ...]]:

@@ -332,7 +332,8 @@ def test_a_bias_that_was_lost_before_a_spelt_out_activation_is_put_on_its_layer(
     bias, rest = np.linspace(-1, 1, 16, dtype=np.float32), "  y = MatMul(h, v)"
     source = model("a = MatMul(x, u)  b = Add(a, c)  h = HardSigmoid<alpha = 0.2>(b)" + rest, c=bias)
     ends = dict(zip(("fifth", "half", "low", "high"), np.float32([0.2, 0.5, 0, 1]), strict=True))
-    other = model("a = MatMul(x, u)  m = Mul(a, fifth)  s = Add(m, half)  h = Clip(s, low, high)" + rest, **ends)
+    body = "a = MatMul(x, u)  m = Mul(a, fifth)  s = Add(m, half)  t = Max(s, low)  h = Min(t, high)"
+    other = model(body + rest, **ends)
     assert faults(nk.compare(source, ROWS[0], other)).cause.to_dict() == {"a": "wrong bias"}
 
 

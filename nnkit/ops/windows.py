@@ -89,6 +89,8 @@ class Window:
     def pad(self, x: np.ndarray, value: float = 0) -> np.ndarray:
         if not any(map(any, self.padding)):
             return x
+        if not isinstance(x, np.ndarray):  # a decomposition's term. On an array, `np.pad` is slow to start.
+            return np.pad(x, ((0, 0), *self.padding, (0, 0)), constant_values=value)
         axes = list(zip(x.shape[1:-1], self.padding, strict=True))
         padded = np.full(
             (len(x), *(size + sum(pad) for size, pad in axes), x.shape[-1]), np.array(value).astype(x.dtype)

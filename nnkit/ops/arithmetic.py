@@ -16,7 +16,8 @@ from nnkit.ops.functions import divide, once_for_each_value, power
 from nnkit.ops.fused import REAL_BOUNDS, FusedActivation, finish
 from nnkit.ops.real import on_reals
 from nnkit.ops.weighted import centred
-from nnkit.tensor import Shape, Tensor, TensorInfo
+from nnkit.ops.windows import BAND_SIZE
+from nnkit.tensor import Shape, Tensor, TensorInfo, ceil_div
 
 BinaryFunction = Callable[[np.ndarray, np.ndarray], np.ndarray]
 SATURATING_RATIO = 2**30  # of a division's scales: from here on, even 1 / 32767 is past the ends of int16
@@ -70,6 +71,9 @@ class Arithmetic(Operator):
         return broadcast_info(a, b)
 
     def compute(self, operands: Operands, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        if a.size > BAND_SIZE and a.shape == b.shape and operands.is_one_quantized_type:  # int64 would leave the cache
+            bands = (np.array_split(side.ravel(), ceil_div(a.size, BAND_SIZE // 2)) for side in (a, b))
+            return np.concatenate([self.compute(operands, *pair) for pair in zip(*bands, strict=True)]).reshape(a.shape)
         if operands.all_quantized:
             return finish(self.steps(operands, a, b), self.activation, operands.output)
         return on_reals(type(self).real, operands, a, b, activation=self.activation)

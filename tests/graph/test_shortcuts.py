@@ -149,3 +149,11 @@ def test_rows_of_patches_are_the_windows_taps(monkeypatch, channels, stride, dil
     expected = sum(view * weights[0, *at] for at, view in whole.window(weights.shape).taps(x))
     np.testing.assert_array_equal(depthwise.accumulate(x, weights), expected)
     np.testing.assert_array_equal(whole.accumulate(x, weights), expected.sum(-1, keepdims=True))
+
+
+@pytest.mark.parametrize("kind", [ops.Addition, ops.Multiplication, ops.Division])
+def test_arithmetic_on_many_bytes_is_that_on_few(kind):
+    builder, (a, b) = nk.Builder(), np.random.default_rng(0).integers(-128, 128, (2, 70, 1000), np.int8)
+    sides = (builder.input(name, a.shape, INT8, nk.Quantization(scale, 3)) for name, scale in (("a", 0.1), ("b", 0.03)))
+    (layer,) = builder.build(builder.apply(kind(), *sides)).layers
+    assert_same_bits(layer.reference(a, b)[0], np.stack([layer.reference(*rows)[0] for rows in zip(a, b, strict=True)]))

@@ -83,6 +83,7 @@ class Repair(Report):
         target: float | None,
         ceiling: float,
         counts: Counts,
+        held_out: Sequence[str],
         costs: Costs,
         interrupted: bool,
         data: Section,
@@ -99,7 +100,7 @@ class Repair(Report):
         self.reached = not interrupted if target is None else bool(self.interval[0] >= target)
         seconds = costs.seconds or [math.nan] * len(path)
         self.seconds, self.reference_seconds = seconds[-1], costs.reference_seconds
-        self._name, self._counts, self._costs = name, counts, costs
+        self._name, self._counts, self._held_out, self._costs = name, counts, held_out, costs
         self._given, self._best = path[0], path[-1]
         self._data, self._doubts, self._task, self._provenance = data, doubts, task, provenance
         self._agreements = path[0].score.agreement, path[-1].score.agreement
@@ -144,7 +145,7 @@ class Repair(Report):
         return pd.DataFrame(rows, columns=LAYER_COLUMNS)
 
     def plot(self, ax: "Axes | None" = None) -> "Figure":
-        """Quality against size, step by step. If only pins were paid for, their number stands in for the size."""
+        """Quality against size, step by step. Where that hardly changes, it is against the pins or the time."""
         from nnkit.repairs.plot import plot_steps
 
         return plot_steps(self._rows, self._name, self.metric, self.target, self._counts[1], ax)
@@ -161,7 +162,7 @@ class Repair(Report):
 
     def _exhibits(self) -> Iterator[Any]:
         if not math.isnan(self.before):
-            yield html.paragraph(html.picture(self.plot(), "Quality against size, step by step"))
+            yield html.paragraph(html.picture(self.plot(), "Quality against cost, step by step"))
 
     def _story(self) -> Story:
         (fitted, checked, copies, _), tone = self._counts, "good" if self.reached else "warning"
@@ -208,7 +209,8 @@ class Repair(Report):
             f". With {count(checked, 'sample')} to check on, nnkit cannot tell whether it meets the target of {target}"
         )
         if needed == math.inf:
-            return f"{unsure}, and no number of samples can if the score only equals it."
+            is_equal = self.after == self.target
+            return f"{unsure}{', and no number of samples can if the score only equals it' * is_equal}."
         return f"{unsure}. That needs about {float(f'{needed:.2g}'):,.0f} samples in all."
 
     def _own_score(self) -> str:
@@ -230,7 +232,7 @@ class Repair(Report):
             costs = _costs_in_words(self._costs.reference_size, self.reference_seconds)
             yield "Float" if self._costs.is_float else "Reference", f"{own}, {costs}"
         for number, row in enumerate(self._rows):
-            state = "does not run" if row["score"] == -math.inf else self._state(row)
+            state = "does not run, or has no score" if row["score"] == -math.inf else self._state(row)
             names = row["layers"]
             layers = f" in {listed(map(short, names)) if len(names) <= 3 else count(len(names), 'layer')}" * bool(names)
             yield (f"Step {number}", f"{row['change']}{layers}: {state}") if number else ("Given", state)

@@ -11,6 +11,7 @@ from nnkit.candidates.guessing import Guesser
 from nnkit.candidates.modules import module_of
 from nnkit.candidates.pairing import Counterpart, Pairing, pair_with_itself
 from nnkit.candidates.regions import Region
+from nnkit.candidates.shelf import Shelf
 from nnkit.candidates.walk import Walk, varies
 from nnkit.data.arrays import random_inputs
 from nnkit.graph import Layer, Network
@@ -37,7 +38,8 @@ class Alignment:
         walk = Walk(self.reference, self.candidate, self._ends.values, starts, self._ends.outputs)
         del self._ends.values
         with np.errstate(all="ignore"):
-            _walk_through(walk, self.candidate)
+            _walk_through(walk, self.candidate, self._ends.shelf)
+        del self._ends.shelf
         found = ((tensor, walk.found[tensor.name]) for layer in self.candidate.layers for tensor in layer.outputs)
         regions = ((walk.region(tensor, one.counterpart), one) for tensor, one in found if one)
         return {region.tensor.name: replace(region, noise=one.noise, shift=one.shift) for region, one in regions}
@@ -67,7 +69,7 @@ class Alignment:
         return found
 
 
-def _walk_through(walk: Walk, network: Network) -> None:
+def _walk_through(walk: Walk, network: Network, shelf: Shelf) -> None:
     """In order, going back to whatever a guess pins, and through all that follows from it."""
     guesser, position = Guesser(walk), walk.ours.position
     waiting, reached = list(range(len(network.layers))), -1
@@ -75,6 +77,7 @@ def _walk_through(walk: Walk, network: Network) -> None:
         layer = network.layers[index := heapq.heappop(waiting)]
         if waiting and waiting[0] == index:
             continue
+        shelf.release()
         walk.step(layer)
         again = [reader for tensor in layer.outputs for reader in network.consumers[tensor.name]] * (index <= reached)
         reached = max(reached, index)

@@ -10,6 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from nnkit.candidates.pairing import Counterpart, Pairing, layout_change, squeezed
+from nnkit.candidates.shelf import Shelf
 from nnkit.display.text import short
 from nnkit.errors import NONSENSE, InputError, NnkitError
 from nnkit.graph import Network, run_reference
@@ -25,6 +26,7 @@ class Ends:
 
     def __init__(self, reference: Network, candidate: Network, probe: Arrays) -> None:
         self._reference, self._candidate, self._probe = reference, candidate, probe
+        self.shelf = Shelf(reference)
         self._output_options = self._options("outputs", reference.output_tensors, candidate.output_tensors)
         inputs = self._options("inputs", reference.input_tensors, candidate.input_tensors)
         orders = list(itertools.islice(_orders(inputs), MOST_ORDERS + 1))
@@ -42,8 +44,10 @@ class Ends:
     @cached_property
     def values(self) -> Arrays:
         """Every tensor of the reference."""
-        sources = self._probe | self._reference.zero_state()
-        return sources | run_reference(self._reference.layers, sources)
+        values = self._probe | self._reference.zero_state()
+        for layer in self._reference.layers:
+            values |= {name: self.shelf.kept(array) for name, array in run_reference([layer], values).items()}
+        return values
 
     @property
     def notes(self) -> list[str]:

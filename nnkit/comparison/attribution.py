@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from contextlib import suppress
 
+from nnkit.candidates.shelf import Shelf
 from nnkit.comparison.causes.cause import ERROR
 from nnkit.comparison.findings import CandidateFindings, LayerFinding
 from nnkit.comparison.fusion import Search, SearchStopped, pieces_of
 from nnkit.comparison.judge import unjudged
 from nnkit.comparison.real_run import FAILURES, Trace
-from nnkit.comparison.shelf import Shelf
 from nnkit.display.text import count
 from nnkit.judging.measures import identical
 from nnkit.judging.standard import FAULT, Standard

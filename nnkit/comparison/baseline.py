@@ -6,7 +6,7 @@ import numpy as np
 
 from nnkit.candidates.deployment import outputs_among, state_after
 from nnkit.candidates.pairing import Pairing
-from nnkit.comparison.shelf import Shelf
+from nnkit.candidates.shelf import Shelf
 from nnkit.graph import Layer, Network
 from nnkit.judging.measures import Difference, centre_of, measure
 from nnkit.progress import Progress

@@ -8,10 +8,10 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from nnkit.candidates.shelf import Shelf
 from nnkit.comparison.causes.cause import CONFIRMED, ERROR, FUSION, LIKELY, OVERWRITTEN, REAL_RUN, STALE_STATE, Cause
 from nnkit.comparison.findings import Evidence
 from nnkit.comparison.real_run import Trace, run_traced
-from nnkit.comparison.shelf import Shelf
 from nnkit.errors import BackendError
 from nnkit.graph import Layer, Subgraph, Unit, run_reference
 from nnkit.judging.measures import STEPS, identical, measure

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from nnkit import dtypes
-from nnkit.comparison.shelf import Shelf
+from nnkit.candidates.shelf import Shelf
 from nnkit.errors import BackendError, InputError
 from nnkit.ops.base import is_built_in
 from nnkit.runtime import ExecutionPlan, InputOverwritten, Step

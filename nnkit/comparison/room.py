@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import psutil
 
-from nnkit.comparison.shelf import Shelf, tensor_bytes
+from nnkit.candidates.shelf import Shelf, tensor_bytes
 from nnkit.errors import ResourceError
 from nnkit.graph import Network
 from nnkit.graph.footprint import peak_bytes
@@ -24,8 +24,7 @@ def check_room(reference: Network, candidates: Sequence[Network]) -> None:
         id(t.value): t.nbytes for form in forms for layer in form.layers for t in layer.inputs if t.is_constant
     }
     working, kept = sum(constants.values()) + 2 * max(map(peak_bytes, forms)), sum(map(tensor_bytes, forms))
-    # Files take only addresses, but another form is aligned on a run in memory.
-    in_memory = tensor_bytes(reference) * (len(forms) > 1) if Shelf(reference).has_files else kept
+    in_memory = 0 if Shelf(reference).has_files else kept  # files take only addresses
     for needed, free in ((working + in_memory, _free_bytes()), (working + kept, _free_addresses())):
         if needed > free:
             raise ResourceError(

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from nnkit.candidates.shelf import Shelf
 from nnkit.comparison.findings import Findings, LayerFinding
-from nnkit.comparison.shelf import Shelf
 from nnkit.errors import InputError
 
 Metric = Callable[[np.ndarray, np.ndarray], float]

@@ -12,7 +12,7 @@ from planting import backend_with, editing, flipping_bits
 
 import nnkit as nk
 from nnkit import progress
-from nnkit.comparison.shelf import FILE_BYTES
+from nnkit.candidates.shelf import FILE_BYTES
 
 MEMORY = runpy.run_path(Path(__file__).parents[2] / "benchmarks" / "comparison_memory.py")
 NETWORK, X = nk.examples.network(), nk.examples.sample()
@@ -30,7 +30,7 @@ def test_files_change_no_finding_and_go_with_the_result(monkeypatch):
             return nk.compare(FLOATS, FLOAT_X, {"same": "CpuRef", "int8": (NETWORK, "Acme")})
 
     in_memory, others = compared(), files()
-    monkeypatch.setattr("nnkit.comparison.shelf.LARGE", 1)
+    monkeypatch.setattr("nnkit.candidates.shelf.LARGE", 1)
     in_files = compared()
     assert in_files.layers.equals(in_memory.layers)
     np.testing.assert_equal(in_files.detail().actual, in_memory.detail().actual)

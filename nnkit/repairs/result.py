@@ -148,7 +148,8 @@ class Repair(Report):
         """Quality against size, step by step. Where that hardly changes, it is against the pins or the time."""
         from nnkit.repairs.plot import plot_steps
 
-        return plot_steps(self._rows, self._name, self.metric, self.target, self._counts[1], ax)
+        rows = self._rows if self._costs.is_device else [row | {"time_ratio": math.nan} for row in self._rows]
+        return plot_steps(rows, self._name, self.metric, self.target, self._counts[1], ax)
 
     def _record(self) -> Record:
         minimums = {} if self.target is None else {self.metric: self.target}

@@ -19,11 +19,12 @@ class Drift:
 
     def __init__(self, candidate: Network, starts: Pairing, theirs: Arrays) -> None:
         self._candidate, self._starts, self._theirs = candidate, starts, theirs
+        self._has_integers = any(t.quantization for layer in candidate.layers for t in layer.inputs)
 
     def noise_beside_shift(self, region: Region, target: Target, own: np.ndarray) -> Spread | None:
         """If, beyond that noise, it only shifts each channel, and by less than the error that reaches it."""
         layer = region.ours.layers[-1]
-        if not (Trait.HAS_WEIGHTS in layer.attributes.traits and layer.inputs[2:] and layer.inputs[2].quantization):
+        if not (Trait.HAS_WEIGHTS in layer.attributes.traits and layer.inputs[2:] and self._has_integers):
             return None
         rest = target.distance(target.without_shifts(own))
         if rest.is_within(noise := region.allowance(self._theirs, target, own, rest)):

@@ -243,7 +243,7 @@ class Region:
 
     @cached_property
     def rounds(self) -> bool:
-        return self.ours.rounds or self.theirs.rounds or bool(self.counterpart.tensor.quantization)
+        return self.ours.rounds or self.theirs.rounds or bool(self.counterpart.tensor.quantization or self.shift.rms)
 
     def inputs(self, theirs: Arrays) -> Arrays:
         """The reference's real values. A state that it lacks is as it starts."""
@@ -268,7 +268,7 @@ class Region:
         self, theirs: Arrays, target: Target, unrounded: np.ndarray, distance: Spread, *, slack: bool = False
     ) -> Spread:
         """How far the region's unrounded result may lie from the target. It looks no further than `distance` needs."""
-        allowed = target.float_noise.plus(target.float_noise, 4 * slack).plus(self.shift)
+        allowed = target.float_noise.plus(target.float_noise, 4 * slack).plus(self.shift, 1 + SLACK * slack)
         if not self.rounds or target.is_lost(distance.plus(self.shift, -1)):
             return allowed
         if distance.is_within(known := allowed.plus(self.noise, 1 + SLACK * slack)):

@@ -361,12 +361,13 @@ def test_wrong_rows_of_a_table_are_a_fault_though_no_token_looks_them_up(rows):
     assert faults(result).cause.to_dict() == {"e": "wrong weights"}
 
 
-def test_a_bias_that_makes_up_for_earlier_rounding_is_no_fault():
+@pytest.mark.parametrize("activations", ["int8", {"a": "dynamic"}], ids=["int8", "dynamic"])
+def test_a_bias_that_makes_up_for_earlier_rounding_is_no_fault(activations):
     """The steps of the input lose its small values, and always in the same way."""
     bias, rows = np.linspace(-2, 2, 16, dtype=np.float32), np.full_like(ROWS, 0.3) + ROWS / 100
     rows[:, :, 0] = 200
     source = model("t = Tanh(x)  a = Gemm(t, u, c)  y = Tanh(a)", c=bias)
-    fitted = nk.quantize(source, rows)
+    fitted = nk.quantize(source, rows, activations=activations)
     shifted = fitted.layer("a").inputs[2]
     assert np.abs(shifted.dequantize(shifted.value) - bias).max() > 0.2
     assert "wrong bias" not in set(nk.compare(source, rows[1], fitted).layers.cause)

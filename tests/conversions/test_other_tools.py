@@ -18,8 +18,9 @@ QUICK = ("mnist", "resnet8", "llama", "lstm")
 # These drop the note by which an ONNX file keeps a state between runs.
 SKIPPED = {("lstm", "onnxslim"), ("lstm", "ort static"), ("lstm", "ort dynamic")}
 PUBLISHED = {"yolox": ("yolox_nano_f16.tflite", "yolox_nano_dynrange.tflite", "yolox_nano_int8.tflite")}
-# Real inputs pass their ranges by far. They have no other fault.
+# Real inputs pass their ranges by far.
 CLIPS = ("ai-edge static", "yolox_nano_int8.tflite")
+TRUE_FAULTS = {("llama", "ai-edge static"): {"wrong constant"}}  # it stores the mask's -3.4e38 as 0
 
 
 @pytest.fixture(autouse=True)
@@ -45,7 +46,11 @@ def campaign(names, seeds, folder):
         for tool, path in forms_of(source, folder / source.name):
             found = nk.compare(source.network, source.unseen, source.load(path)).layers.query("verdict == 'fault'")
             counts.update(["forms", *["forms that clip"] * (tool in CLIPS and not found.empty)])
-            if set(found.cause) - ({"clipping"} if tool in CLIPS else set()):
+            if (
+                set(found.cause)
+                - ({"clipping"} if tool in CLIPS else set())
+                - TRUE_FAULTS.get((source.name, tool), set())
+            ):
                 wrong.append((source.name, tool, found[["layer", "cause", "explanation"]].values.tolist()))
             for seed in seeds if found.empty else ():
                 rng = np.random.default_rng([seed, zlib.crc32(f"{source.name} {tool}".encode())])

@@ -23,11 +23,6 @@ class Twins:
 
     def __init__(self, reference: Network, candidate: Network, probe: Arrays | None = None) -> None:
         alignment = Alignment(reference, candidate, probe)
-        if lost := _unpaired_weights(alignment):
-            unfitted = _with_biases_of(fuse(reference), candidate, lost)
-            if unfitted.layers != candidate.layers:
-                again = Alignment(reference, unfitted, probe)
-                alignment = again if len(_unpaired_weights(again)) < len(lost) else alignment
         shared = {counterpart.tensor.name for counterpart in alignment.pairing.values()}
         kept = {
             layer.name
@@ -83,26 +78,6 @@ class Twins:
         return (
             is_alike and len(layer.inputs) - len(twin.inputs) in (0, 1) and not self.pairing[layer.outputs[0].name].axes
         )
-
-
-def _unpaired_weights(alignment: Alignment) -> list[Layer]:
-    weighted = filter(_has_weights, alignment.candidate.layers)
-    return [layer for layer in weighted if layer.outputs[0].name not in alignment.pairing]
-
-
-def _with_biases_of(reference: Network, candidate: Network, layers: list[Layer]) -> Network:
-    """A fitted bias makes up for earlier errors, so on the right inputs it can lead too far off to be recognized.
-
-    Each of these layers gets the bias of the one whose weights it has.
-    """
-    weighted, restored = list(filter(_has_weights, reference.layers)), {}
-    for layer in (one for one in layers if len(one.inputs) == 3 and one.inputs[2].is_constant):
-        x, weights, bias = layer.inputs
-        alike = [one.inputs[2:] for one in weighted if one.op == layer.op and _is_rounding_of(weights, one.inputs[1])]
-        if len(alike) == 1 and all(one.is_constant and one.shape == bias.shape for one in alike[0]):
-            real = sum((one.dequantize(np.asarray(one.value)) for one in alike[0]), np.zeros(bias.shape))
-            restored[layer] = replace(layer, inputs=(x, weights, replace(bias, value=bias.quantize(real))))
-    return replace(candidate, layers=tuple(restored.get(layer, layer) for layer in candidate.layers))
 
 
 def _as_product(layer: Layer) -> Layer:

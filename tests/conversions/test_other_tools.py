@@ -46,11 +46,8 @@ def campaign(names, seeds, folder):
         for tool, path in forms_of(source, folder / source.name):
             found = nk.compare(source.network, source.unseen, source.load(path)).layers.query("verdict == 'fault'")
             counts.update(["forms", *["forms that clip"] * (tool in CLIPS and not found.empty)])
-            if (
-                set(found.cause)
-                - ({"clipping"} if tool in CLIPS else set())
-                - TRUE_FAULTS.get((source.name, tool), set())
-            ):
+            true = {"clipping"} | TRUE_FAULTS.get((source.name, tool), set()) if tool in CLIPS else set()
+            if set(found.cause) - true:
                 wrong.append((source.name, tool, found[["layer", "cause", "explanation"]].values.tolist()))
             for seed in seeds if found.empty else ():
                 rng = np.random.default_rng([seed, zlib.crc32(f"{source.name} {tool}".encode())])

@@ -9,7 +9,6 @@ from planting import backend_with, editing
 
 import nnkit as nk
 from nnkit import ops
-from nnkit.candidates.twins import Twins
 from nnkit.formats.tflite import write_tflite
 from nnkit.timing import discount
 
@@ -375,21 +374,3 @@ def test_what_if_points_out_a_tolerance_that_applies_to_no_tensor():
         result = nk.compare(NET, SAMPLES[0], "Acme")
         with pytest.warns(nk.NnkitWarning, match="applies to no tensor"):
             result.what_if(tolerance=2)
-
-
-def test_layers_whose_biases_were_fitted_far_off_still_find_their_twins():
-    def moved(layer):
-        if layer.op != "FullyConnected":
-            return layer
-        x, weights, bias = layer.inputs
-        return replace(layer, inputs=(x, weights, replace(bias, value=bias.quantize(rng.normal(0, 0.3, 16)))))
-
-    builder, rng = nk.Builder(), np.random.default_rng(0)
-    y = builder.input("x", (8, 16))
-    for _ in range(6):
-        y = builder.dense(y, rng.normal(0, 0.25, (16, 16)), np.zeros(16))
-        y = builder.apply(ops.Multiplication(), y, builder.apply(ops.Activation(function="sigmoid"), y))
-    net, x = builder.build(y), rng.normal(size=(8, 16)).astype(np.float32)
-    int8 = nk.quantize(net, [x], method="plain")
-    twins = Twins(net, replace(int8, layers=tuple(map(moved, int8.layers))), {"x": x})
-    assert [twin.name for twin in twins.layers.values()] == list(twins.layers) == [one.name for one in net.layers]

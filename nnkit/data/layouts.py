@@ -13,6 +13,7 @@ import numpy as np
 from nnkit.data.annotations import FOLDERS, GIVEN, MASKS, TEXT, Labels, read_coco, read_yaml, read_yolo
 from nnkit.data.array_files import decode_arrays
 from nnkit.data.labels import class_names_of
+from nnkit.data.noting import note
 from nnkit.data.samples import LABEL_KEYS, PHOTOS
 from nnkit.data.tables import Table, read_text
 from nnkit.display.text import count, listed
@@ -112,6 +113,7 @@ class Finder:
         for entry in map(str, document[split] if isinstance(document[split], list) else [document[split]]):
             # Roboflow writes "../valid/images" for a folder beside the file.
             places = [root / tail for tail in (entry, entry.removeprefix("../")) for root in roots]
+            note(places)
             if not (place := next(filter(Path.exists, places), None)):
                 raise InputError(f"{path} has its {split} photos in {entry}, but there is no {places[0]}")
             if place.is_dir():
@@ -172,6 +174,7 @@ class Finder:
             names = [row[0] for row in table.rows]
             return self._annotated(Contents(str(table.path), names, [folder / n for n in names], files=[table.path]))
         cells = dict.fromkeys(PurePosixPath(cell.replace("\\", "/")) for row in table.rows for cell in row)
+        note((folder / cell).parent for cell in cells)
         files = [cell for cell in cells if os.path.isfile(folder / cell)]  # noqa: PTH113 (a cell may be no valid path)
         labels, missing = table.by_file(files or self._samples_among(_files_in(folder), folder))
         return _with_table(self._listed(folder, table.path, [*labels], ()), table, [*labels.values()], missing)
@@ -183,6 +186,7 @@ class Finder:
         folders = [place / tail for place in ([folder] if folder else near) for tail in ("", split)]
         probed = photos[:: len(photos) // 20 + 1]
         folder = max(folders, key=lambda place: sum((place / photo).is_file() for photo in probed))
+        note((folder / photo).parent for photo in photos)
         there = [at for at, photo in enumerate(photos) if (folder / photo).is_file()]
         if not there:
             raise InputError(
@@ -253,11 +257,9 @@ def _with_table(found: Contents, table: Table, labels: Sequence[str | None], mis
 
 def _files_in(folder: Path) -> list[PurePosixPath]:
     """At any depth. Numbers sort by value, so 2.png comes before 10.png."""
-    names = [
-        PurePosixPath(*Path(root, file).relative_to(folder).parts)
-        for root, _, files in os.walk(folder, followlinks=True)
-        for file in files
-    ]
+    walked = {Path(root).relative_to(folder): files for root, _, files in os.walk(folder, followlinks=True)}
+    note(folder / root for root in walked if not any(map(_is_hidden, root.parts)))
+    names = [PurePosixPath(*root.parts, file) for root, files in walked.items() for file in files]
     shown = (name for name in names if not any(map(_is_hidden, name.parts)))
     return sorted(shown, key=lambda name: (re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(name)), name))
 
@@ -290,6 +292,7 @@ def _labels_file_of(root: Path, folder: Path) -> Path | None:
 
 
 def _first_file(places: Sequence[Path], endings: Sequence[str]) -> Path | None:
+    note(place.parent for place in places)
     return next(filter(Path.is_file, (at.with_name(at.stem + ending) for at in places for ending in endings)), None)
 
 

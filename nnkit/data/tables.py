@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path, PurePosixPath
 
 from nnkit.data.labels import MOST_TITLE_ROWS, plain
+from nnkit.data.noting import note
 from nnkit.errors import InputError, suggest
 from nnkit.files import read_file
 
@@ -121,6 +122,7 @@ class Table:
 
 
 def read_text(path: Path) -> str:
+    note([path])
     try:
         return read_file(path).decode("utf-8-sig")
     except UnicodeDecodeError:

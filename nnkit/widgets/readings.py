@@ -15,6 +15,7 @@ from nnkit.data.arrays import bind_inputs, random_inputs
 from nnkit.data.images import SCALINGS
 from nnkit.data.input_files import decode_inputs
 from nnkit.data.labels import class_names_of, decode_labels
+from nnkit.data.noting import Noted, noting
 from nnkit.errors import InputError, NnkitError, collecting_warnings, warn
 from nnkit.files import real_path
 from nnkit.formats.loading import load
@@ -59,6 +60,7 @@ class Reading(Generic[T]):
     notes: Markup = field(default=Markup(), compare=False)
     error: Exception | None = field(default=None, compare=False)
     _value: Any = field(default=None, compare=False, repr=False)
+    places: Noted = field(default_factory=dict, compare=False, repr=False)  # that a data set's own files led to
 
     @property
     def value(self) -> T:
@@ -70,14 +72,15 @@ class Reading(Generic[T]):
         """This one, if it is of that key. Otherwise `read` gives a value and its code."""
         if key == self.key:
             return self
-        with collecting_warnings() as warnings:
+        with collecting_warnings() as warnings, noting() as places:
             try:
                 value, line = read()
             except (Missing, Reported) as error:
                 return Reading(key, error=error)
             except Exception as error:  # on a thread, it would show nowhere
-                return Reading(key, "", warning_notes(warnings) + explain(f"Reading {what}", error), error)
-        return Reading(key, line, warning_notes(warnings), None, value)
+                notes = warning_notes(warnings) + explain(f"Reading {what}", error)
+                return Reading(key, "", notes, error, places=places)
+        return Reading(key, line, warning_notes(warnings), None, value, places)
 
 
 def read_model(chosen: Choice, shapes_text: str, variable: str = "net") -> tuple[Network, str]:

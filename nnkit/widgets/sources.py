@@ -15,6 +15,7 @@ from nnkit.candidates.modules import is_module
 from nnkit.data.dataset import Dataset
 from nnkit.data.images import RESIZES, SCALINGS
 from nnkit.data.layouts import ARRAYS, TABLES, YAML
+from nnkit.data.noting import Noted, has_changed
 from nnkit.data.samples import PHOTOS, Preparation, Sample
 from nnkit.display import html
 from nnkit.formats.loading import NetworkLike
@@ -45,6 +46,7 @@ class Choices(NamedTuple):
     is_real: bool
     labels: Choice
     samples: Choice
+    data_edits: int
     form: str
     form_file: Choice
     module: Any
@@ -115,7 +117,7 @@ class Source:
             (model.key, chosen.labels), "the class names", lambda: read_labels(model, chosen.labels)
         )
         data = self.data.following(
-            (model.key, chosen.samples, chosen.preparing, labels.key),
+            (model.key, chosen.samples, chosen.data_edits, chosen.preparing, labels.key),
             "the samples",
             lambda: read_data_set(model, chosen.samples, chosen.preparing, labels),
         )
@@ -207,6 +209,8 @@ class Sources(widgets.VBox):
         self._set_aside: dict[str, Any] = {}
         self._on_change, self._lock, self._is_setting = on_change, threading.RLock(), False
         self._reader = ThreadPoolExecutor(1, "nnkit reader")
+        self._data_edits = 0
+        self._edited: Noted = {}
         self._wanted: Choices | None = None
         self._read_for: Choices | None = None
         self._last_read: Future[None] | None = None
@@ -241,7 +245,9 @@ class Sources(widgets.VBox):
             self._change_model(model := self.model_field.value)
             preparing = Preparing(self.scaling.value, self.resize.value, self.channels.value)
             settings = self.shapes.value, self.input_field.value, preparing, self.is_real.value
-            story = self.samples_field.value, self.form.value, self.form_field.value
+            if (places := self.source.data.places) is not self._edited and has_changed(places):
+                self._edited, self._data_edits = places, self._data_edits + 1
+            story = self.samples_field.value, self._data_edits, self.form.value, self.form_field.value
             module = self.module, None if self.module is None else module_version(self.module)
             if (wanted := Choices(model, *settings, self.labels_field.value, *story, *module)) == self._wanted:
                 return

@@ -1,5 +1,6 @@
 """Whatever is on show belongs to what the controls, the files and the backends are now."""
 
+import json
 import sys
 import time
 from dataclasses import replace
@@ -260,3 +261,35 @@ def test_a_result_is_stale_once_the_same_job_has_failed():
         assert bench.stale == ["Run"]
         assert "nnkit-stale" in bench._page("Run")._body._dom_classes
         assert "the result below is from before" in bench._static_html()
+
+
+@pytest.mark.parametrize("described", ["set/data.yaml", "set/coco.json", "set/table.csv"])
+def test_a_data_set_follows_the_files_that_its_description_leads_to(described):
+    colour_model("m.tflite")
+    Path("set/images").mkdir(parents=True)
+    Image.new("RGB", (8, 8), "red").save("set/images/a.png")
+    Path("set/data.yaml").write_text("val: images\nnames: [cat, dog]")
+    Path("set/table.csv").write_text("file,label\nimages/a.png,0\nimages/b.png,1")
+    photos = [{"id": name, "file_name": f"{name}.png", "width": 8, "height": 8} for name in "ab"]
+    Path("set/coco.json").write_text(json.dumps({"images": photos, "annotations": [], "categories": []}))
+    with nk.Workbench("m.tflite", backends="CpuRef", samples=described) as bench:
+        bench._bench.sources.scaling.value = "0..1"
+
+        def data():
+            bench.wait()
+            return bench._bench.sources.source.data
+
+        first = data()
+        Path("set/notebook.ipynb").touch()
+        assert data() is first
+        Image.new("RGB", (8, 8), "blue").save("set/images/a.png")
+        assert data() != first  # and so is every job that reads it
+        Image.new("RGB", (8, 8), "blue").save("set/images/b.png")
+        assert len(data().value) == 2
+        if described.endswith("yaml"):
+            Path("set/labels").mkdir()
+            Path("set/labels/a.txt").write_text("0 a slip")
+            assert data().error
+            for label in (0, 1):
+                Path("set/labels/a.txt").write_text(f"{label} 0.5 0.5 0.2 0.2")
+                assert data().value.labels[0].classes.tolist() == [label]

@@ -16,7 +16,8 @@ _noted: ContextVar[dict[Path, Hashable] | None] = ContextVar("noted", default=No
 
 @contextmanager
 def noting() -> Iterator[Noted]:
-    token = _noted.set(noted := {})
+    noted: dict[Path, Hashable] = {}
+    token = _noted.set(noted)
     try:
         yield noted
     finally:

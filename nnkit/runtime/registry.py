@@ -19,7 +19,7 @@ Factory = Callable[[], Backend]
 class Registration:
     """`file` is a plug-in's path. `fingerprint` is equal for two loads of the same code from the same place.
 
-    `read` has the file that its code was read from, even for another machine, and the version that this had.
+    `read` has the files that its code was read from, even for another machine, each with the version that it had.
     """
 
     factory: Factory
@@ -27,7 +27,7 @@ class Registration:
     dynamic: bool = False
     fingerprint: object = None
     file: Path | None = None
-    read: tuple[Path, Hashable] | None = None
+    read: tuple[tuple[Path, Hashable], ...] = ()
 
     def create(self) -> Backend:
         backend = self.factory()

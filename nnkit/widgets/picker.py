@@ -6,6 +6,7 @@ from collections.abc import Callable, Container, Hashable, Iterator, Mapping, Se
 from concurrent.futures import Future
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import ipywidgets as widgets
@@ -30,6 +31,7 @@ from nnkit.runtime import (
     resolve,
 )
 from nnkit.runtime.plugins.keeping import edited_blocks
+from nnkit.runtime.plugins.neighbours import neighbours
 from nnkit.runtime.registry import Registration
 from nnkit.widgets.attempt import Outcome, after, ask
 from nnkit.widgets.messages import warning_notes
@@ -130,8 +132,7 @@ class BackendRow(widgets.VBox):
     @property
     def is_outdated(self) -> bool:
         """Whether its file or its cell now has other code than what runs."""
-        read = self.entry.read
-        return bool(successor(self.entry.factory) or (read and file_version(read[0]) != read[1]))
+        return bool(successor(self.entry.factory)) or any(file_version(path) != was for path, was in self.entry.read)
 
     def stands_for(self, entry: Registration | None) -> bool:
         """Each runtime reads the plug-ins of the search path for itself."""
@@ -139,8 +140,8 @@ class BackendRow(widgets.VBox):
         return entry == self.entry or bool(is_same_file)
 
     def present_version(self) -> Hashable:
-        factory, read = self.entry.factory, self.entry.read
-        code = code_version(factory), code_version(successor(factory)), read and file_version(read[0])
+        factory, files = self.entry.factory, tuple(file_version(path) for path, _ in self.entry.read)
+        code = code_version(factory), code_version(successor(factory)), files
         return self._serial, code, self.variables
 
     def take_answer(self) -> None:
@@ -177,7 +178,7 @@ class BackendPicker(Root):
         self._base = Config(FALLBACK)  # carries what has no control, such as passes
         self._departed: dict[str, Departed] = {}
         self._warnings: list[str] = []
-        self._skipped: dict[str, Hashable] = {}  # plug-ins' files, with their versions
+        self._skipped: dict[Path, Hashable] = {}  # plug-ins' files, with their versions
         self._lock = threading.RLock()
         self._quiet, self._users = False, 0
         self._list, self._notes = column(), markup()
@@ -315,7 +316,8 @@ class BackendPicker(Root):
     def _list_backends(self) -> None:
         with collecting_warnings() as warnings, nullcontext(self._runtime) if self._runtime else Runtime() as runtime:
             entries, options, recipe = runtime.registrations, runtime.declared_options(), runtime.recipe()
-            self._skipped = {path: file_version(path) for path in runtime.skipped}
+            self._skipped = {Path(path): file_version(path) for path in runtime.skipped}
+            self._skipped |= {file: was for path in self._skipped for file, was in neighbours(path).items()}
         with self._lock:
             kept = {name: line for name, line in self._rows.items() if line.stands_for(entries.get(name))}
             gone = [line for name, line in self._rows.items() if name not in kept]

@@ -3,6 +3,7 @@
 import json
 import sys
 import time
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
@@ -293,3 +294,21 @@ def test_a_data_set_follows_the_files_that_its_description_leads_to(described):
             for label in (0, 1):
                 Path("set/labels/a.txt").write_text(f"{label} 0.5 0.5 0.2 0.2")
                 assert data().value.labels[0].classes.tolist() == [label]
+
+
+@pytest.mark.parametrize("isolated", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_a_module_beside_a_plug_in_is_part_of_its_code(isolated, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    plugin = write_adding_plugin(tmp_path, "acme_tools.STEPS")
+    plugin.write_text(f"import acme_tools{plugin.read_text()}")
+    Path("acme_tools.py").write_text("from acme_steps import STEPS")
+    Path("acme_steps.py").write_text("STEPS = 00")
+    kept = nk.dynamic_backends(plugin, isolated=isolated).keep()
+    with closing(kept), nk.Workbench(backends=["Adding", "CpuRef"]) as bench:
+        right = bench.run("Run")["probabilities"]
+        Path("acme_steps.py").write_text("STEPS = 90")
+        assert bench.stale == ["Run"]
+        assert not np.array_equal(bench.run("Run")["probabilities"], right)
+        assert bench.stale == []
+    for name in ("acme_tools", "acme_steps"):
+        sys.modules.pop(name, None)

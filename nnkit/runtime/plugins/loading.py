@@ -14,6 +14,7 @@ from nnkit.runtime.backend import Backend
 from nnkit.runtime.blame import describe
 from nnkit.runtime.plugins.discovery import LIBRARY_NAME, NAMING_RULE, NEAR_MISS, PLUGIN_NAME
 from nnkit.runtime.plugins.entry_points import checked_id
+from nnkit.runtime.plugins.neighbours import neighbours
 from nnkit.runtime.plugins.opening import open_plugin
 from nnkit.runtime.plugins.python import PythonPlugin
 from nnkit.runtime.proxy import service
@@ -36,7 +37,7 @@ class PluginSet:
         self.scope: Scope = {}
         self.ids: list[str] = []
         self.skipped: dict[str, str] = {}
-        self.versions: dict[Path, Hashable] = {}  # of every file that it tried
+        self.versions: dict[Path, Hashable] = {}  # of every file that it tried, and of their neighbours
         self._taken = dict(taken)
         self._real_files: set[Path] = set()
         self._releases = ExitStack()
@@ -90,7 +91,8 @@ class PluginSet:
     def _load(self, path: Path, real: Path) -> None:
         if not LIBRARY_NAME.fullmatch(path.name) and path.suffix.lower() != ".py":
             raise BackendError("a plug-in is a .py file or a .so library")
-        content = real.read_bytes()
+        content, imported = real.read_bytes(), neighbours(real)
+        self.versions |= imported
         with ExitStack() as unless_added:
             if self._peer_for:
                 backend_id, factory = self._far((service.plugin, str(real), content, path.name), "", unless_added)
@@ -99,7 +101,8 @@ class PluginSet:
                 backend_id = plugin.backend_id
                 if isinstance(plugin, PythonPlugin):
                     unless_added.callback(plugin.release)
-            mark, read = self._mark((real, content)), (path.absolute(), self.versions[path.absolute()])
+            mark = self._mark((real, content, *imported.items()))
+            read = (path.absolute(), self.versions[path.absolute()]), *imported.items()
             self._add(backend_id, Registration(factory, str(path), True, mark, path, read), str(path))
             self._releases.push(unless_added.pop_all())
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from nnkit.runtime.backend import Backend
 from nnkit.runtime.plugins.entry_points import read_entry_points
+from nnkit.runtime.plugins.neighbours import forget_edited
 
 _serial = itertools.count()
 
@@ -20,6 +21,7 @@ class PythonPlugin:
 
     def __init__(self, path: Path, source: bytes) -> None:
         self._path, self._source = path, source
+        forget_edited(path)
         module = ModuleType(f"nnkit_plugin_{next(_serial)}_{path.name.partition('.')[0]}")
         module.__file__ = str(path)
         self._module_name = module.__name__

@@ -1,5 +1,6 @@
 """Python that does what the controls describe. Every name from a user or a file goes through `repr`."""
 
+import re
 import sys
 from collections.abc import Iterable, Mapping
 
@@ -7,6 +8,8 @@ from nnkit.candidates.candidate import with_fallback
 from nnkit.runtime import Config
 
 _LINE = 100
+_GIVEN = re.compile(r"^(\w+) = <(.+) at (\d+)>\n", re.MULTILINE)
+_TEXT_OR_VARIABLE = re.compile(r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|#.*|(?<![\w.])\w+(?![\w=])""")
 
 
 def call(function: str, *arguments: str, brackets: str = "()") -> str:
@@ -52,11 +55,34 @@ def keywords(values: Mapping[str, object]) -> list[str]:
 
 
 def of_object(variable: str, value: object, what: str) -> str:
-    """Binds `variable` to something that the user passed in, by the name that it has in their notebook."""
-    names = [name for name, held in list(vars(sys.modules["__main__"]).items()) if held is value and name[0] != "_"]
-    if names and variable not in names:
-        return f"{variable} = {names[0]}"
-    return f"# {variable} is {what} that the workbench was given."
+    """Stands for something that the user passed in, until `for_notebook` gives it a name."""
+    return f"{variable} = <{what} at {id(value)}>"
+
+
+def names_of(identity: int) -> list[str]:
+    """The notebook's variables that hold that very object now."""
+    return [name for name, held in _notebook().items() if id(held) == identity and name[0] != "_"]
+
+
+def for_notebook(script: str) -> str:
+    """Reads each given object from a variable that holds it, or else from one that is not set, and rebinds neither."""
+    read, notes = {}, []
+    for variable, what, identity in _GIVEN.findall(script):
+        names = names_of(int(identity))
+        read[variable] = variable if variable in names else names[0] if names else _unset(variable)
+        notes += [f"# Set {read[variable]} to {what} that the workbench was given.\n"] * (not names)
+    renamed = {name: f"{name}_" for name in read.values()} | read
+    imported, _, body = _GIVEN.sub("", script).partition("\n\n")
+    body = _TEXT_OR_VARIABLE.sub(lambda found: renamed.get(found[0], found[0]), body)
+    return f"{imported}\n\n{''.join(notes)}{body}"
+
+
+def _notebook() -> dict[str, object]:
+    return dict(vars(sys.modules["__main__"]))
+
+
+def _unset(name: str) -> str:
+    return _unset(f"given_{name}") if name in _notebook() else name
 
 
 def _function(function: object) -> str:

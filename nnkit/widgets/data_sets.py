@@ -97,18 +97,23 @@ def read_form(
     return Form(INT8, make, numbers), f"form = nk.quantize(net, data[::{step}])"
 
 
-def code_of_unseen(form: Form) -> list[str]:
+def code_of_unseen(form: Form) -> tuple[list[str], str]:
+    """Its lines, and its variable."""
     if not (step := form.fitted_to and form.fitted_to.step):
-        return []
+        return [], "data"
     others = "1::2" if step == 2 else f"[n for n in range(len(data)) if n % {step}]"
-    return [f"data = data[{others}]  # those that quantizing did not see"]
+    return [f"unseen = data[{others}]  # those that quantizing did not see"], "unseen"
 
 
 def _from_memory(model: Reading[Network], given: Any, names: dict[int, str] | None) -> tuple[Dataset, str]:
     if given is not None:
         is_pair = isinstance(given, tuple) and len(given) == 2
         samples, labels = given if is_pair else (given, None)
-        line = code.of_object("samples, labels" if is_pair else "samples", given, "the data set")
+        if is_pair and code.names_of(id(given)):
+            line = f"{code.of_object('pair', given, 'the samples and labels')}\nsamples, labels = pair"
+        else:
+            line = code.of_object("samples", samples, "the samples")
+            line += f"\n{code.of_object('labels', labels, 'the labels')}" * (labels is not None)
     elif model.code == EXAMPLE:
         (samples, labels), line = examples.samples(), "samples, labels = nk.examples.samples()"
     else:

@@ -157,12 +157,13 @@ def _arrays(chosen: Choice) -> tuple[Any, str]:
 
 def _bound(network: Network, given: Any, line: str, is_real: bool) -> tuple[Arrays, str]:
     """Copies, or a later cell could change the input behind a result."""
+    as_real = line.replace("x = ", "real = ", 1)
     if is_real and isinstance(given, Mapping):
         given = {name: network.inputs[name].quantize(v) if name in network.inputs else v for name, v in given.items()}
-        line += "\nx = {name: net.inputs[name].quantize(real) for name, real in x.items()}"
+        line = f"{as_real}\nx = {{name: net.inputs[name].quantize(one) for name, one in real.items()}}"
     elif is_real:
         given = network.input_tensors[0].quantize(np.asarray(given))
-        line += f"\nx = net.inputs[{network.input_tensors[0].name!r}].quantize(x)"
+        line = f"{as_real}\nx = net.inputs[{network.input_tensors[0].name!r}].quantize(real)"
     return {name: array.copy() for name, array in bind_inputs(network, given).items()}, line
 
 

@@ -117,6 +117,7 @@ class Workbench(Root):
 
     def code(self, tab: str | None = None) -> str:
         """Python that gives a tab's result without the widget or, while it has none, does what its button would."""
+        self._bench.refresh()
         return self._page(tab).copy.text
 
     @property
@@ -291,7 +292,7 @@ class Workbench(Root):
         self._by_code = {**self._by_code, **{k: now for k, now in self._settings.items() if now != self._before[k]}}
         if is_new and self._cell and (found := memory.take(self._cell, self._given)):
             self._recall(found)
-        self._save()
+        self._bench.refresh()  # the code to copy goes by the notebook's variables
 
     def _recall(self, found: memory.Memory) -> None:
         """Where the cell's code has changed, or sets a control itself, that wins."""
@@ -304,7 +305,6 @@ class Workbench(Root):
                 control.value = changed[title]
         for title, page in self._bench.pages.items():
             page.recalled.value = "" if page.job else found.pages.get(title, "")
-        self._bench.refresh()
 
     def _static_html(self) -> Markup:
         sources = self._bench.sources

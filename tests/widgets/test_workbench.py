@@ -264,3 +264,28 @@ def test_tuning_hands_its_file_to_the_other_tabs():
         assert (bench.config.options, bench.stale) == ((), [])
         with bench._bench.runtime() as runtime:  # which Profile would use
             assert runtime.load(bench.network, bench.config).tuning.kernels.empty
+
+
+@pytest.mark.parametrize("kind", [list, nk.Dataset])
+def test_the_code_leaves_the_variables_that_it_reads(kind, monkeypatch):
+    held = {"form": nk.examples.network("float32"), "data": kind(nk.examples.samples("float32")[0][:4])}
+    with nk.Workbench(held["form"], None, "CpuRef", samples=held["data"], form="int8") as bench:
+        for name, value in held.items():
+            monkeypatch.setattr(f"__main__.{name}", value, raising=False)
+        bench._page("Evaluate").by_layer.value = False
+        after = executed(bench.code("Evaluate"), **held)
+        assert all(after[name] is value for name, value in held.items())
+        assert after["evaluation"].count == 2
+
+
+def test_the_code_takes_no_variable_that_holds_something_else(monkeypatch):
+    samples, labels = nk.examples.samples()
+    monkeypatch.setattr("__main__.samples", samples, raising=False)
+    monkeypatch.setattr("__main__.labels", labels, raising=False)
+    with nk.Workbench(backends="EthosnRef", samples=(samples[:2], labels[:2])) as bench:
+        bench._page("Evaluate").by_layer.value = False
+        code = bench.code("Evaluate")
+        assert "# Set given_labels to the labels that" in code
+        with pytest.raises(NameError, match="given_samples"):
+            executed(code, samples=samples, labels=labels)
+        assert executed(code, given_samples=samples[:2], given_labels=labels[:2])["evaluation"].count == 2

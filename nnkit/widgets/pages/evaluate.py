@@ -63,8 +63,9 @@ class EvaluatePage(Page):
             return evaluate(reference, unseen, candidates, runtime=runtime, progress=progress, **settings)
 
         keywords = ["layers=False"] * (not by_layer)
-        call = self.bench.call("evaluation", "nk.evaluate", chosen.variable, "data", *chosen.arguments, *keywords)
-        lines = [*code_of_unseen(chosen.form), *chosen.code, call]
+        choosing, samples = code_of_unseen(chosen.form)
+        call = self.bench.call("evaluation", "nk.evaluate", chosen.variable, samples, *chosen.arguments, *keywords)
+        lines = [*choosing, *chosen.code, call]
         return self.bench.job(compute, [*source.of_data_set, *chosen.readings], chosen.configs, lines)
 
     def show(self, value: Evaluation, job: Job) -> Evaluation:

@@ -20,6 +20,7 @@ from nnkit.runtime.cards import backend_counts, by_backend, placement_html
 from nnkit.runtime.tables import placement_frame
 from nnkit.widgets.attempt import Outcome, after, ask
 from nnkit.widgets.bench import Bench, Job
+from nnkit.widgets.code import for_notebook
 from nnkit.widgets.data_sets import Form
 from nnkit.widgets.messages import report
 from nnkit.widgets.pages.page import Page
@@ -178,7 +179,8 @@ class NetworkPage(Page):
             self._take_answer(self._question.result())
         if self._is_compiled:
             self.placement = self.result[0]
-        self._banner.value, self.copy.text = self._failure_html() or self._problems, planned.code if planned else ""
+        self._banner.value = self._failure_html() or self._problems
+        self.copy.text = for_notebook(planned.code) if planned else ""
         reveal(self._body, network is not None)
         reveal(self._remarks, self._is_compiled)
         if self._drawing:

@@ -9,6 +9,7 @@ from markupsafe import Markup
 from nnkit.display import html
 from nnkit.errors import NnkitError
 from nnkit.progress import Progress
+from nnkit.widgets import code
 from nnkit.widgets.attempt import Outcome
 from nnkit.widgets.bench import Bench, Job
 from nnkit.widgets.memory import marked
@@ -184,7 +185,7 @@ class Page(widgets.VBox):
         if obstacle or not (self.job or self.error or stale):
             notes.append(html.note(obstacle) if obstacle else html.paragraph(html.muted(self.hint)))
         self._banner.value = html.join(notes)
-        self.copy.text = shown.code if (shown := self.job or self.planned) else ""
+        self.copy.text = code.for_notebook(shown.code) if (shown := self.job or self.planned) else ""
         reveal(self._body, self.job)
         (self._body.add_class if self.is_stale else self._body.remove_class)("nnkit-stale")
 

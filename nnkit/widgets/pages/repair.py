@@ -57,7 +57,8 @@ class RepairPage(Page):
 
         keywords = [f"metric={metric!r}", *[f"target={target}"] * (target is not None)]
         candidate = f"(form, {code.of_config(config)})" if form.name else code.of_config(config)
-        lines = [*code_of_unseen(form), self.bench.call("fix", "nk.repair", "net", "data", candidate, *keywords)]
+        choosing, samples = code_of_unseen(form)
+        lines = [*choosing, self.bench.call("fix", "nk.repair", "net", samples, candidate, *keywords)]
         return self.bench.job(compute, source.of_data_set, [config], lines)
 
     def show(self, computed: tuple[Repair, str], job: Job) -> Repair:

@@ -22,11 +22,15 @@ Settings = Mapping[str, Any]
 
 
 class Memory(NamedTuple):
-    """`given` is how the cell's code set the controls, and `changed` what was set by hand. `pages` are by title."""
+    """`given` is how the cell's code set the controls, and `changed` what was set by hand. `pages` are by title.
+
+    `repaired` is what the Repair tab offered to save. Only the same kernel has it.
+    """
 
     given: Settings
     changed: Settings
     pages: Mapping[str, Markup]
+    repaired: Any = None
 
     @classmethod
     def of(cls, bundle: Mapping[str, Any]) -> "Memory":
@@ -49,9 +53,9 @@ def is_worth(changed: Settings, html: str) -> bool:
     return bool(changed or _PAGE.search(html))
 
 
-def leave(cell: str, bundle: Mapping[str, Any]) -> None:
+def leave(cell: str, bundle: Mapping[str, Any], repaired: Any) -> None:
     if SETTINGS in bundle:
-        by_cell().setdefault(cell, []).append(Memory.of(bundle))
+        by_cell().setdefault(cell, []).append(Memory.of(bundle)._replace(repaired=repaired))
 
 
 def take(cell: str, given: Settings) -> Memory | None:

@@ -14,6 +14,7 @@ from nnkit.display.story import Section, Story
 from nnkit.errors import Cancelled, NnkitError
 from nnkit.widgets.attempt import Abandoned, Outcome
 
+HOW_TO_SAVE = "Save, below, writes it. To confirm it on new samples, evaluate that file as the Form."
 # Advice that is written for scripts, and the control that does the same.
 CONTROLS = {
     r"For real values, pass net\.inputs.*": "If these are real values, tick Quantize real values.",
@@ -28,7 +29,7 @@ CONTROLS = {
     r"so pass one: net\.inputs\[name\]|so pass a dict with the keys .*": "so give as Input a .npz file with each.",
     r"(?<=needs the scaling that the model was trained with): .*": ". Choose it under Scaling.",
     r"Use one of \[.*\], or \(mean, deviation\)": "Choose another under Scaling",
-    r"`\.network\.save.*": "Save, below, writes it. To confirm it on new samples, evaluate that file as the Form.",
+    r"`\.network\.save.*": HOW_TO_SAVE,
     r"`?nk\.evaluate`?": "The Evaluate tab",
     r"`?nk\.repair`?": "the Repair tab",
     r"(?<=ith a )target": "Target",

@@ -281,7 +281,7 @@ class Workbench(Root):
     def _before_cell(self, info: Any) -> None:
         self._before = self._settings
         if self._cell and self._is_made_by(info) and self._saved:
-            memory.leave(self._cell, self._static_bundle(self._static_html()))
+            memory.leave(self._cell, self._static_bundle(self._static_html()), self._bench.pages["Repair"].repaired)
         super()._before_cell(info)
 
     def _after_cell(self, result: Any) -> None:
@@ -305,6 +305,7 @@ class Workbench(Root):
                 control.value = changed[title]
         for title, page in self._bench.pages.items():
             page.recalled.value = "" if page.job else found.pages.get(title, "")
+        self._bench.pages["Repair"].recall(found.repaired)
 
     def _static_html(self) -> Markup:
         sources = self._bench.sources

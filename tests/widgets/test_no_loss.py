@@ -102,3 +102,33 @@ def test_only_a_trusted_notebook_brings_its_html_and_its_options(is_signed, monk
     (found,) = memory.by_cell.__wrapped__()["a"]
     assert (found.changed["Scaling"], found.changed["Backends"][0][0]) == ("0..1", "LiteRT")
     assert (bool(found.pages), bool(found.changed["Backends"][0][1])) == (is_signed, is_signed)
+
+
+@pytest.mark.slow
+def test_a_repair_can_still_be_saved_after_its_cell_ran_again():
+    script = """
+        import nnkit as nk
+        from IPython.core.interactiveshell import InteractiveShell
+
+        shell = InteractiveShell.instance()
+        shell.user_ns.update(nk=nk, net=nk.examples.network("float32"), data=nk.examples.samples("float32")[0][:16])
+
+        def run():
+            cell = "bench = nk.Workbench(net, None, 'CpuRef', samples=data, form='int8'); bench"
+            shell.run_cell(cell, cell_id="a").raise_error()
+            return shell.user_ns["bench"]._page("Repair")
+
+        run()
+        shell.user_ns["bench"].run("Repair").network.save("first.tflite")
+        for _ in range(2):
+            page = run()
+        assert "Save, below" in page.recalled.value and page.earlier_model.layout.display != "none"
+        page.earlier_model.save.click()
+        assert open(page.earlier_model.file.value, "rb").read() == open("first.tflite", "rb").read()
+
+        page.repaired = None  # as under a new kernel
+        page = run()
+        assert "repair again" in page.recalled.value and "Save, below" not in page.recalled.value
+        assert page.earlier_model.layout.display == "none"
+    """
+    subprocess.run([sys.executable, "-c", textwrap.dedent(script)], check=True, stdout=subprocess.DEVNULL)

@@ -17,9 +17,9 @@ from nnkit.tasks import Classification
 from nnkit.widgets import code
 from nnkit.widgets.bench import Bench, Job
 from nnkit.widgets.data_sets import code_of_unseen
-from nnkit.widgets.messages import story_html
+from nnkit.widgets.messages import HOW_TO_SAVE, story_html
 from nnkit.widgets.pages.page import Page
-from nnkit.widgets.parts import Picture, markup
+from nnkit.widgets.parts import Picture, markup, reveal
 from nnkit.widgets.picker import FALLBACK
 from nnkit.widgets.saver import MODELS, REPORTS, Saver, model_file
 from nnkit.widgets.sources import Source
@@ -39,6 +39,19 @@ class RepairPage(Page):
         self._summary, self._plot, self._answers = markup(), Picture("Quality against cost"), markup()
         body = [self._summary, self.model, self._plot, self._answers, self.report]
         super().__init__(bench, [self.metric, self.target], body, [bench.sources.samples_box, bench.sources.form_box])
+        self.repaired: tuple | None = None  # the arguments of the last offer to save a model
+        self.earlier_model = Saver(bench, "Repaired model", MODELS)
+        self.children += (self.earlier_model,)
+        reveal(self.earlier_model, False)
+
+    def recall(self, repaired: tuple | None) -> None:
+        """The repair from before the cell was run again can still be saved, if this kernel made it."""
+        if repaired and self.recalled.value:
+            self.repaired = repaired
+            self.earlier_model.offer(*repaired)
+            reveal(self.earlier_model, True)
+        else:
+            self.recalled.value = self.recalled.value.replace(HOW_TO_SAVE, "To save it, repair again.")
 
     def plan(self) -> Job:
         source, config, metric, target = self.bench.source, self.bench.picker.config, self.metric.value, self._target()
@@ -69,7 +82,9 @@ class RepairPage(Page):
         pins = ", ".join(f"{text.shorten(layer)} on {to}" for layer, to in value.config.pin.items())
         caveat = f"A file holds no pins. Where you deploy it, run {pins}." * bool(pins)
         file = model_file(f"{form.name}_repaired", form if form.source_file else job.source.network, job)
-        self.model.offer(file, value.network.save, caveat)
+        self.repaired = file, value.network.save, caveat
+        self.model.offer(*self.repaired)
+        reveal(self.earlier_model, False)
         self.report.offer(f"{form.name}_repair.html", value.save)
         return value
 

@@ -50,7 +50,7 @@ def run(arguments: argparse.Namespace) -> int:
     with shared.runtime_of(arguments) as runtime:
         options = {"reference": arguments.reference, "tolerance": arguments.tolerance, "class_names": arguments.labels}
         result = compare(network, inputs, candidates or None, runtime=runtime, task=task, **options)
-    print(repr(result) if arguments.details else result)
+    print(repr(result) if arguments.details or not arguments.model else result)
     shared.save_reports(result, arguments.output, arguments)
     if not arguments.model:
         print("\nThis was the built-in example, reading a handwritten digit. To try your own, with a report:")

@@ -99,7 +99,7 @@ class FormJudge:
                 and not _is_same_function(region, values)
             ):
                 blame = conversion.culprit(region, values)
-            if blame and blame.cause.confidence:
+            if blame and blame.cause.confidence and blame.cause.name != NOISE:
                 words = f"{blame.cause.explanation}, though on this input that could pass for rounding"
                 self._hidden[region] = blame._replace(cause=blame.cause._replace(explanation=words))
         return self._hidden.setdefault(region, None)
@@ -185,9 +185,12 @@ def _in_other_precision(
     # Noise does not follow the signal, so far less of that is allowed.
     if not distance.is_within(allowed) or target.gain_error(unrounded) > allowed.rms / FITTED_ROUNDINGS:
         allowed = region.whole_allowance(theirs, target, unrounded)
-        return seen(False, conversion.culprit(region, theirs))
+        culprit = conversion.culprit(region, theirs)
+        return seen(culprit.cause.name == NOISE, culprit)
     if _differs_beyond_range(tensor, unrounded, right, allowed):
-        return seen(False, conversion.culprit(replace(region, heeds_range=False), theirs), right)
+        culprit = conversion.culprit(replace(region, heeds_range=False), theirs)
+        if culprit.cause.name != NOISE:
+            return seen(False, culprit, right)
     if not target.is_real:
         return seen(True, Blame(region.ours.layers[-1], ROUNDED))
     if (np.isfinite(actual) != np.isfinite(expected)).any():

@@ -312,6 +312,14 @@ def test_dynamic_quantization_hides_no_wrong_constant():
         assert words in fault.explanation
 
 
+def test_weights_that_are_rounded_on_coarse_steps_are_not_called_wrong():
+    weights, x = W["u"].copy(), ROWS[0] * (np.arange(16) > 0)
+    weights[0, 0] = 127  # which the input does not bring out
+    body, step = "q = QuantizeLinear(x, t)  r = DequantizeLinear(q, t)  k = DequantizeLinear(i, s)", np.float32(1)
+    other = model(f"{body}  y = MatMul(r, k)", i=np.rint(weights).astype(np.int8), s=step, t=step / 64)
+    assert faults(nk.compare(model("y = MatMul(x, u)", u=weights), np.abs(x), other)).empty
+
+
 def test_a_vector_that_was_stored_in_int8_is_rounded_and_not_wrong():
     gain = RNG.uniform(0.5, 1.5, 16).astype(np.float32)
     step = gain.max() / 127

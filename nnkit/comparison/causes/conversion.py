@@ -9,7 +9,7 @@ import numpy as np
 
 from nnkit.candidates.modules import module_of
 from nnkit.candidates.regions import Part, Region, Spread, awaits_bias, is_arithmetic, is_product
-from nnkit.comparison.causes.cause import CONFIRMED, Blame, Cause
+from nnkit.comparison.causes.cause import CONFIRMED, NOISE, WRONG_WEIGHTS, Blame, Cause
 from nnkit.comparison.causes.changes import (
     EXTRA_OPERATOR,
     MISSING_OPERATOR,
@@ -32,6 +32,7 @@ from nnkit.tensor import Arrays, Tensor
 MOST_LAYERS = 64  # of a region, beyond which no experiments are made
 FEW_LAYERS = 4
 FAR_STEPS = 4
+COARSE_WEIGHTS = Cause(NOISE, CONFIRMED, "has the right weights, but in steps that lose much of its result")
 
 
 def culprit(region: Region, theirs: Arrays) -> Blame:
@@ -39,8 +40,12 @@ def culprit(region: Region, theirs: Arrays) -> Blame:
     with suppress(NnkitError, *NONSENSE):
         if len(region.ours.layers) <= MOST_LAYERS:
             ours = simplest(region.ours, region.tensor)
-            if needed := _needed(_changes(ours, region), ours, region, theirs):
+            changes = _changes(ours, region)
+            rounded = [change for change in changes if _only_rounds(change, region)]
+            if needed := _needed([c for c in changes if all(c is not one for one in rounded)], ours, region, theirs):
                 return _confirmed(needed, region)
+            if needed := _needed(rounded, ours, region, theirs):
+                return Blame(_stored_form(needed[0], region), COARSE_WEIGHTS)
     layers, module = region.ours.layers, module_of(region.theirs.form.network)
     working = [layer for layer in layers if is_arithmetic(layer)] or layers
     chief = max(reversed(working), key=lambda layer: layer.attributes.count_operations(layer.operands))
@@ -87,13 +92,27 @@ def _changes(ours: Network, region: Region) -> list[Change]:
     return [*changes_between(ours.layers, theirs.layers), *blind_changes(ours.layers), *equalized_changes(ours, theirs)]
 
 
+def _stored_form(change: Change, region: Region) -> Layer:
+    return next(layer for layer in region.ours.layers if layer.name == change.layer.name)
+
+
+def _only_rounds(change: Change, region: Region) -> bool:
+    """Whether the weights are as near to the reference's as their steps allow, however they have been scaled since."""
+    layer, right = _stored_form(change, region), (change.undo.constants or {}).get(1)
+    if change.cause != WRONG_WEIGHTS or change.is_no_rounding or right is None or not (weights := _weights(layer)):
+        return False
+    steps = np.broadcast_to(region.ours.form.steps_of(layer, weights), weights.shape)
+    own, values = np.asarray(change.layer.inputs[1].value), real(weights, np.asarray(weights.value))
+    gap, size, stored_size, step = (np.linalg.norm(side.astype(float)) for side in (own - right, own, values, steps))
+    return bool(size and gap * stored_size <= step * size / 2)
+
+
 def _confirmed(changes: Sequence[Change], region: Region) -> Blame:
     first, module = changes[0], module_of(region.theirs.form.network)
     words = ", and ".join(c.words if c.layer is first.layer else f"{c.layer.name} {c.words}" for c in changes)
     words += f", in {module.described(first.source)}" if module else ""
-    blamed = next(layer for layer in region.ours.layers if layer.name == first.layer.name)
     source = first.source or region.theirs.form.network.metadata.source_of(first.lacked)
-    return Blame(blamed, Cause(first.cause, CONFIRMED, words), source)
+    return Blame(_stored_form(first, region), Cause(first.cause, CONFIRMED, words), source)
 
 
 def telling_values(region: Region, theirs: Arrays) -> Arrays | None:

@@ -237,7 +237,7 @@ def test_from_a_float_model_and_photos_to_a_repaired_file_with_no_code_and_on_to
     expect(bench.layer("conv_1")).to_contain_text("%")
     bench.tab("Repair")
     bench.button("Repair").click()
-    bench.page.get_by_title("Save the repaired model").dblclick()
+    bench.page.get_by_title("Save the repaired model").filter(visible=True).dblclick()
     expect(page.locator(".nnkit-saved")).to_contain_text("Saved")
     assert nk.load(lab.folder / "digits_int8_repaired.tflite").inputs["image"].dtype == np.int8
     saved = lab.save(page).cells[0].outputs[1].data["text/html"]

@@ -178,6 +178,10 @@ class Guesser:
         part = Part.before(walk.ours, tensor, walk)
         if tensor.size < TELLING_SIZE and not (self._has_graph or any(map(is_product, part.layers))):
             return [], []  # such as a range that is being measured, which nothing tells from a lone logit
+        readers = walk.ours.network.consumers[tensor.name]
+        is_shifted = len(readers) == 1 and readers[0].op == "Addition" and _applies_constant(readers[0])
+        if layer.op == "Multiplication" and is_shifted and not self._has_graph:
+            return [], []  # a module shows a normalization only after its shift
         start = max((walk.order[walk.origin(walk[t.name])] for t in part.entries if t.name in walk), default=0)
         nearest = itertools.islice(walk.catalogue.nearest(own), SHORTLIST if tensor.name not in walk else 0)
         near = [one for distance, one in nearest if distance < NEAR]

@@ -13,7 +13,7 @@ from nnkit.candidates.pairing import Counterpart, Pairing, layout_change, squeez
 from nnkit.candidates.shelf import Shelf
 from nnkit.display.text import short
 from nnkit.errors import NONSENSE, InputError, NnkitError
-from nnkit.graph import Network, run_reference
+from nnkit.graph import Network
 from nnkit.judging.measures import measure
 from nnkit.judging.unrounded import Unrounded, real
 from nnkit.tensor import Arrays, Tensor
@@ -44,10 +44,7 @@ class Ends:
     @cached_property
     def values(self) -> Arrays:
         """Every tensor of the reference."""
-        values = self._probe | self._reference.zero_state()
-        for layer in self._reference.layers:
-            values |= {name: self.shelf.kept(array) for name, array in run_reference([layer], values).items()}
-        return values
+        return self.shelf.run(self._reference.layers, self._probe | self._reference.zero_state())
 
     @property
     def notes(self) -> list[str]:

@@ -10,7 +10,7 @@ from typing import IO
 
 import numpy as np
 
-from nnkit.graph import Network
+from nnkit.graph import Layer, Network, run_reference
 from nnkit.runtime.alignment import aligned
 from nnkit.tensor import Arrays
 
@@ -53,6 +53,13 @@ class Shelf:
         while self.has_files and isinstance(owner.base, np.ndarray):
             owner = owner.base
         return self.copy_of(array) if self.has_files and not isinstance(owner.base, mmap.mmap) else array
+
+    def run(self, layers: Iterable[Layer], given: Arrays) -> Arrays:
+        """What is given, and all that the layers' definitions make of it."""
+        values = dict(given)
+        for layer in layers:
+            values |= {name: self.kept(array) for name, array in run_reference([layer], values).items()}
+        return values
 
     def take(self, holders: Iterable[Arrays]) -> None:
         """Replaces their arrays. Those that were one object stay one."""

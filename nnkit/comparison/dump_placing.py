@@ -30,16 +30,13 @@ def place(network: Network, stored: Mapping[str, Any], inputs: Arrays) -> tuple[
         while True:  # after a gross fault nothing is near the reference, until that goes on from the wrong tensor
             values = inputs | network.zero_state()
             for layer in network.layers:
-                values |= _made_by(layer, values) | {t.name: wrong[t.name] for t in layer.outputs if t.name in wrong}
+                values |= run_reference([layer], values)
+                values |= {t.name: wrong[t.name] for t in layer.outputs if t.name in wrong}
             placed, left = _nearest(network.activations, values, arrays)
             is_ours = left and len(wrong) < MOST_FAULTS and not network.producers.keys().isdisjoint(placed)
             if not (is_ours and (found := _first_wrong(network, values, placed.keys() | wrong.keys(), left))):
                 return placed, [name for name in stored if name in left or name not in arrays]
             wrong |= found
-
-
-def _made_by(layer: Layer, values: Arrays) -> Arrays:
-    return run_reference([layer], {tensor.name: values[tensor.name] for tensor in layer.variable_inputs})
 
 
 def _nearest(tensors: tuple[Tensor, ...], values: Mapping[str, np.ndarray], arrays: Arrays) -> tuple[Arrays, Arrays]:
@@ -66,9 +63,9 @@ def _first_wrong(network: Network, values: Arrays, taken: Container[str], left: 
     """An array from which later layers make another of those left or, for an output, the only one that fits."""
     for index, layer in enumerate(network.layers):
         for tensor in (t for t in layer.outputs if t.name not in taken):
-            shelf = Catalogue([tensor], {})
+            catalogue = Catalogue([tensor], {})
             alike = (name for name, array in left.items() if (array.dtype.kind == "f") == tensor.is_float)
-            options = [(name, one) for name in alike for one in shelf.fitting(left[name].shape)]
+            options = [(name, one) for name in alike for one in catalogue.fitting(left[name].shape)]
             for name, counterpart in options:
                 with suppress(NnkitError, *NONSENSE):
                     guess = {tensor.name: typed(tensor, counterpart.as_theirs(left[name]))}
@@ -83,7 +80,7 @@ def _leads_to(arrays: Arrays, layers: Sequence[Layer], values: Arrays, start: st
     changed = {start}
     following = (layer for layer in layers if any(tensor.name in changed for tensor in layer.variable_inputs))
     for layer in itertools.islice(following, LOOK_AHEAD):
-        values |= _made_by(layer, values)
+        values |= run_reference([layer], values)
         changed.update(tensor.name for tensor in layer.outputs)
         if np.array_equal(values[layer.outputs[0].name], values[start]):
             return False  # the array may as well be this layer's

@@ -150,6 +150,6 @@ def _explained(network: Network, dumped: Arrays, inputs: Arrays) -> set[str]:
     for layer in network.layers:
         if all(tensor.name in values for tensor in layer.variable_inputs):
             with suppress(NnkitError, *NONSENSE), np.errstate(all="ignore"):
-                results = run_reference([layer], {t.name: values[t.name] for t in layer.variable_inputs})
+                results = run_reference([layer], values)
                 take({tensor.name: results[tensor.name] for tensor in layer.outputs})
     return explained - {layer.outputs[0].name for layer in added_transposes(network)}

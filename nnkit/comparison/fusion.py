@@ -197,9 +197,7 @@ class Search:
             right = _defined_outputs(part, given)
             if all(_has_followed(traces[0].values[name], array, right[name]) for name, array in later.items()):
                 return None
-            defined = dict(given)
-            for layer in part.layers:
-                defined |= {name: self._shelf.kept(array) for name, array in run_reference([layer], defined).items()}
+            defined = self._shelf.run(part.layers, given)
             fresh = self._run_fused(part.layers, given, again=False)
             return _Runs(defined, _outputs_of(part, fresh[0]), later) if fresh and not fresh[0].failure else None
 

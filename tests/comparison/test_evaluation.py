@@ -4,6 +4,7 @@ import os
 import signal
 import tracemalloc
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -160,25 +161,31 @@ class Experiment:
         return [int(line) for line in self._log.read_text().split()]
 
     def run(self, executor, *, kill=False):
+        parent, calls, killed = os.getpid(), [], self._folder / "killed"
+        killed.unlink(missing_ok=True)
+
+        def die_once_midway():
+            """From within a task, since a worker that is killed from outside may have finished them all."""
+            calls.append(None)
+            if kill and os.getpid() != parent and len(calls) == len(IMAGES) // 2:
+                with suppress(FileExistsError):
+                    killed.touch(exist_ok=False)
+                    os.kill(os.getpid(), signal.SIGKILL)
+
         class FromACell(nk.Backend):
             def is_layer_supported(self, layer):
                 return nk.Support(True)
 
             def create_workload(self, layer):
-                return lambda *arrays: layer.reference(*arrays, rounding="single")
+                def run(*arrays):
+                    die_once_midway()
+                    return layer.reference(*arrays, rounding="single")
 
-        killed = []
-
-        def kill_midway(stage, done, _):
-            if kill and stage == "Evaluating" and done == 12 and not killed:
-                killed.append(self.loads[-1])
-                assert killed != [os.getpid()]
-                os.kill(*killed, signal.SIGKILL)
+                return run
 
         with nk.dynamic_backends(self._folder, FromACell):
-            options = {"labels": LABELS, "executor": executor, "progress": nk.Progress(kill_midway)}
-            result = nk.evaluate(NETWORK, IMAGES, ["Npu", "FromACell"], **options)
-        assert bool(killed) == kill
+            result = nk.evaluate(NETWORK, IMAGES, ["Npu", "FromACell"], labels=LABELS, executor=executor)
+        assert killed.exists() == kill
         return result
 
 

@@ -42,6 +42,8 @@ class Examples:
         self.dataset = self._samples if isinstance(self._samples, Dataset) else None
         self.total = len(self._samples) if isinstance(self._samples, Sized) else 0
         self.is_lasting = isinstance(self._samples, Dataset | Sequence | np.ndarray)
+        # Another sequence may fill one buffer again and again, and is not copied.
+        self.can_be_read_ahead = not self.is_lasting or isinstance(self._samples, Dataset | list | tuple | np.ndarray)
         self.doubts = list(self.dataset._contents.doubts) if self.dataset else []
         self.skipped = dict(self.dataset._contents.skipped) if self.dataset else {}
         self.label_origin = ""

@@ -13,6 +13,7 @@ from nnkit.comparison.comparator import warn_of_idle_tolerance
 from nnkit.data.dataset import report_skipped
 from nnkit.data.labels import ClassNamesLike
 from nnkit.errors import Cancelled, InputError, LinkLost, warn
+from nnkit.evaluation.crew import Crew
 from nnkit.evaluation.data import Examples
 from nnkit.evaluation.evaluator import IMPACT_SAMPLES, Comparing, Numbered
 from nnkit.evaluation.result import Evaluation
@@ -116,7 +117,10 @@ def _run(job: Comparing, examples: Examples, workplace: Workplace, evaluation: E
             waiting.append(sample)
             yield sample
 
-    with closing(workplace.results(job, numbered(), EVALUATING, examples.total)) as results:
+    runtime, spread = workplace.runtime, None
+    if runtime.is_stock(job.configs) and examples.can_be_read_ahead:
+        spread = Crew(job, runtime.recipe(job.configs), examples.total).results
+    with closing(workplace.results(job, numbered(), EVALUATING, examples.total, spread)) as results:
         for result in results:
             number, sample = waiting.popleft()
             if result.skipped:

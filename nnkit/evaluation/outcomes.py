@@ -99,6 +99,16 @@ class SampleResult(NamedTuple):
     device: str = ""
     skipped: str = ""
 
+    def repeats(self, other: "SampleResult") -> bool:
+        """Whether the same devices measured just the same on the same input."""
+
+        def gist(result: SampleResult) -> list[object]:
+            outcomes = result.outcomes.values()
+            measured = (np.append(one.measures, (one.error, one.cosine)).tobytes() for one in outcomes)
+            return [result.digest, result.device, *((o.device, o.problem, o.layers) for o in outcomes), *measured]
+
+        return gist(self) == gist(other)
+
 
 @dataclass(frozen=True)
 class LayerTotals:

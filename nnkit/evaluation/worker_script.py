@@ -1,4 +1,4 @@
-"""What a fresh process runs on behalf of a forked worker."""
+"""What a `WorkProcess` runs."""
 
 from nnkit.evaluation.workers import work
 

@@ -15,11 +15,15 @@ from pathlib import Path
 from typing import Any, ClassVar, Protocol
 
 from nnkit.errors import InputError, warn
+from nnkit.evaluation.blas import one_blas_thread
 from nnkit.progress import Progress
 from nnkit.runtime import Config, Recipe, Runtime, Worker
 
 CHUNK = 4  # samples in a task
 POLL_SECONDS = 0.1
+
+# From a job's function, the samples, and what to call while it waits, to the results.
+Spread = Callable[[Callable[[Any], Any], Iterable[Any], Callable[[], None]], Generator[Any, None, None]]
 
 
 class Job(Protocol):
@@ -31,14 +35,24 @@ class Job(Protocol):
         """The function from a sample to its result. `stack` unloads what that needs."""
 
 
+def load_job(job: Job, runtime: Runtime, stack: ExitStack, progress: Progress) -> Callable[[Any], Any]:
+    """A far backend's products keep their threads. Then ours do too, or equal layers would differ in the last bit."""
+    if runtime.has_far_layers(job.configs):
+        return job.load(runtime, stack, progress)
+    with one_blas_thread():
+        return one_blas_thread()(job.load(runtime, stack, progress))
+
+
 @dataclass(frozen=True)
 class Workplace:
     runtime: Runtime
     executor: Executor | None
     progress: Progress
 
-    def results(self, job: Job, samples: Iterable[Any], stage: str, total: int = 0) -> Generator[Any, None, None]:
-        """In the samples' order, wherever they are worked on."""
+    def results(
+        self, job: Job, samples: Iterable[Any], stage: str, total: int = 0, spread: Spread | None = None
+    ) -> Generator[Any, None, None]:
+        """In the samples' order, wherever they are worked on. Without an executor, `spread` stands for `map`."""
         done, total = 0, len(samples) if isinstance(samples, Sized) else total
 
         def report() -> None:
@@ -46,7 +60,8 @@ class Workplace:
 
         with ExitStack() as stack:
             if self.executor is None:
-                results: Iterable[Any] = map(job.load(self.runtime, stack, self.progress), samples)
+                do = load_job(job, self.runtime, stack, self.progress)
+                results = stack.enter_context(closing(spread(do, samples, report))) if spread else map(do, samples)
             else:
                 executor, workers = _with_size(self.executor)
                 dispatcher = Dispatcher(executor, job, self.runtime.recipe(job.configs), report)
@@ -72,11 +87,16 @@ _loaded: dict[str, tuple[Callable[[Any], Any], Runtime]] = {}
 _loading = threading.Lock()
 
 
-class _FreshProcess(Worker):
-    """An OpenCL driver's threads do not survive a fork, and it would wait for them for ever."""
+class WorkProcess(Worker):
+    """It is asked with the arguments of `work`."""
 
     title = "A worker's own process"
     script = Path(__file__).with_name("worker_script.py")
+
+
+class _FreshProcess(WorkProcess):
+    """An OpenCL driver's threads do not survive a fork, and it would wait for them for ever."""
+
     in_use: ClassVar["_FreshProcess | None"] = None
 
     @classmethod
@@ -101,7 +121,7 @@ def work(token: str, samples: Sequence[Any], package: bytes | None) -> list[Any]
             job, recipe = pickle.loads(package)
             _loaded.clear()
             runtime = recipe.build()
-            _loaded[token] = job.load(runtime, ExitStack(), Progress()), runtime
+            _loaded[token] = load_job(job, runtime, ExitStack(), Progress()), runtime
         do, runtime = _loaded[token]
     return [do(sample) for sample in samples]
 

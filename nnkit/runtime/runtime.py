@@ -3,12 +3,12 @@
 import os
 import weakref
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self
 
-from nnkit.errors import InputError
+from nnkit.errors import BackendError, InputError
 from nnkit.files import PathLike
 from nnkit.formats.loading import NetworkLike, as_network
 from nnkit.graph import Network
@@ -23,8 +23,10 @@ from nnkit.runtime.model import Model
 from nnkit.runtime.options import BackendOptions, Option, as_groups
 from nnkit.runtime.placement import Placement
 from nnkit.runtime.plugins.discovery import search_paths
+from nnkit.runtime.plugins.installed import location_of
 from nnkit.runtime.plugins.keeping import follow_edits
 from nnkit.runtime.plugins.loading import PluginSet
+from nnkit.runtime.proxy.backend import Proxy
 from nnkit.runtime.registry import Scope
 
 
@@ -127,13 +129,27 @@ class Runtime:
         """Internal: what makes an equal runtime. With `configs`, it has only their backends and CpuRef."""
         host = self._host
         host.check_open()
-        named = (key for config in configs or () for key in (*config.backends, *config.pin.values()))
-        wanted = set(host.registrations) if configs is None else {"CpuRef", *named}
+        wanted = set(host.registrations) if configs is None else _backends_of(configs)
         return Recipe(
             {key: replace(entry, fingerprint=None) for key, entry in host.registrations.items() if key in wanted},
             [group for group in host.options if group.backend_id in wanted],
             host.profiles_kernels,
         )
+
+    def is_stock(self, configs: Sequence[Config]) -> bool:
+        """Internal: whether these run only nnkit's own code, here and as it comes, with nothing listening."""
+        recipe = self.recipe(configs)
+        is_own = all(location_of(entry.factory).startswith("nnkit.") for entry in recipe.registrations.values())
+        is_changed = recipe.options or any(one.options or one.passes or one.after_layer for one in configs)
+        return is_own and not is_changed and type(self._host) is Host
+
+    def has_far_layers(self, configs: Sequence[Config]) -> bool:
+        """Internal: whether an isolated plug-in or another machine gets layers, and so may run their definitions."""
+        for backend_id in _backends_of(configs) & self._host.registrations.keys():
+            with suppress(BackendError):
+                if type(self._host.create(backend_id)) is Proxy:
+                    return True
+        return False
 
     def on_close(self, listener: Callable[[], None]) -> Callable[[], None]:
         """Internal: calls `listener` when the runtime closes, unless the returned function has been called."""
@@ -182,6 +198,10 @@ class Recipe:
         runtime = Runtime.__new__(Runtime)  # owing nothing to this process's registry and environment
         runtime._own(Host(self.registrations, self.options, self.profiles_kernels), ExitStack())
         return runtime
+
+
+def _backends_of(configs: Iterable[Config]) -> set[str]:
+    return {"CpuRef", *(key for config in configs for key in (*config.backends, *config.pin.values()))}
 
 
 def check_runtime(runtime: object) -> None:

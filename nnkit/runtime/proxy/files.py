@@ -81,9 +81,11 @@ class FileProxy(Backend):
     def in_worker(cls, backend: FileBackend, factory: Callable[[], Backend]) -> "FileProxy":
         if type(backend).open is FileBackend.open:
             raise BackendError("its backend does not define open")
+        is_own = type(backend).__module__.startswith("nnkit.") and not vars(backend)
 
         def reach() -> tuple[Peer, FarCall]:
-            return Peer.worker(type(backend).__name__), (opened.pickled, _pickled(factory, backend))
+            sent = _pickled(type(backend) if is_own else factory, backend)
+            return Peer.worker(type(backend).__name__, is_bare=is_own), (opened.pickled, sent)
 
         return cls(reach, backend.format, backend.options, backend)
 

@@ -105,7 +105,7 @@ class Peer:
     """A child process or, with a `command`, another machine. It starts on first use, and again after a crash.
 
     A lost link stays lost until `ask_afresh`, so that work under way fails at once. A pickled peer is a new one.
-    If it `echoes`, what a call prints there is printed here.
+    If it `echoes`, what a call prints there is printed here. One that `is_bare` runs only built-in file backends.
     """
 
     _process: Process | None
@@ -119,9 +119,10 @@ class Peer:
         timeout: float | None = None,
         setting: str = "timeout",
         echoes: bool = False,
+        is_bare: bool = False,
     ) -> None:
         self.title, self.command, self.timeout = title, tuple(command), timeout
-        self._setting, self._echoes = setting, echoes
+        self._setting, self._echoes, self._is_bare = setting, echoes, is_bare
         self._ended = self._lost = ""
         self._holders = 0
         # Both go with the next request, since the garbage collector may add to them in the middle of one.
@@ -131,9 +132,9 @@ class Peer:
         _peers.add(self)
 
     @classmethod
-    def worker(cls, title: str) -> "Peer":
+    def worker(cls, title: str, is_bare: bool = False) -> "Peer":
         """A child process that the user did not ask for, and so gave no timeout."""
-        return cls(title, timeout=limits.worker_seconds, setting="nk.limits.worker_seconds")
+        return cls(title, timeout=limits.worker_seconds, setting="nk.limits.worker_seconds", is_bare=is_bare)
 
     @property
     def is_remote(self) -> bool:
@@ -212,7 +213,8 @@ class Peer:
         self._interrupt()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Peer, (self.title, self.command, self.timeout, self._setting, self._echoes), {"_ended": self._ended}
+        arguments = self.title, self.command, self.timeout, self._setting, self._echoes, self._is_bare
+        return Peer, arguments, {"_ended": self._ended}
 
     def _exchange(self, request: _Request, is_cleaning_up: bool = False) -> list[Reply | NnkitError]:
         with self._lock:
@@ -248,7 +250,7 @@ class Peer:
 
     def _start(self) -> Process:
         try:
-            self._process = far = Machine(self.command) if self.command else Child(self.title)
+            self._process = far = Machine(self.command) if self.command else Child(self.title, self._is_bare)
         except OSError as error:
             raise_if_exhausted(error, f"{self.title} cannot start")
             raise self._broken(f"cannot run {(self.command or [sys.executable])[0]!r}: {error.strerror}") from None

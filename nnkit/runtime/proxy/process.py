@@ -40,6 +40,11 @@ PACKAGE = Path(__file__).parents[2]
 # To Python it is a string, the call and a comment. A shell takes the quotes away, and leaves `0;exec(...)#`.
 RUN_FIRST_LINE = '''""""0""";exec(open(0,'rb',0,closefd=False).readline())#"'''
 CHECK_VERSION = "sys.version_info >= (3, 8) or sys.exit('It needs Python 3.8 or later, not ' + sys.version.split()[0])"
+INSTALL_STOCK = (
+    f"import pathlib, runpy; runpy.run_path({str(PACKAGE / 'runtime/proxy/stock.py')!a})['install']"
+    f"(pathlib.Path({str(PACKAGE.parent)!a}), 'this worker only runs files'); "
+)
+SERVE_PARENT = "from nnkit.runtime.proxy.server import serve_parent; serve_parent()"
 
 
 class Silent(Exception):
@@ -156,11 +161,14 @@ class Process(ABC):
 
 
 class Child(Process):
-    """This very Python, with this process's import path. On Linux it shares memory, and dies with this process."""
+    """This very Python, with this process's import path. On Linux it shares memory, and dies with this process.
 
-    def __init__(self, label: str) -> None:
+    A bare one has `stock` in the place of nnkit, and so starts in a fifth of the time.
+    """
+
+    def __init__(self, label: str, is_bare: bool = False) -> None:
         paths = [*(path or str(PACKAGE.parent) for path in map(str, sys.path)), *[os.curdir] * ("" in sys.path)]
-        code = "import sys; sys.path[:] = sys.argv[5:]; from nnkit.runtime.proxy.server import serve_parent as s; s()"
+        code = f"import sys; sys.path[:] = sys.argv[5:]; {INSTALL_STOCK * is_bare}{SERVE_PARENT}"
         self._log = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 - lives until `stop`
         self._folder = tempfile.mkdtemp(prefix="nnkit-")  # for its temporary files, since it may be killed
         watched, held = os.pipe()

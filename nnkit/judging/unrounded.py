@@ -278,4 +278,4 @@ def _grid(values: np.ndarray) -> np.ndarray | float:
 
 
 def _is_whole(values: np.ndarray) -> bool:
-    return np.allclose(values, np.rint(values), rtol=0, atol=0.01)
+    return bool((np.abs(values - np.rint(values)) <= 0.01).all())

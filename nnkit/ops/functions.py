@@ -27,20 +27,22 @@ def erfc(x: np.ndarray) -> np.ndarray:
     """Python's is slow, so in float32 it gets only the values for which an estimate could round either way."""
     if x.dtype != np.float32 or x.size < ERFC_STEPS:
         return _each(math.erfc, x)
-    inside = np.fmin(np.fmax(x, -ERFC_REACH), ERFC_REACH).astype(np.float64)
-    nearest = np.rint(inside * ERFC_STEPS)
-    gap = inside - nearest / ERFC_STEPS
-    slope = np.exp(-np.square(inside - gap / 2)) * (-2 / math.sqrt(math.pi))
-    estimate = _erfc_table()[nearest.astype(int) + ERFC_REACH * ERFC_STEPS] + gap * slope  # good to 4e-10 of itself
-    result = (estimate * (1 - 1e-9)).astype(np.float32)
-    is_unsure = (result != (estimate * (1 + 1e-9)).astype(np.float32)) | ~(x <= ERFC_REACH)  # far below, it is 2
+    inside = np.fmin(np.fmax(x, -ERFC_REACH), ERFC_REACH)
+    nearest = np.rint(inside * ERFC_STEPS) / ERFC_STEPS
+    place, gap = (nearest * ERFC_STEPS).astype(np.intp) + ERFC_REACH * ERFC_STEPS, inside - nearest  # both exact
+    values, slopes = _erfc_table()
+    bend = gap * (gap * (2 * nearest * nearest - 1) / 3 - nearest)  # Taylor's next two terms, relative to the slope's
+    estimate = values.take(place) + slopes.take(place) * gap * (1 + bend.astype(np.float64))  # good to 1e-11 of itself
+    result = (estimate * (1 - 1e-10)).astype(np.float32)
+    is_unsure = (result != (estimate * (1 + 1e-10)).astype(np.float32)) | ~(x <= ERFC_REACH)  # far below, it is 2
     result[is_unsure] = _each(math.erfc, x[is_unsure])
     return result
 
 
 @functools.cache
-def _erfc_table() -> np.ndarray:
-    return _each(math.erfc, np.linspace(-ERFC_REACH, ERFC_REACH, 2 * ERFC_REACH * ERFC_STEPS + 1))
+def _erfc_table() -> tuple[np.ndarray, np.ndarray]:
+    x = np.linspace(-ERFC_REACH, ERFC_REACH, 2 * ERFC_REACH * ERFC_STEPS + 1)
+    return _each(math.erfc, x), np.exp(-x * x) * (-2 / math.sqrt(math.pi))
 
 
 def sigmoid(x: np.ndarray) -> np.ndarray:

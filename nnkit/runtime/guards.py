@@ -11,8 +11,14 @@ from nnkit.runtime.step import Step
 from nnkit.tensor import Arrays
 
 
+class Harmless:
+    """A function of nnkit's own that only sends its inputs to another process."""
+
+
 def run_guarded(step: Step, values: Arrays) -> Arrays:
     """Runs the step on copies of its inputs, and raises if it changes one."""
+    if isinstance(step.workload.run, Harmless) and not step.after_layer:
+        return run_step(step, values)
     copies = {tensor.name: values[tensor.name].copy() for tensor in step.inputs}
     outputs = run_step(step, copies)
     for name, copy in copies.items():

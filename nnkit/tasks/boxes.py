@@ -14,6 +14,7 @@ from nnkit.data.images import Frame
 from nnkit.data.labels import indices_by_name, is_background, plain
 from nnkit.display import text
 from nnkit.errors import InputError, warn
+from nnkit.ops.windows import BAND_SIZE
 from nnkit.tasks.heads import Head, Rows, head_of, own_head
 from nnkit.tasks.side import MOST_NAMED, Mark, Side
 from nnkit.tasks.task import CHANGED, SAME, Change, Clues, Record, Task
@@ -251,6 +252,8 @@ def _listed(marks: Sequence[Mark]) -> str:
 
 def _overlaps(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """Of each with each: their intersection over their union."""
+    if len(first) > 1 and len(first) * len(second) > BAND_SIZE // 4:
+        return np.concatenate([_overlaps(half, second) for half in np.array_split(first, 2)])
     a, b = first.T[:, :, None], np.ascontiguousarray(second.T)[:, None]  # numpy is slow along an axis of four
     width, height = np.maximum(np.minimum(a[2:], b[2:]) - np.maximum(a[:2], b[:2]), 0)
     shared = width * height

@@ -69,15 +69,17 @@ def _signed(stored: np.ndarray) -> np.ndarray:
 
 
 def _to_even(values: np.ndarray) -> np.ndarray:
-    return np.pad(values, [(0, 0)] * (values.ndim - 1) + [(0, values.shape[-1] % 2)])
+    return np.concatenate([values, np.zeros_like(values[..., :1])], axis=-1) if values.shape[-1] % 2 else values
 
 
 def _lost(rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """What saturation takes from `rows @ weights.T`. Few pairs of weights are large enough to matter."""
-    columns, pairs = _to_even(rows).T.copy(), _to_even(weights).reshape(len(weights), -1, 2)
-    lost = np.zeros((len(weights), len(rows)), np.int64)
-    for unit, own in enumerate(pairs):
-        large = np.flatnonzero(255 * np.abs(own.sum(axis=1)) > INT16.max)
+    pairs, lost = _to_even(weights).reshape(len(weights), -1, 2), np.zeros((len(weights), len(rows)), np.int64)
+    if not (is_large := 255 * np.abs(pairs.sum(axis=2)) > INT16.max).any():
+        return lost.T
+    columns = _to_even(rows).T.copy()
+    for unit in np.flatnonzero(is_large.any(axis=1)):
+        own, large = pairs[unit], np.flatnonzero(is_large[unit])
         sums = columns[2 * large] * own[large, :1] + columns[2 * large + 1] * own[large, 1:]
         lost[unit] = (sums - sums.clip(INT16.min, INT16.max)).sum(axis=0)
     return lost.T

@@ -6,7 +6,8 @@ import math
 import threading
 import time
 from collections.abc import Sequence
-from functools import cached_property, partial
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from nnkit.formats.parts import End, Part, carrier
 from nnkit.graph import Network, Origin
 from nnkit.judging.measures import identical, largest_error
 from nnkit.runtime.backend import Call
+from nnkit.runtime.guards import Harmless
 from nnkit.runtime.proxy import opened
 from nnkit.runtime.proxy.frames import Damaged
 from nnkit.runtime.proxy.payloads import size_of
@@ -29,7 +31,7 @@ from nnkit.timing import clock, discount
 Division = tuple[str, bool, list[tuple[str, int | str]]]  # as `Opened.division` gives it
 
 
-class FileRun:
+class FileRun(Harmless):
     """A part of `origin`'s file. The far side opens it when it is first asked about, and again after a crash."""
 
     def __init__(
@@ -52,7 +54,7 @@ class FileRun:
         return _run_each([(self, tuple(range(len(arrays))))], *arrays)
 
     def join_calls(self, calls: Sequence[Call], given: int) -> Run:
-        return partial(_run_each, calls)
+        return _Joined(calls)
 
     @cached_property
     def division(self) -> Division:
@@ -64,6 +66,14 @@ class FileRun:
 
     def close(self) -> None:
         self.handle, self.hang = None, "its file is closed"
+
+
+@dataclass(frozen=True)
+class _Joined(Harmless):
+    calls: Sequence[Call]
+
+    def __call__(self, *arrays: np.ndarray) -> list[np.ndarray]:
+        return _run_each(self.calls, *arrays)
 
 
 class StatefulRun:

@@ -21,6 +21,8 @@ from nnkit.runtime.proxy.server import Answer, notify
 if TYPE_CHECKING:
     from nnkit.runtime.file_backend import FileBackend
 
+NEWS_SECONDS = 0.02  # News gives the next file a timeout of its own, but costs more than a small one's run.
+
 
 class Wanted(NamedTuple):
     """An output. A type that numpy lacks `is_bits`: it comes as any other of its size."""
@@ -105,10 +107,11 @@ class Opened:
 def run_each(wiring: Sequence[tuple[Sequence[int], Sequence[int]]], given: Sequence[int], *arguments: Any) -> Answer:
     """The arguments are the opened files, then the `given` arrays. The wiring has what each reads and writes."""
     values, made = dict(zip(given, arguments[len(wiring) :])), []
-    started = time.perf_counter()
+    started = told = time.perf_counter()
     for place, (opened, (reads, writes)) in enumerate(zip(arguments, wiring)):
-        if place:
+        if time.perf_counter() > told + NEWS_SECONDS:
             notify("at", place)
+            told = time.perf_counter()
         made += (results := opened(*(values[slot] for slot in reads)))
         values.update(zip(writes, results))
     return Answer([time.perf_counter() - started, [array.shape for array in made]], made)

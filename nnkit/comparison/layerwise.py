@@ -14,7 +14,7 @@ from nnkit.comparison.causes.cause import CONFIRMED, NOT_FINITE, Cause
 from nnkit.comparison.findings import MISSING, CandidateFindings, Evidence, LayerFinding
 from nnkit.comparison.forms import as_regions
 from nnkit.comparison.judge import Judge
-from nnkit.comparison.real_run import FAILURES, Trace, is_definition, run_traced
+from nnkit.comparison.real_run import FAILURES, Trace, is_definition, run_alone, run_traced
 from nnkit.errors import BackendError, warn
 from nnkit.graph import Layer, Unit, run_reference
 from nnkit.judging.measures import Difference, identical
@@ -152,14 +152,14 @@ class LayerwiseRun:
         finding = self._found[unit.chief]
         try:
             step = self._loaded.step_of(unit.layers)
-            own = self._merged({name: array.copy() for name, array in run_guarded(step, self._fed).items()})
+            own = self._merged(run_alone(step, self._fed))
         except FAILURES as error:
             self._judge.ran_as_one(finding, unit, error, self._fed)
         else:
             self._judge.ran_as_one(finding, unit, own, self._fed)
             if any(self._chained[tensor.name] is not self._fed[tensor.name] for tensor in unit.inputs):
                 with suppress(*FAILURES):
-                    own = self._merged({name: array.copy() for name, array in run_guarded(step, self._chained).items()})
+                    own = self._merged(run_alone(step, self._chained))
             self._chained |= own
             differences = [self._baseline.measure(t, own[t.name]) for t in unit.outputs if t in self._baseline]
             finding.cumulative = max(differences, key=lambda one: one.error, default=finding.cumulative)
@@ -233,5 +233,4 @@ class LayerwiseRun:
             raise BackendError(at_load.message)
         if ready:
             return {tensor.name: ready[tensor.name] for tensor in layer.outputs}
-        # Copies, since a workload may use its buffer again.
-        return {name: array.copy() for name, array in run_guarded(self._loaded.step_for(layer), values).items()}
+        return run_alone(self._loaded.step_for(layer), values)

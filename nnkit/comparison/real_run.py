@@ -10,8 +10,8 @@ from nnkit import dtypes
 from nnkit.candidates.shelf import Shelf
 from nnkit.errors import BackendError, InputError
 from nnkit.ops.base import is_built_in
-from nnkit.runtime import ExecutionPlan, InputOverwritten, Step
-from nnkit.runtime.guards import has_same_bytes, restore
+from nnkit.runtime import ExecutionPlan, InputOverwritten, Step, run_step
+from nnkit.runtime.guards import has_same_bytes, is_harmless, restore, run_guarded
 from nnkit.runtime.joining import DistantSteps, in_stages
 from nnkit.runtime.step import poison
 from nnkit.tensor import Arrays, Tensor
@@ -122,6 +122,14 @@ def is_definition(step: Step) -> bool:
     layer = step.layers[0]
     is_bare = step.after_layer is None and step.workload.run_into is None
     return is_bare and step.workload.run == layer.reference and is_built_in(layer.attributes)
+
+
+def run_alone(step: Step, values: Arrays) -> Arrays:
+    """Outputs that last. Any workload but nnkit's own may write into its inputs, or use its buffers again."""
+    if is_definition(step):
+        return {name: np.asarray(array, order="C") for name, array in run_step(step, values).items()}
+    made = run_guarded(step, values)
+    return made if is_harmless(step) else {name: array.copy() for name, array in made.items()}
 
 
 def other_data(arrays: Arrays) -> Arrays:

@@ -12,12 +12,16 @@ from nnkit.tensor import Arrays
 
 
 class Harmless:
-    """A function of nnkit's own that only sends its inputs to another process."""
+    """A function of nnkit's own that only sends its inputs to another process, and has no buffers."""
+
+
+def is_harmless(step: Step) -> bool:
+    return isinstance(step.workload.run, Harmless) and not step.after_layer
 
 
 def run_guarded(step: Step, values: Arrays) -> Arrays:
     """Runs the step on copies of its inputs, and raises if it changes one."""
-    if isinstance(step.workload.run, Harmless) and not step.after_layer:
+    if is_harmless(step):
         return run_step(step, values)
     copies = {tensor.name: values[tensor.name].copy() for tensor in step.inputs}
     outputs = run_step(step, copies)

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     Layout = Sequence[tuple[tuple[int, ...], np.dtype]]
 
 SHARED_BYTES = 16 << 20  # in each direction
+CACHED_BYTES = 32 << 10
 NO_MEMORY = np.empty(0, np.uint8)
 
 
@@ -45,8 +46,20 @@ def lay_out(arrays: Sequence[np.ndarray], shared: np.ndarray) -> tuple[np.ndarra
     is_shared = 0 < (size := size_of(layout)) <= shared.size
     payload = shared[:size] if is_shared else np.zeros(size, np.uint8)  # the gaps must not leak this process's memory
     for place, array in zip(arrays_in(payload, layout), arrays):
-        place[...] = array
+        _copy(array, place)
     return payload, is_shared
+
+
+def _copy(array: np.ndarray, place: np.ndarray) -> None:
+    """A transposed image is read once for each channel, so it goes in bands that stay in the cache."""
+    if array.nbytes <= CACHED_BYTES or array.flags.c_contiguous:
+        place[...] = array
+        return
+    outer = max(range(array.ndim), key=lambda axis: abs(array.strides[axis]) * (array.shape[axis] > 1))
+    array, place = array.swapaxes(0, outer), place.swapaxes(0, outer)
+    step = max(CACHED_BYTES * len(array) // array.nbytes, 1)
+    for first in range(0, len(array), step):
+        place[first : first + step] = array[first : first + step]
 
 
 def arrays_in(payload: np.ndarray, layout: Layout) -> list[np.ndarray]:

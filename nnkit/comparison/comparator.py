@@ -1,6 +1,7 @@
 """A reference and its candidates, loaded and ready for inputs."""
 
 import functools
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
@@ -31,6 +32,9 @@ from nnkit.runtime.guards import WeightGuard
 from nnkit.runtime.hooks import apply_passes
 from nnkit.tasks.reading import Reading
 from nnkit.tensor import Arrays
+
+# Made-up data between two runs shows a kept result. After this many sound inputs, each is other data for the next.
+DOUBTED_INPUTS = 8
 
 
 @dataclass(frozen=True)
@@ -98,6 +102,7 @@ class Comparator:
         )
         runnable = {name: candidate for name, candidate in candidates.items() if isinstance(candidate, Candidate)}
         self._weights = WeightGuard(self._reference.network, *(candidate.network for candidate in runnable.values()))
+        self._sound_inputs = Counter[str]()  # in a row, for each candidate
         self._ready = {name: self._enter(candidate) for name, candidate in runnable.items()}
 
     def compare(
@@ -142,12 +147,13 @@ class Comparator:
         for run in runs:
             judge = Judge(deployment, self.baseline(name, run), ready.load_failures, ready.forms)
             layerwise = LayerwiseRun(name, judge, layerwise)
-            steps.append(layerwise.run(ready.batches, progress))
+            steps.append(layerwise.run(ready.batches, progress, self._sound_inputs[name] < DOUBTED_INPUTS))
             _blame_overwritten(steps[-1], ready.overwritten | self._weights.repair(), judge)
             if in_depth:
                 explain(steps[-1], judge.baseline, layerwise.rerun, progress)
                 self._weights.repair()
         findings = functools.reduce(_with_second_step, steps)
+        self._sound_inputs[name] = 0 if findings.has_fault or findings.failure else self._sound_inputs[name] + 1
         findings.config, findings.unavailable, findings.device = candidate.config, deployment.unavailable, ready.device
         findings.unjudged = findings.unjudged or _why_all_given_up(deployment.loaded)
         findings.failure = ready.failure or findings.failure

@@ -51,9 +51,9 @@ class LayerwiseRun:
         """Whatever the candidate made of it."""
         return state_after(self._loaded.network, self._fed)
 
-    def run(self, batches: Sequence[LayerBatch], progress: Progress) -> CandidateFindings:
+    def run(self, batches: Sequence[LayerBatch], progress: Progress, with_other_data: bool) -> CandidateFindings:
         findings, loaded = self._findings, self._loaded
-        traces = self._real_runs()  # first, so that a workload's very first call is the deployed one
+        traces = self._real_runs(with_other_data)  # first, so that a workload's very first call is the deployed one
         for batch in progress.track(f"Comparing {findings.name}", batches):
             self._compare(batch)
             self._shelve(batch)
@@ -84,14 +84,16 @@ class LayerwiseRun:
         results = run_guarded(step, given)
         return [results[tensor.name] for tensor in layer.outputs]
 
-    def _real_runs(self) -> list[Trace]:
+    def _real_runs(self, with_other_data: bool) -> list[Trace]:
         if load_failures := self._judge.load_failures:
             self._findings.failure = next(iter(load_failures.values())).message
             return []
         # A runtime that keeps the state to itself can go on only from its own.
         steps, sinks, sources = self._loaded.steps, self._loaded.network.sinks, self._sources | self._own_state
         again = not all(map(is_definition, steps))
-        traces = run_traced(steps, sinks, sources, again=again, likely=self._fed, shelf=self._shelf)
+        traces = run_traced(
+            steps, sinks, sources, again=again, with_other_data=with_other_data, likely=self._fed, shelf=self._shelf
+        )
         self._findings.failure = traces[-1].failure
         return traces
 

@@ -82,6 +82,7 @@ def run_traced(
     sources: Arrays,
     *,
     again: bool = True,
+    with_other_data: bool = True,
     likely: Arrays | None = None,
     shelf: Shelf | None = None,
 ) -> list[Trace]:
@@ -113,7 +114,7 @@ def run_traced(
     first = run(Trace(dict(sources), partial(keep, likely or {})))
     if first.failure or not again:
         return [first]
-    other = run(Trace(other_data(sources), partial(keep, {})))
+    other = run(Trace(other_data(sources), partial(keep, {}))) if with_other_data else None
     return [first, run(Trace(dict(sources), partial(keep, first.values), poisons=True, before=other))]
 
 

@@ -40,3 +40,25 @@ def test_a_kept_result_is_found_where_other_data_changes_little(fused):
     with nk.dynamic_backends(Npu=backend_of({"last": first_result}, fused, 0)):
         faults = nk.compare(network, None, "Npu").layers.query("verdict == 'fault'")
     assert (list(faults.layer), list(faults.cause)) == (["last"], ["stale state"])
+
+
+@pytest.mark.parametrize("fused", [False, True])
+@pytest.mark.parametrize("lag", ["for good", "by one run"])
+def test_an_evaluation_finds_a_result_that_is_kept_only_from_a_late_sample_on(fused, lag):
+    """By then no data is made up, so the samples themselves must show it."""
+    builder, samples, results = nk.Builder(), np.random.default_rng(0).random((20, 1, 16), np.float32), []
+    shifted = builder.add(builder.input("x", (1, 16)), np.float32(50), name="shifted")
+    network = builder.build(builder.apply(nk.ops.Activation(function="relu"), shifted, name="last"))
+
+    def keeping_late(layer, *_):
+        def run(x):
+            results.append(layer.reference(x))
+            late = next((at for at, (y,) in enumerate(results) if np.array_equal(y, samples[12] + 50)), None)
+            return results[-1 if late is None else late if lag == "for good" else -2]
+
+        return run
+
+    with nk.dynamic_backends(Npu=backend_of({"last": keeping_late}, fused, 0)):
+        result = nk.evaluate(network, samples, "Npu")
+    assert not result.passed
+    assert list(result.layers.query("verdict == 'fault'").layer) == ["last"]

@@ -14,13 +14,13 @@ from nnkit.data.images import Frame
 from nnkit.data.labels import indices_by_name, is_background, plain
 from nnkit.display import text
 from nnkit.errors import InputError, warn
-from nnkit.ops.windows import BAND_SIZE
 from nnkit.tasks.heads import Head, Rows, head_of, own_head
 from nnkit.tasks.side import MOST_NAMED, Mark, Side
 from nnkit.tasks.task import CHANGED, SAME, Change, Clues, Record, Task
 from nnkit.tensor import Arrays, Tensor
 
 LEAST_SCORE, MOST_ROWS, MOST_BOXES = 0.01, 3000, 100  # for mAP, which counts unsure boxes too
+ROWS_AT_ONCE = 200
 THRESHOLDS = (0.25, 0.5)  # the scores from which programs usually keep a box
 MARGIN = 0.2  # how far from a threshold the reference is at a near tie
 SAME_BOX = 0.5  # the overlap from which two boxes of a class are of one object
@@ -252,8 +252,6 @@ def _listed(marks: Sequence[Mark]) -> str:
 
 def _overlaps(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """Of each with each: their intersection over their union."""
-    if len(first) > 1 and len(first) * len(second) > BAND_SIZE // 4:
-        return np.concatenate([_overlaps(half, second) for half in np.array_split(first, 2)])
     a, b = first.T[:, :, None], np.ascontiguousarray(second.T)[:, None]  # numpy is slow along an axis of four
     width, height = np.maximum(np.minimum(a[2:], b[2:]) - np.maximum(a[:2], b[:2]), 0)
     shared = width * height
@@ -283,10 +281,14 @@ def _suppressed(rows: Boxes, overlap: float) -> Boxes:
 
 def _best_scores(boxes: Boxes, other: Found) -> np.ndarray:
     """What the other side gives each of these objects, also in a row that it then suppressed."""
-    is_twin = (boxes.classes[:, None] == other.rows.classes) & (
-        _overlaps(boxes.corners, other.rows.corners) >= SAME_BOX
-    )
-    return (is_twin * other.rows.scores).max(1, initial=0)
+    best, waiting = np.zeros(len(boxes.scores), other.rows.scores.dtype), np.arange(len(boxes.scores))
+    for first in range(0, len(other.rows.scores), ROWS_AT_ONCE):  # they are ranked, so the first twin is the best
+        some, rows = boxes.where(waiting), other.rows.where(slice(first, first + ROWS_AT_ONCE))
+        is_twin = (some.classes[:, None] == rows.classes) & (_overlaps(some.corners, rows.corners) >= SAME_BOX)
+        best[waiting] = (is_twin * rows.scores).max(1)
+        if not (waiting := waiting[~is_twin.any(1)]).size:
+            break
+    return best
 
 
 def _best_of_rivals(theirs: Found, ours: Found) -> np.ndarray:

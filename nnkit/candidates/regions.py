@@ -11,7 +11,7 @@ import numpy as np
 from nnkit import dtypes
 from nnkit.candidates.pairing import Counterpart
 from nnkit.graph import Layer, Network
-from nnkit.judging.rounding import bulk_size
+from nnkit.judging.rounding import FLOAT_NOISE, bulk_size
 from nnkit.judging.unrounded import UNBOUNDED, Bounds, Unrounded, held_bounds, real
 from nnkit.ops import Trait
 from nnkit.passes.dequantizing import converts
@@ -22,7 +22,6 @@ FITTED_ROUNDINGS = 4
 # With exact constants there is no noise at all, but a difference of less than this cannot be seen in the result.
 HIDDEN_ROUNDINGS = 0.5
 SLACK = 0.5  # more on any other input than was allowed when aligning, so that no pair lies at the edge
-FLOAT_NOISE = 2e-5
 LEAST_GAIN = 0.03  # clipped or fitted weights may shrink a result by less
 MASK_SIZE = 1e3
 AMPLE_VALUES, MOST_SHAKES, MOST_SHAKEN = 256, 12, 400  # values, tries, and layers in all

@@ -7,12 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from nnkit import dtypes
-from nnkit.candidates.regions import FITTED_ROUNDINGS, FLOAT_NOISE, Region, Spread, Target, is_joined
+from nnkit.candidates.regions import FITTED_ROUNDINGS, Region, Spread, Target, is_joined
 from nnkit.comparison.causes import conversion, storage
 from nnkit.comparison.causes.cause import CHANGED, CLIPPING, CONFIRMED, LIKELY, NOISE, Blame, Cause
 from nnkit.comparison.findings import MISSING, Evidence, LayerFinding
 from nnkit.graph import Layer
 from nnkit.judging.measures import saturation, span_of, stored_alike
+from nnkit.judging.rounding import FLOAT_NOISE
 from nnkit.judging.standard import EXACT, FAULT, USUAL_SHARE, Limit, Noise, Observation, Standard
 from nnkit.judging.unrounded import UNBOUNDED, held_bounds, real
 from nnkit.passes.dequantizing import is_rounded

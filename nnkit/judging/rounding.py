@@ -21,6 +21,7 @@ from nnkit.tensor import Arrays, Tensor, ceil_div
 
 LEAST_SHARE = 0.002  # of values that no rounding gives. An approximation of a function may have a few.
 LEAST_FUSED_SHARE = 0.25  # and all to one side, since a fused layer may have had unrounded inputs
+FLOAT_NOISE = 2e-5  # of the range: what float32 sums of some thousand terms lose
 OUTLIER_GAP = 100
 SURELY = 0.9  # of a lower bound, which has been rounded too
 BOUNDED = ("sigmoid", "tanh", "gelu", "gelu_tanh", "Softmax")

@@ -13,7 +13,7 @@ import numpy as np
 from nnkit.data.samples import Sample
 from nnkit.graph import Network
 from nnkit.tasks.classes import wilson_interval
-from nnkit.tasks.task import Z
+from nnkit.tasks.task import Z, student_factor
 
 # Both were chosen by drawing sets from the losses of quantized classifiers and a detector.
 MOST_WORSE = 8  # times the worst loss that was seen
@@ -36,7 +36,7 @@ class Estimate:
     def interval(self) -> tuple[float, float]:
         if self.unseen is None:
             return wilson_interval(self.value, round(self.count))
-        spread, loss = _allowance(self.count) * self.standard_error, self.best - self.value
+        spread, loss = student_factor(self.count) * self.standard_error, self.best - self.value
         added = max(self.unseen - loss, 0) / (self.count + 1)
         if not (math.isfinite(loss) and (spread or added)):
             return self.value, self.value
@@ -87,8 +87,3 @@ def far_sample(network: Network, samples: Sequence[Sample]) -> list[Sample]:
     inputs, name = samples[at].inputs_for(network), reals[which]
     far = (inputs[name] * min(float(ratios[at, which]) ** 2, FURTHEST)).astype(inputs[name].dtype)
     return [Sample(f"{samples[at].name}, enlarged", inputs | {name: far})] * bool(np.isfinite(far).all())
-
-
-def _allowance(count: float) -> float:
-    """Student's t over the normal quantile, to within 6%: so few samples do not tell their own spread."""
-    return float(np.polyval([2.8, 1.44, 1.21, 1], 1 / max(count - 1, 1)))

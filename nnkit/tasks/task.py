@@ -159,7 +159,8 @@ class Task:
         return float(np.std(known) * math.sqrt(len(known) - 1)) if len(known) > 1 else math.inf
 
     def interval(self, records: Sequence[Record]) -> tuple[float, float]:
-        value, half = self.measure(records), Z * self.standard_error(records)
+        value, spread = self.measure(records), self.standard_error(records)
+        half = Z * student_factor(min(GROUPS, len(records))) * spread
         return max(value - half, min(value, 0)), min(value + half, 1)
 
     @property
@@ -184,6 +185,11 @@ class Task:
 
     def name(self, index: int) -> str:
         return "NaN" if index < 0 else self.names.get(index) or f"class {index}"
+
+
+def student_factor(count: float) -> float:
+    """Student's t over the normal quantile, to within 6%: so few samples do not tell their own spread."""
+    return float(np.polyval([2.8, 1.44, 1.21, 1], 1 / max(count - 1, 1)))
 
 
 def real_outputs(tensors: Sequence[Tensor], stored: Arrays) -> Arrays:

@@ -264,3 +264,14 @@ def test_memory_is_flat_and_dask_gives_the_serial_figures():
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert (peaks[1] - peaks[0]) / 400 < 3000  # where an input has 196,608 bytes
+
+
+@pytest.mark.parametrize("count", [3, 5, 10, 40])
+def test_the_jackknifes_interval_holds_the_true_measure_even_for_few_samples(count):
+    class Mean(nk.tasks.Task):
+        def measure(self, records):
+            return float(np.mean(records))
+
+    draws = np.random.default_rng(0).normal(0.5, 0.05, (600, count))
+    held = [low <= 0.5 <= high for low, high in map(Mean().interval, draws.tolist())]
+    assert 0.93 <= np.mean(held) <= 0.98

@@ -16,10 +16,10 @@ from nnkit.comparison.causes.pairs import saturating_pairs
 from nnkit.errors import BackendError, InputError
 from nnkit.judging.measures import largest_error, span_of
 from nnkit.judging.mismatch import Mismatch
+from nnkit.judging.rounding import FLOAT_NOISE
 
 Rerun = Callable[..., Sequence[np.ndarray]]
 
-FLOAT_NOISE = 2e-5  # of the range: what float32 sums of some thousand terms lose
 AMPLE_EVIDENCE = 32  # differing values, which no wrong hypothesis reproduces by luck
 MOST_PROBES = 12
 FAMILIES = (

@@ -68,10 +68,8 @@ class Handle:
     """
 
     def __init__(self, dropped: deque[int], call: FarCall) -> None:
-        self.key, self.call, self._dropped = next(_serials), call, dropped
-
-    def __del__(self) -> None:
-        self._dropped.append(self.key)
+        self.key, self.call = next(_serials), call
+        weakref.finalize(self, dropped.append, self.key).atexit = False
 
 
 class _Pickler(pickle.Pickler):

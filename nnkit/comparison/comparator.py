@@ -33,7 +33,8 @@ from nnkit.runtime.hooks import apply_passes
 from nnkit.tasks.reading import Reading
 from nnkit.tensor import Arrays
 
-# Made-up data between two runs shows a kept result. After this many sound inputs, each is other data for the next.
+# Other data between two runs shows a kept result. After this many sound inputs, each is that for the next, which
+# spares working out what it should give.
 DOUBTED_INPUTS = 8
 
 
@@ -103,6 +104,7 @@ class Comparator:
         runnable = {name: candidate for name, candidate in candidates.items() if isinstance(candidate, Candidate)}
         self._weights = WeightGuard(self._reference.network, *(candidate.network for candidate in runnable.values()))
         self._sound_inputs = Counter[str]()  # in a row, for each candidate
+        self._sound_runs: dict[str, Arrays] = {}
         self._ready = {name: self._enter(candidate) for name, candidate in runnable.items()}
 
     def compare(
@@ -147,13 +149,16 @@ class Comparator:
         for run in runs:
             judge = Judge(deployment, self.baseline(name, run), ready.load_failures, ready.forms)
             layerwise = LayerwiseRun(name, judge, layerwise)
-            steps.append(layerwise.run(ready.batches, progress, self._sound_inputs[name] < DOUBTED_INPUTS))
+            steps.append(layerwise.run(ready.batches, progress, self._sound_runs.pop(name, None)))
             _blame_overwritten(steps[-1], ready.overwritten | self._weights.repair(), judge)
             if in_depth:
                 explain(steps[-1], judge.baseline, layerwise.rerun, progress)
                 self._weights.repair()
         findings = functools.reduce(_with_second_step, steps)
-        self._sound_inputs[name] = 0 if findings.has_fault or findings.failure else self._sound_inputs[name] + 1
+        is_sound = not (findings.has_fault or findings.failure or findings.unjudged)
+        self._sound_inputs[name] = self._sound_inputs[name] + 1 if is_sound else 0
+        if layerwise and len(runs) == 1 and self._sound_inputs[name] >= DOUBTED_INPUTS:
+            self._sound_runs[name] = layerwise.deployed
         findings.config, findings.unavailable, findings.device = candidate.config, deployment.unavailable, ready.device
         findings.unjudged = findings.unjudged or _why_all_given_up(deployment.loaded)
         findings.failure = ready.failure or findings.failure

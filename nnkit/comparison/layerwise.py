@@ -41,6 +41,7 @@ class LayerwiseRun:
         paired = (tensor for layer in loaded.network.layers for tensor in layer.outputs if tensor in baseline)
         self._fed = self._sources | {tensor.name: self._shelf.kept(baseline.stored(tensor)) for tensor in paired}
         self._chained = dict(self._sources)
+        self.deployed: Arrays = {}  # what passed between the steps in the real run
         self._has_fault = False
         self._joint_failure = ""  # of the present batch, until a layer accounts for it
         self._findings = CandidateFindings(name, loaded.network, loaded.config)
@@ -51,9 +52,10 @@ class LayerwiseRun:
         """Whatever the candidate made of it."""
         return state_after(self._loaded.network, self._fed)
 
-    def run(self, batches: Sequence[LayerBatch], progress: Progress, with_other_data: bool) -> CandidateFindings:
+    def run(self, batches: Sequence[LayerBatch], progress: Progress, sound: Arrays | None) -> CandidateFindings:
+        """`sound` is the `deployed` of an earlier input, on which nothing was wrong."""
         findings, loaded = self._findings, self._loaded
-        traces = self._real_runs(with_other_data)  # first, so that a workload's very first call is the deployed one
+        traces = self._real_runs(sound)  # first, so that a workload's very first call is the deployed one
         for batch in progress.track(f"Comparing {findings.name}", batches):
             self._compare(batch)
             self._shelve(batch)
@@ -84,17 +86,15 @@ class LayerwiseRun:
         results = run_guarded(step, given)
         return [results[tensor.name] for tensor in layer.outputs]
 
-    def _real_runs(self, with_other_data: bool) -> list[Trace]:
+    def _real_runs(self, sound: Arrays | None) -> list[Trace]:
         if load_failures := self._judge.load_failures:
             self._findings.failure = next(iter(load_failures.values())).message
             return []
         # A runtime that keeps the state to itself can go on only from its own.
         steps, sinks, sources = self._loaded.steps, self._loaded.network.sinks, self._sources | self._own_state
         again = not all(map(is_definition, steps))
-        traces = run_traced(
-            steps, sinks, sources, again=again, with_other_data=with_other_data, likely=self._fed, shelf=self._shelf
-        )
-        self._findings.failure = traces[-1].failure
+        traces = run_traced(steps, sinks, sources, again=again, sound=sound, likely=self._fed, shelf=self._shelf)
+        self._findings.failure, self.deployed = traces[-1].failure, traces[0].values
         return traces
 
     def _judge_outputs(self, traces: Sequence[Trace]) -> None:

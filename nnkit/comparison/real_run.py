@@ -30,7 +30,7 @@ class Trace:
     overwritten: dict[Step, InputOverwritten] = field(default_factory=dict)
     failed: Step | None = None
     failure: str = ""
-    before: "Trace | None" = None  # the run on other data that came before it
+    before: "Trace | None" = None  # the run on other data that came before it, unless that is known to be right
 
     def record(self, tensors: Sequence[Tensor], arrays: Sequence[np.ndarray]) -> None:
         self.values |= {t.name: self.keep(t.name, array) for t, array in zip(tensors, arrays, strict=True)}
@@ -82,12 +82,13 @@ def run_traced(
     sources: Arrays,
     *,
     again: bool = True,
-    with_other_data: bool = True,
+    sound: Arrays | None = None,
     likely: Arrays | None = None,
     shelf: Shelf | None = None,
 ) -> list[Trace]:
     """The first run and, after one on other data, a later run: stale state and uninitialized memory show only then.
 
+    The other data is made up, or that of an earlier run whose tensors were `sound`, and which it then need only repeat.
     A tensor that has its `likely` values, or those of the first run, is not kept twice.
     """
     traces: list[Trace] = []
@@ -114,8 +115,13 @@ def run_traced(
     first = run(Trace(dict(sources), partial(keep, likely or {})))
     if first.failure or not again:
         return [first]
-    other = run(Trace(other_data(sources), partial(keep, {}))) if with_other_data else None
-    return [first, run(Trace(dict(sources), partial(keep, first.values), poisons=True, before=other))]
+    if sound and not all(has_same_bytes(array, sound[name]) for name, array in sources.items()):
+        other = run(Trace({name: sound[name] for name in sources}, partial(keep, sound)))
+    else:
+        other = run(Trace(other_data(sources), partial(keep, {})))
+    is_repeated = sound and all(other.values.get(name) is array for name, array in sound.items())
+    before = None if is_repeated else other
+    return [first, run(Trace(dict(sources), partial(keep, first.values), poisons=True, before=before))]
 
 
 def is_definition(step: Step) -> bool:

@@ -15,6 +15,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, wait
 from contextlib import ExitStack, suppress
+from dataclasses import dataclass
 from queue import Empty, SimpleQueue
 from types import FunctionType
 from typing import NamedTuple
@@ -22,11 +23,13 @@ from typing import NamedTuple
 import cloudpickle
 import psutil
 
-from nnkit.errors import collecting_warnings, warn
+from nnkit.data.samples import Loaded, Sample
+from nnkit.errors import InputError, collecting_warnings, warn
 from nnkit.evaluation.blas import usable_cores
 from nnkit.evaluation.evaluator import Comparing, Numbered
 from nnkit.evaluation.outcomes import SampleResult
 from nnkit.evaluation.workers import POLL_SECONDS, WorkProcess
+from nnkit.graph import Network
 from nnkit.runtime import Recipe
 
 WORTH_SECONDS = 2.0  # of work left for each assistant, which needs about half of that to start
@@ -50,6 +53,27 @@ class _Task(NamedTuple):
             self.future.set_result((work(self.samples), warnings))
 
 
+@dataclass(frozen=True, eq=False)
+class _ReadSample(Sample):
+    """Reading stays in this process and in order, with the user's `preprocess` and settings of Pillow."""
+
+    content: Loaded | InputError
+
+    @classmethod
+    def of(cls, sample: Sample, network: Network) -> "_ReadSample":
+        try:
+            inputs, frame, digest = sample.load(network)
+        except InputError as error:
+            return cls(sample.name, error, label=sample.label)
+        copies = {name: array.copy() for name, array in inputs.items()}  # the next may come in the same buffer
+        return cls(sample.name, Loaded(copies, frame, digest), label=sample.label)
+
+    def load(self, network: Network) -> Loaded:
+        if isinstance(self.content, InputError):
+            raise self.content
+        return self.content
+
+
 class Crew:
     """For a job on stock backends. `total` is the number of samples, or 0 if that is unknown."""
 
@@ -60,7 +84,8 @@ class Crew:
     def results(
         self, do: Do, samples: Iterable[Numbered], tick: Callable[[], None]
     ) -> Generator[SampleResult, None, None]:
-        stream, room, seconds = iter(samples), min(usable_cores() - 1, MOST_ASSISTANTS), deque[float](maxlen=4)
+        stream = ((number, _ReadSample.of(sample, self._job.reference.network)) for number, sample in samples)
+        room, seconds = min(usable_cores() - 1, MOST_ASSISTANTS), deque[float](maxlen=4)
         for done, sample in enumerate(stream, 1):
             started = time.perf_counter()
             result = do(sample)
@@ -68,7 +93,7 @@ class Crew:
             yield result
             each = min(seconds)  # a first sample also waits for things to be compiled
             wanted = min(room, int(each * (self._total - done if self._total else done) / WORTH_SECONDS))
-            if done == 1 or not wanted or result.skipped or not _can_travel(sample):
+            if done == 1 or not wanted or result.skipped:
                 continue
             if (count := min(wanted, _as_many_as_fit())) and (package := _packed(self._job, self._recipe)):
                 with ExitStack() as stack:
@@ -94,6 +119,8 @@ class Crew:
         def work(samples: Sequence[Numbered], package: bytes | None = None) -> list[SampleResult]:
             if (results := process.ask(("crew", samples, package))) is None:
                 raise ChildProcessError("It has started afresh, without the job")
+            if any(result.skipped for result in results):
+                raise ChildProcessError("It cannot read a label's file, which this process may")
             return results
 
         task = None
@@ -114,7 +141,7 @@ class Crew:
         while True:
             for chunk in itertools.islice(chunks, ahead - len(pending)):
                 pending.append(task := _Task(chunk, Future()))
-                if all(map(_can_travel, chunk)):
+                if all(isinstance(sample.content, Loaded) for _, sample in chunk):
                     self._open.put(task)
                 else:
                     _do_here(task, do)
@@ -157,10 +184,6 @@ def _packed(job: Comparing, recipe: Recipe) -> bytes:
         _StockPickler(package := io.BytesIO()).dump((job, recipe))
         return package.getvalue()
     return b""
-
-
-def _can_travel(numbered: Numbered) -> bool:
-    return not ((preparation := numbered[1].preparation) and preparation.preprocess)
 
 
 def _as_many_as_fit() -> int:

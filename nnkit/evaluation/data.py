@@ -1,5 +1,6 @@
 """What is evaluated on: the samples, what the model's outputs mean, and the labels that suit those."""
 
+import copy
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from dataclasses import replace
@@ -37,17 +38,18 @@ class Examples:
         self.network, self._samples = network, as_samples(samples)
         if labels is not None:
             check_labels(self._samples, labels)
+            labels = labels if isinstance(labels, Sized) else map(_as_it_is_now, labels)
         if isinstance(self._samples, Dataset) and labels is not None:
             self._samples, labels = self._samples._with_labels(labels), None
         self.dataset = self._samples if isinstance(self._samples, Dataset) else None
         self.total = len(self._samples) if isinstance(self._samples, Sized) else 0
         self.is_lasting = isinstance(self._samples, Dataset | Sequence | np.ndarray)
-        # Another sequence may fill one buffer again and again, and is not copied.
-        self.can_be_read_ahead = not self.is_lasting or isinstance(self._samples, Dataset | list | tuple | np.ndarray)
         self.doubts = list(self.dataset._contents.doubts) if self.dataset else []
         self.skipped = dict(self.dataset._contents.skipped) if self.dataset else {}
         self.label_origin = ""
-        self._labels = list(itertools.islice(labels, self.total)) if labels is not None and self.is_lasting else labels
+        self._labels: Iterable[Any] | None = labels
+        if labels is not None and self.is_lasting:
+            self._labels = list(itertools.islice(labels, self.total))
 
     def read_as(
         self,
@@ -183,3 +185,8 @@ def _looks(labels: Labels, network: Network) -> str:
     ):
         return VALUE_LABELS
     return CLASS_LABELS * bool(np.all(numbers == np.rint(numbers)))
+
+
+def _as_it_is_now(label: Any) -> Any:
+    """A generator may fill one row again and again. Any other object may be equal only to itself."""
+    return copy.deepcopy(label) if isinstance(label, list | dict | tuple) or hasattr(label, "__array__") else label

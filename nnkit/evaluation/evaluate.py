@@ -118,7 +118,7 @@ def _run(job: Comparing, examples: Examples, workplace: Workplace, evaluation: E
             yield sample
 
     runtime, spread = workplace.runtime, None
-    if runtime.is_stock(job.configs) and examples.can_be_read_ahead:
+    if runtime.is_stock(job.configs):
         spread = Crew(job, runtime.recipe(job.configs), examples.total).results
     with closing(workplace.results(job, numbered(), EVALUATING, examples.total, spread)) as results:
         for result in results:

@@ -45,7 +45,6 @@ def test_a_kept_result_is_found_where_other_data_changes_little(fused):
 @pytest.mark.parametrize("fused", [False, True])
 @pytest.mark.parametrize("lag", ["for good", "by one run"])
 def test_an_evaluation_finds_a_result_that_is_kept_only_from_a_late_sample_on(fused, lag):
-    """By then no data is made up, so the samples themselves must show it."""
     builder, samples, results = nk.Builder(), np.random.default_rng(0).random((20, 1, 16), np.float32), []
     shifted = builder.add(builder.input("x", (1, 16)), np.float32(50), name="shifted")
     network = builder.build(builder.apply(nk.ops.Activation(function="relu"), shifted, name="last"))
@@ -62,3 +61,33 @@ def test_an_evaluation_finds_a_result_that_is_kept_only_from_a_late_sample_on(fu
         result = nk.evaluate(network, samples, "Npu")
     assert not result.passed
     assert list(result.layers.query("verdict == 'fault'").layer) == ["last"]
+
+
+@pytest.mark.parametrize("stale", ["input", "result"])
+def test_and_one_that_is_kept_only_while_the_device_runs_the_same_program(stale):
+    """As in deployment, while a comparison runs single layers in between."""
+    builder, samples = nk.Builder(), np.random.default_rng(0).random((24, 1, 16), np.float32)
+    shifted = builder.add(builder.input("x", (1, 16)), np.float32(50), name="shifted")
+    network, jobs = builder.build(builder.apply(nk.ops.Activation(function="relu"), shifted, name="last")), []
+
+    class Device(nk.Backend):
+        def is_layer_supported(self, layer):
+            return nk.Support(True)
+
+        def optimize_subgraph(self, subgraph):
+            def run(x):
+                jobs.append((subgraph, x.copy()))
+                at = len(jobs) - 1
+                while at > 100 and jobs[at - 1][0] is subgraph and (stale == "result" or at == len(jobs) - 1):
+                    at -= 1
+                x = jobs[at][1]
+                for layer in subgraph.layers:
+                    (x,) = layer.reference(x)
+                return (x,)
+
+            return nk.OptimizationViews().substitute(subgraph, run)
+
+    with nk.dynamic_backends(Device):
+        assert nk.evaluate(network, samples[:10], "Device").agrees
+        jobs.clear()
+        assert not nk.evaluate(network, samples, "Device").agrees

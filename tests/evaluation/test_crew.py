@@ -124,11 +124,38 @@ def test_the_users_code_and_settings_stay_in_this_process(assistants, register, 
     assert not assistants.hired
 
 
-def test_so_does_a_preprocess_function(assistants, tmp_path):
-    for number, image in enumerate(IMAGES[:4]):
-        np.save(tmp_path / f"{number}.npy", image)
-    assert nk.evaluate(NETWORK, nk.Dataset(tmp_path, preprocess=np.load), "EthosnRef").count == 4
-    assert not assistants.hired
+@pytest.mark.slow
+def test_samples_are_read_here_once_each_and_in_order(assistants, tmp_path):
+    buffer, read = np.empty_like(IMAGES[0]), []
+
+    def preprocess(path):
+        read.append(int(path.stem))
+        if read[-1] == 10:
+            raise OSError("damaged")
+        buffer[:] = IMAGES[read[-1]]
+        return buffer
+
+    for number in range(len(IMAGES)):
+        np.save(tmp_path / f"{number:02}.npy", 0)
+    with pytest.warns(nk.NnkitWarning, match="damaged"):
+        result = nk.evaluate(NETWORK, assistants.samples(nk.Dataset(tmp_path, preprocess=preprocess)), "EthosnRef")
+    assert assistants.taken
+    assert read[1 - len(IMAGES) :] == list(range(1, len(IMAGES)))
+    assert list(result.samples.error) == list(nk.evaluate(NETWORK, np.delete(IMAGES, 10, 0), "EthosnRef").samples.error)
+
+
+@pytest.mark.parametrize("given", [iter, list])
+def test_labels_may_all_come_in_one_row(given):
+    def rows():
+        row = np.zeros(10)
+        for label in LABELS:
+            row[:] = np.arange(10) == label
+            yield row
+
+    expected = nk.evaluate(NETWORK, IMAGES, "CpuRef", labels=LABELS, layers=False).scores.accuracy[0]
+    with ThreadPoolExecutor(1) as ahead:
+        result = nk.evaluate(NETWORK, given(IMAGES), "CpuRef", labels=rows(), layers=False, executor=ahead)
+    assert result.scores.accuracy[0] == expected > 0.8
 
 
 def test_a_short_evaluation_starts_no_process(assistants, monkeypatch):

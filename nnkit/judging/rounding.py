@@ -17,7 +17,7 @@ from nnkit.ops.convolution import SlidingSum
 from nnkit.ops.fused import output_bounds
 from nnkit.ops.pooling import Pooling
 from nnkit.ops.windows import in_bands
-from nnkit.tensor import Arrays, Tensor, ceil_div
+from nnkit.tensor import Arrays, Tensor
 
 LEAST_SHARE = 0.002  # of values that no rounding gives. An approximation of a function may have a few.
 LEAST_FUSED_SHARE = 0.25  # and all to one side, since a fused layer may have had unrounded inputs
@@ -88,17 +88,31 @@ def is_plainly_within(limit: float, layer: Layer, inputs: Arrays, actual: np.nda
     x, weights, *bias = map(dtypes.widened, layer.with_constants([inputs[t.name] for t in layer.variable_inputs]))
     ours, theirs = (dtypes.widened(side).reshape(-1, side.shape[-1]) for side in (actual, expected))
     with np.errstate(all="ignore"):
-        least = np.abs(sum(bias))
-        if is_convolution:  # a channel's mean is no larger than the mean of its terms' magnitudes
-            least = np.maximum(least, np.abs(np.ones(len(theirs), theirs.dtype) @ theirs) / len(theirs))
-            ours, theirs = (side.reshape(-1, math.prod(expected.shape[-2:])) for side in (ours, theirs))
-            least = np.tile(least, expected.shape[-2])
-        else:
-            some = np.s_[:, : ceil_div(weights.shape[1], 8)]
-            least = least + np.abs(x.reshape(len(theirs), -1)[some]) @ np.abs(weights[some]).T
-        allowed = np.broadcast_to(SURELY * limit * np.where(np.isfinite(least), least, 0), theirs.shape)
+        least = np.abs(sum(bias)) + np.zeros(theirs.shape[1], theirs.dtype)
+        if not is_convolution:
+            return _dense_is_within(limit, x.reshape(len(theirs), -1), weights, least, ours, theirs)
+        # A channel's mean is no larger than the mean of its terms' magnitudes.
+        least = np.maximum(least, np.abs(np.ones(len(theirs), theirs.dtype) @ theirs) / len(theirs))
+        ours, theirs = (side.reshape(-1, math.prod(expected.shape[-2:])) for side in (ours, theirs))
+        allowed = _surely(limit, np.tile(least, expected.shape[-2]))
         with in_bands(*theirs.shape) as bands:
-            return all(_is_within(limit, ours[band], theirs[band], allowed[band]) for band in bands)
+            return all(_is_within(limit, ours[band], theirs[band], allowed) for band in bands)
+
+
+def _dense_is_within(
+    limit: float, x: np.ndarray, weights: np.ndarray, bias: np.ndarray, actual: np.ndarray, expected: np.ndarray
+) -> bool:
+    """Only a few values, which lie near zero, need the sizes of their terms."""
+    errors = np.abs(actual - expected)
+    rows, units = np.divmod(np.flatnonzero(errors > limit * np.abs(expected)), len(weights))
+    if len(rows) > len(x) + len(weights):
+        return False
+    sizes = bias[units] + np.abs(x[rows] * weights[units]).sum(axis=1)
+    return bool((errors[rows, units] <= _surely(limit, sizes)).all())
+
+
+def _surely(limit: float, sizes: np.ndarray) -> np.ndarray:
+    return SURELY * limit * np.where(np.isfinite(sizes), sizes, 0)
 
 
 def _is_within(limit: float, actual: np.ndarray, expected: np.ndarray, allowed: np.ndarray) -> bool:

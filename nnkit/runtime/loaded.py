@@ -40,6 +40,10 @@ class LoadedNetwork:
         self.placements = placements
         self.steps = steps
         self.unit_of = {layer: unit for unit in units for layer in unit.layers}
+        self._definitions = {
+            layer: Step("nnkit", (layer,), layer.variable_inputs, layer.outputs, Workload(layer.reference))
+            for layer in filter(self.compound_of, self.unit_of)
+        }
         self.left_to_cpu = {name: why for s in steps for name, why in (s.workload.left_to_cpu or dict)().items()}
         self.load_seconds = 0.0
         self.first_run_seconds: float | None = None
@@ -80,9 +84,7 @@ class LoadedNetwork:
     def step_for(self, layer: Layer) -> Step:
         """The layer alone, on the backend where it was placed. Within a compound, it is the layer's definition."""
         layer = self.network.layer(layer.name)
-        if self.compound_of(layer):
-            return Step("nnkit", (layer,), layer.variable_inputs, layer.outputs, Workload(layer.reference))
-        return self.step_of((layer,))
+        return self._definitions.get(layer) or self.step_of((layer,))
 
     def steps_for(self, layers: Iterable[Layer]) -> Iterator[Step]:
         """Each layer's step. A compound follows its layers, and its outputs replace what their definitions gave."""

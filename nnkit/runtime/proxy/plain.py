@@ -23,7 +23,6 @@ def decode(header: bytes) -> Any:
 
 def typed(kind: Any, value: Any) -> Any:
     """The value as an instance of this annotation. Only classes that the annotation names are ever made."""
-    origin, parts = get_origin(kind), get_args(kind)
     if kind is Any or (kind in (str, bool, NoneType) and type(value) is kind):
         return value
     if type(value) is int and kind in (int, float) and abs(value) < 2**63:
@@ -32,6 +31,7 @@ def typed(kind: Any, value: Any) -> Any:
         return value
     if kind is Hashable:
         return tuple(value) if type(value) is list and all(type(item) is str for item in value) else json.dumps(value)
+    origin, parts = get_origin(kind), get_args(kind)
     if origin is UnionType:
         for part in parts:
             with suppress(Damaged):

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
@@ -70,7 +71,8 @@ def chain(depth: int) -> nk.Network:
     for _ in range(depth):
         x = builder.conv2d(x, rng.normal(0, 1 / 12, (16, 3, 3, 16)).astype(np.float32), padding="same")
     network = builder.build(x)
-    return nk.quantize(network, [nk.random_inputs(network)])
+    with warnings.catch_warnings(action="ignore"):  # so many random layers lose their answer in int8
+        return nk.quantize(network, [nk.random_inputs(network)])
 
 
 def main() -> int:

@@ -7,6 +7,7 @@ import numpy as np
 from nnkit.candidates.deployment import outputs_among, state_after
 from nnkit.candidates.pairing import Pairing
 from nnkit.candidates.shelf import Shelf
+from nnkit.comparison.real_run import is_definition
 from nnkit.graph import Layer, Network
 from nnkit.judging.measures import Difference, centre_of, measure
 from nnkit.progress import Progress
@@ -95,6 +96,11 @@ class Baseline:
             one and one.tensor.name == t.name and not one.axes for t, one in zip(tensors, pairs, strict=True)
         )
         return is_unmoved and self.run.has(layer)
+
+    def has_defined(self, layer: Layer) -> bool:
+        """Whether the reference's outputs of it are what its definition gives."""
+        loaded = self.run.loaded
+        return self.shares(layer) and not loaded.compound_of(layer) and is_definition(loaded.step_for(layer))
 
     def stored(self, tensor: Tensor) -> np.ndarray:
         """The reference's values, as this tensor would store them."""

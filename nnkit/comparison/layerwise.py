@@ -181,6 +181,8 @@ class LayerwiseRun:
         unpaired = [tensor.name for tensor in layer.outputs if tensor not in self._baseline]
         if unpaired:  # a tensor that the reference lacks is held to its layer's definition
             self._fed |= {name: array for name, array in run_reference([layer], inputs).items() if name in unpaired}
+        if self._loaded.compound_of(layer) and self._baseline.has_defined(layer):  # it would only be defined again
+            ready = self._fed
         try:
             own = self._merged(self._run(layer, inputs, ready))
         except FAILURES as error:

@@ -37,7 +37,8 @@ class Lab:
         size = {"width": width, "height": height}
         page = self._browser.new_context(viewport=size, permissions=["clipboard-read", "clipboard-write"]).new_page()
         page.set_default_timeout(PATIENCE_SECONDS * 1000)
-        page.goto(f"{self._address}{mode}/workspaces/{name}/tree/{name}.ipynb?token={self._token}")
+        with _connecting_to_a_kernel(page):
+            page.goto(f"{self._address}{mode}/workspaces/{name}/tree/{name}.ipynb?token={self._token}")
         self.notebook = self.folder / f"{name}.ipynb"
         expect(page.locator("body")).to_have_attribute("data-jp-theme-name", f"JupyterLab {theme}")
         expect(page.locator("#jupyterlab-splash")).to_have_count(0)
@@ -56,7 +57,8 @@ class Lab:
         page.goto("about:blank")
         for session in page.request.get(api, headers=key).json():
             page.request.delete(f"{api}/{session['id']}", headers=key)
-        page.goto(address)
+        with _connecting_to_a_kernel(page):
+            page.goto(address)
         expect(page.locator(".jp-Notebook-ExecutionIndicator")).to_have_attribute("data-status", "idle")
 
     def reload(self, page):
@@ -89,6 +91,11 @@ class Lab:
             context.close()
 
 
+def _connecting_to_a_kernel(page):
+    """The indicator says "idle" even before there is one, when running a cell would only clear it."""
+    return page.expect_websocket(lambda socket: "/channels" in socket.url)
+
+
 def run_cell(page, index):
     """Returns the cell's output, once it has finished."""
     cell = page.locator(".jp-CodeCell").nth(index)
@@ -97,7 +104,7 @@ def run_cell(page, index):
     for _ in range(PATIENCE_SECONDS // 10):  # a page that is still settling can lose the focus, and so the key
         cell.locator(".cm-content").press("Control+Enter")
         with suppress(AssertionError):
-            expect(prompt).not_to_have_text(before, timeout=10_000)
+            expect(prompt).not_to_have_text(re.compile(rf"{re.escape(before.strip())}|\[ \]"), timeout=10_000)
             break
     expect(prompt).to_have_text(re.compile(r"\[\d+\]"))
     return cell.locator(".jp-OutputArea").first

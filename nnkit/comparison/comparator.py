@@ -191,7 +191,7 @@ class Comparator:
     def _load_failures(self, candidate: Candidate) -> LoadFailures:
         config = candidate.config
         backends = {}
-        for backend_id in dict.fromkeys((*config.backends, *config.pin.values())):
+        for backend_id in config._backend_ids:
             with suppress(BackendError):
                 backends[backend_id] = self._runtime.start(backend_id, config.options)
         return find_load_failures(apply_passes(candidate.network, config), config, backends, self._progress)

@@ -22,8 +22,8 @@ def _libraries() -> Any:
     return ThreadpoolController().select(user_api="blas")
 
 
-def usable_cores() -> int:
-    """As many as BLAS would use, which heeds the process's affinity and `OMP_NUM_THREADS`."""
+def blas_threads() -> int:
+    """How many it would use, which heeds the process's affinity and `OMP_NUM_THREADS`."""
     return min((library["num_threads"] for library in _libraries().info()), default=os.cpu_count() or 1)
 
 

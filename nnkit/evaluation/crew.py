@@ -25,7 +25,7 @@ import psutil
 
 from nnkit.data.samples import Loaded, Sample
 from nnkit.errors import InputError, collecting_warnings, warn
-from nnkit.evaluation.blas import usable_cores
+from nnkit.evaluation.blas import blas_threads
 from nnkit.evaluation.evaluator import Comparing, Numbered
 from nnkit.evaluation.outcomes import SampleResult
 from nnkit.evaluation.workers import POLL_SECONDS, WorkProcess
@@ -85,7 +85,7 @@ class Crew:
         self, do: Do, samples: Iterable[Numbered], tick: Callable[[], None]
     ) -> Generator[SampleResult, None, None]:
         stream = ((number, _ReadSample.of(sample, self._job.reference.network)) for number, sample in samples)
-        room, seconds = min(usable_cores() - 1, MOST_ASSISTANTS), deque[float](maxlen=4)
+        room, seconds = min(blas_threads() - 1, MOST_ASSISTANTS), deque[float](maxlen=4)
         for done, sample in enumerate(stream, 1):
             started = time.perf_counter()
             result = do(sample)

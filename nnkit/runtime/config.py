@@ -69,6 +69,11 @@ class Config:
         """The backend id of each pinned layer, by the layer's name."""
         return dict(self._pin)
 
+    @property
+    def _backend_ids(self) -> tuple[str, ...]:
+        """Those that it prefers or pins to, each once."""
+        return tuple(dict.fromkeys((*self.backends, *self.pin.values())))
+
     def replace(self, **changes: Any) -> "Config":
         """A Config like this one, but for the arguments given."""
         return Config(**(self._arguments() | changes))

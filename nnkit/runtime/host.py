@@ -143,7 +143,7 @@ class Host:
     def _start_all(self, config: Config) -> tuple[dict[str, Backend], dict[str, str]]:
         """The backends that work, and the reasons of those that do not."""
         backends, unavailable = {}, {}
-        for backend_id in dict.fromkeys((*config.backends, *config.pin.values())):
+        for backend_id in config._backend_ids:
             try:
                 backends[backend_id] = self.start(backend_id, config.options)
             except BackendError as error:

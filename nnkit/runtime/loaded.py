@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
+from functools import cached_property
 
 import numpy as np
 
@@ -40,10 +41,6 @@ class LoadedNetwork:
         self.placements = placements
         self.steps = steps
         self.unit_of = {layer: unit for unit in units for layer in unit.layers}
-        self._definitions = {
-            layer: Step("nnkit", (layer,), layer.variable_inputs, layer.outputs, Workload(layer.reference))
-            for layer in filter(self.compound_of, self.unit_of)
-        }
         self.left_to_cpu = {name: why for s in steps for name, why in (s.workload.left_to_cpu or dict)().items()}
         self.load_seconds = 0.0
         self.first_run_seconds: float | None = None
@@ -109,6 +106,14 @@ class LoadedNetwork:
                 stack.callback(step.close)
             # A model may outlive this in a notebook's variables, and must not hold on to plug-ins or memory.
             self.backends, self.steps, self._single_steps, self._fused = {}, (), {}, ExecutionPlan((), ())
+
+    @cached_property
+    def _definitions(self) -> dict[Layer, Step]:
+        """Of the layers within compounds."""
+        return {
+            layer: Step("nnkit", (layer,), layer.variable_inputs, layer.outputs, Workload(layer.reference))
+            for layer in filter(self.compound_of, self.unit_of)
+        }
 
     def _compile_alone(self, layers: tuple[Layer, ...]) -> Step:
         backend_id = self.placements[layers[0].name].backend

@@ -201,7 +201,7 @@ class Recipe:
 
 
 def _backends_of(configs: Iterable[Config]) -> set[str]:
-    return {"CpuRef", *(key for config in configs for key in (*config.backends, *config.pin.values()))}
+    return {"CpuRef", *(key for config in configs for key in config._backend_ids)}
 
 
 def check_runtime(runtime: object) -> None:

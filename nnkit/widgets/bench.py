@@ -150,7 +150,7 @@ class Bench:
         for reading in (readings := list({id(reading): reading for reading in readings}.values())):
             reading.value  # noqa: B018 (raises if it could not be read)
         configs = list(configs)
-        names = dict.fromkeys(name for config in configs for name in (*config.backends, *config.pin.values()))
+        names = dict.fromkeys(name for config in configs for name in config._backend_ids)
         rows = [self.picker._rows[name] for name in names if name in self.picker._rows]
         if self.picker._runtime:
             needs = [self._runtime_code]

@@ -209,7 +209,7 @@ class BackendPicker(Root):
     @config.setter
     def config(self, backends: ConfigLike) -> None:
         config = as_config(backends)
-        for name in (*config.backends, *config.pin.values()):
+        for name in config._backend_ids:
             self._check_known(name)
         with self._quietly():
             self._departed = {}

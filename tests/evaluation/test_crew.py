@@ -25,7 +25,7 @@ class Assistants:
         self.taken, self.hired, self.on_task, self._has_tried = [], 0, lambda process: None, threading.Event()
         monkeypatch.setattr(crew, "WORTH_SECONDS", 1e-9)
         monkeypatch.setattr(crew, "TASK_SECONDS", 1e-9)
-        monkeypatch.setattr(crew, "usable_cores", lambda: 2)
+        monkeypatch.setattr(crew, "blas_threads", lambda: 2)
         outer = self
 
         class Watched(WorkProcess):

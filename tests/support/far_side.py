@@ -124,8 +124,10 @@ def running_sshd(folder):
         (folder / name).mkdir()
     for name in ("host", "user"):
         subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", folder / name], check=True)
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    reservation = socket.socket()  # keeps other tests off the port; sshd can share it, as it does not listen
+    reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    reservation.bind(("127.0.0.1", 0))
+    port = reservation.getsockname()[1]
     (folder / "banner").write_text("Authorized use only.\n")
     (folder / "known_hosts").write_text(f"board {(folder / 'host.pub').read_text()}")
     (folder / "sshd_config").write_text(f"""
@@ -154,7 +156,7 @@ def running_sshd(folder):
     """)
     (folder / "bin/ssh").write_text(f'#!/bin/sh\nexec {shutil.which("ssh")} -F {folder}/ssh_config "$@"\n')
     (folder / "bin/ssh").chmod(0o755)
-    with subprocess.Popen([program, "-D", "-f", folder / "sshd_config", "-E", folder / "log"]) as server:
+    with reservation, subprocess.Popen([program, "-D", "-f", folder / "sshd_config", "-E", folder / "log"]) as server:
         try:
             while not ((folder / "log").exists() and "listening" in (folder / "log").read_text()):
                 assert server.poll() is None, (folder / "log").read_text()

@@ -16,6 +16,7 @@ from nnkit.ops.fused import output_bounds
 from nnkit.ops.weighted import WeightedSum
 from nnkit.passes.rewriting import names_in
 from nnkit.progress import Progress
+from nnkit.quantization.pairs import Pairs
 from nnkit.quantization.quantizer import has_weights, real_values
 from nnkit.quantization.sweep import Batch, Run, Sweep
 from nnkit.quantization.weights import bias_info
@@ -92,6 +93,9 @@ class Fitting:
             if has_bias:  # which takes up the mean error
                 data -= data.mean(axis=1, keepdims=True)
             values = compensated_weights(operator, real_values(ideal_weights), weights, data)
+            if weights.dtype == np.int8:
+                pairs = Pairs.of(operator, x.shape, weights.shape)
+                values = values if pairs.can_saturate(weights) else pairs.trimmed(values)
             weights = replace(weights, value=values)
         if not has_bias:
             return replace(layer, inputs=(x, weights))

@@ -12,8 +12,9 @@ from nnkit.ops.layout import Movement
 from nnkit.ops.weighted import WeightedSum
 from nnkit.passes.rewriting import Retyping, retyped, sole_consumer
 from nnkit.quantization.calibration import Range, covering, range_of, union
+from nnkit.quantization.pairs import Pairs
 from nnkit.quantization.precision import FLOAT, HALF, Plan, Precision
-from nnkit.quantization.weights import bias_info, weight_info, with_room_for, with_room_for_pairs, with_room_for_sums
+from nnkit.quantization.weights import bias_info, weight_info, with_room_for, with_room_for_sums
 from nnkit.tensor import Quantization, Tensor, TensorInfo
 
 INT8 = np.dtype(np.int8)
@@ -62,7 +63,7 @@ class Style:
 
     block_size: int | None = None
     per_channel_dense: bool = True
-    quantizes_tables: bool = True
+    is_fitted: bool = True  # or else plain, as most converters are
     float_ends: frozenset[str] = frozenset()
 
 
@@ -103,7 +104,7 @@ class Quantizer:
                 continue
             # Merely moving values is no reason to round them.
             only_moves_floats = keeps_scale(layer) and not any(t.name in integer for t in layer.inputs if t.is_float)
-            if is_lookup(layer) and self._style.quantizes_tables and precision.weights != "float16":
+            if is_lookup(layer) and self._style.is_fitted and precision.weights != "float16":
                 precision = Precision("int8", "int8")
             elif only_moves_floats or not (precision.is_integer or (has_weights(layer) and layer.inputs[1].is_float)):
                 continue
@@ -154,7 +155,7 @@ class Quantizer:
             operator = replace(operator, asymmetric_inputs=True)
         info = weight_info(real_values(weights), dtypes.named(precision.weights), self._axis(operator), block_size)
         if is_dense and precision == ("dynamic", "int8"):
-            info = with_room_for_pairs(real_values(weights), info)
+            info = Pairs.of(operator, x.shape, weights.shape).with_room(real_values(weights), info)
         if precision.activations == "dynamic":
             info = with_room_for_sums(real_values(weights), info, operator.channel_axis)
         inputs = (self._dequantized(x), self._stored(weights, info), *bias)
@@ -205,6 +206,8 @@ class Quantizer:
     ) -> tuple[Tensor, ...]:
         x, axis = self._stored(x, self._measured(x, dtype)), self._axis(operator)
         info = weight_info(real_values(weights), weight_type, axis)
+        if dtype == weight_type == INT8 and self._style.is_fitted:
+            info = Pairs.of(operator, x.shape, weights.shape).with_room(real_values(weights), info)
         if dtype == INT8:
             info = with_room_for_sums(real_values(weights), info, operator.channel_axis)
         elif isinstance(operator, ops.FullyConnected) and not bias:  # only a bias gives it 64-bit sums in LiteRT

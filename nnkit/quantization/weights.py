@@ -49,17 +49,6 @@ def with_room_for_sums(real: np.ndarray, weights: TensorInfo, channel_axis: int)
     return replace(weights, quantization=replace(weights.quantization, scale=np.maximum(weights.scale, least)))
 
 
-def with_room_for_pairs(real: np.ndarray, weights: TensorInfo) -> TensorInfo:
-    """A matrix on steps at which no two neighbours add up to more than one weight may be.
-
-    On x86 without VNNI, ONNX Runtime adds their products with bytes in 16 bits, which would saturate.
-    """
-    assert weights.quantization
-    pairs = np.abs(np.add.reduceat(real, np.arange(0, real.shape[1], 2), axis=1))
-    reaches = pairs.max() if weights.quantization.axis is None else pairs.max(axis=1)
-    return replace(weights, quantization=replace(weights.quantization, scale=np.maximum(weights.scale, reaches / 127)))
-
-
 def bias_info(channels: int, data: TensorInfo, weights: TensorInfo, dtype: np.dtype) -> TensorInfo:
     """On the accumulator's scale."""
     return TensorInfo((channels,), dtype, Quantization(data.scale * np.asarray(weights.scale), 0, 0))

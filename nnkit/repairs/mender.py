@@ -39,7 +39,7 @@ from nnkit.repairs.moves import (
     widenings,
     work_of,
 )
-from nnkit.repairs.ranges import with_mended_ranges
+from nnkit.repairs.ranges import with_mended_ranges, with_room_for_pairs
 from nnkit.repairs.scoring import REFERENCE
 from nnkit.repairs.sensitivity import Block, sensitive_blocks
 from nnkit.repairs.site import Site
@@ -89,6 +89,14 @@ class Mender:
     def with_weights(self, candidate: Candidate) -> Candidate:
         """And with the biases that suit them."""
         return self._fitted(candidate, self._twins.layers, self._samples) if self._is_other_form else candidate
+
+    def without_saturation(self, candidate: Candidate) -> Candidate:
+        """For a runtime that adds to the error, as it does if its CPU adds pairs of products in 16 bits."""
+        if not (self._deviates and self._site.takes_files):
+            return candidate
+        network = with_room_for_pairs(candidate.network, self._twins)
+        changed = {layer.name for layer in set(network.layers) - set(candidate.network.layers)}
+        return self._fitted(Candidate(network, candidate.config), changed, self._samples) if changed else candidate
 
     def with_moves(self, candidate: Candidate, moves: Collection[Move]) -> Candidate:
         """The biases are fitted again, since they made up for errors that are now gone."""

@@ -1,5 +1,6 @@
-"""Giving a quantized network's tensors new ranges, where theirs clip the data or are far too wide for it."""
+"""Giving a quantized network's tensors new ranges, where theirs clip, are far too wide, or let sums saturate."""
 
+import operator
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
@@ -10,8 +11,11 @@ from nnkit.candidates.twins import Twins
 from nnkit.graph import Layer, Network
 from nnkit.judging.unrounded import held_bounds
 from nnkit.ops import Trait
+from nnkit.ops.weighted import WeightedSum
 from nnkit.passes.dequantizing import converts
+from nnkit.passes.rewriting import names_in
 from nnkit.quantization.calibration import Calibration, Range, covering, union
+from nnkit.quantization.pairs import Pairs
 from nnkit.quantization.quantizer import has_weights, keeps_scale, real_values
 from nnkit.quantization.weights import bias_info
 from nnkit.tensor import Quantization, Tensor
@@ -36,6 +40,25 @@ def with_mended_ranges(network: Network, twins: Twins, calibration: Calibration)
     )
     inputs, outputs = mended(network.input_tensors), mended(network.output_tensors)
     return replace(network, layers=layers, input_tensors=inputs, output_tensors=outputs)
+
+
+def with_room_for_pairs(network: Network, twins: Twins) -> Network:
+    """Weights whose pairs of products can saturate go on coarser steps."""
+    names = names_in(network)
+
+    def mended(layer: Layer) -> Layer:
+        if not (isinstance(layer.attributes, WeightedSum) and has_weights(layer) and layer.inputs[0].bits == 8):
+            return layer
+        x, weights, *bias = layer.inputs
+        pairs = Pairs.of(layer.attributes, x.shape, weights.shape)
+        if np.any(weights.zero_point) or not pairs.can_saturate(weights):
+            return layer
+        real = real_values(twins.layers.get(layer.name, layer).inputs[1])
+        info = pairs.with_room(real, weights.info)
+        coarser = Tensor.constant(names.claim(f"{weights.name}/coarser"), info.quantize(real), info.quantization)
+        return replace(layer, inputs=_with_rescaled_bias(layer, (x, coarser, *bias)))
+
+    return replace(network, layers=tuple(map(mended, network.layers)))
 
 
 def _groups(network: Network) -> Iterator[list[Tensor]]:
@@ -81,7 +104,7 @@ def _is_unfit(tensor: Tensor, needed: Range) -> bool:
 
 def _with_rescaled_bias(layer: Layer, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
     """A bias is stored in steps of the data's scale times the weights'."""
-    if not has_weights(layer) or len(inputs) < 3 or inputs[0] is layer.inputs[0]:
+    if not has_weights(layer) or len(inputs) < 3 or all(map(operator.is_, inputs, layer.inputs)):
         return inputs
     x, weights, bias = inputs
     info = bias_info(bias.size, x, weights, bias.dtype)

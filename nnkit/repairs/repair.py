@@ -47,6 +47,7 @@ FREE_STAGES = (
     *(("Reading samples", 1), CHECKING, CHECKING),
     *(("Measuring ranges", 3), ("Choosing ranges", 4), CHECKING),
     *(("Fitting biases", 8), CHECKING, ("Fitting weights", 10), CHECKING),
+    *(("Fitting weights", 3), CHECKING),
 )
 COSTLY_STAGES = (("Measuring impact", 16), *(("Fitting weights", 2), CHECKING) * MOST_TRIALS)
 

@@ -25,6 +25,7 @@ FREE_MENDS = {
     "new ranges": Mender.with_ranges,
     "corrected biases": Mender.with_biases,
     "weights rounded anew": Mender.with_weights,
+    "weights that cannot saturate": Mender.without_saturation,  # last, or it would get the credit for fitting them
 }
 
 Moves = frozenset[Move]

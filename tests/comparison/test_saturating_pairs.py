@@ -88,6 +88,47 @@ def test_onnx_runtimes_kernels_are_explained(layer):
     assert faults(nk.compare(network, data.astype(np.float32), ["OnnxRuntime"])) == [("y", CAUSE, "confirmed")]
 
 
+def in_float(layer, seed):
+    """With weights of one sign, and samples that are mostly at the top of their range."""
+    (operator, x, shape), builder, random = layer, nk.Builder(), np.random.default_rng(seed)
+    weights = nk.Tensor.constant("w", random.uniform(0.2, 1, shape).astype(np.float32))
+    bias = nk.Tensor.constant("b", np.zeros(shape[operator.channel_axis], np.float32))
+    network = builder.build(builder.apply(operator, builder.input("x", x), weights, bias, name="y"))
+    return network, random.uniform(0, 3, (16, *x)).clip(0, 1).astype(np.float32)
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("per_channel", [False, True])
+@pytest.mark.parametrize("layer", LAYERS)
+def test_quantizing_leaves_no_pair_that_could_saturate(register, layer, per_channel, seed):
+    register("Avx2", backend_with({"y": with_pmaddubsw}))
+    network, samples = in_float(layer, seed)
+    brightest = np.full(layer[1], 127, np.int8)
+    plain, fitted = (
+        nk.quantize(network, samples, method=method, per_channel_dense=per_channel) for method in ("plain", "fitted")
+    )
+    assert faults(nk.compare(plain, brightest, ["Avx2"])) == [("y", CAUSE, "confirmed")]
+    assert nk.compare(fitted, brightest, ["Avx2"]).agrees
+    rows = fitted.layer("y").inputs[1].value.reshape(layer[2][0], -1).astype(int)
+    assert np.abs(rows[:, :-1:2] + rows[:, 1::2]).max() <= 128
+
+
+@for_real
+@pytest.mark.parametrize("layer", [*LAYERS, (ops.DepthwiseConvolution2d(), (1, 9, 9, 1), (1, 3, 3, 8))])
+def test_a_quantized_file_is_right_in_onnx_runtimes_default_kernels(layer):
+    network, samples = in_float(layer, 0)
+    nk.compare(network, samples[0], (nk.quantize(network, samples), "OnnxRuntime")).assert_close()
+
+
+@for_real
+def test_a_repair_takes_the_saturation_out_of_another_converters_file():
+    network, samples = in_float(LAYERS[1], 0)
+    fix = nk.repair(network, samples, (nk.quantize(network, samples, method="plain"), "OnnxRuntime"))
+    assert list(fix.steps.change)[-1] == "weights that cannot saturate"
+    assert fix.network.layer("y").inputs[1].dtype == np.int8
+    nk.compare(network, samples[0], (fix.network, "OnnxRuntime")).assert_close()
+
+
 @for_real
 @pytest.mark.slow
 def test_a_few_saturated_values_are_enough():

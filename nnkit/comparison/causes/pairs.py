@@ -16,7 +16,7 @@ from nnkit.judging.mismatch import Mismatch
 SATURATING_PAIRS = "16-bit pair saturation"
 EXPLANATION = (
     "adds its products in pairs that saturate at 16 bits, as x86 does without VNNI "
-    "(7-bit weights avoid that, and so does session.x64quantprecision=1 in ONNX Runtime)"
+    "(7-bit weights avoid that, and so do nk.repair and ONNX Runtime's session.x64quantprecision=1)"
 )
 INT16 = np.iinfo(np.int16)
 

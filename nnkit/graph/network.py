@@ -34,6 +34,7 @@ class Extent(NamedTuple):
 class Metadata:
     """What a file says of its model, beyond the layers. Its members are internal."""
 
+    format: str = field(default="", repr=False, compare=False)  # which a changed copy is likeliest to be saved in
     signature: str = ""
     input_aliases: tuple[tuple[str, str], ...] = ()  # the signature's name for each input, with the tensor's
     output_aliases: tuple[tuple[str, str], ...] = ()

@@ -14,9 +14,9 @@ from nnkit.graph.footprint import peak_bytes
 from nnkit.ops.convolution import SlidingSum
 from nnkit.ops.fused import output_bounds
 from nnkit.ops.weighted import WeightedSum
+from nnkit.passes.pairs import Pairs
 from nnkit.passes.rewriting import names_in
 from nnkit.progress import Progress
-from nnkit.quantization.pairs import Pairs
 from nnkit.quantization.quantizer import has_weights, real_values
 from nnkit.quantization.sweep import Batch, Run, Sweep
 from nnkit.quantization.weights import bias_info

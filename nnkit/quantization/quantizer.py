@@ -10,9 +10,9 @@ from nnkit.graph import Layer, Network
 from nnkit.ops import Trait
 from nnkit.ops.layout import Movement
 from nnkit.ops.weighted import WeightedSum
+from nnkit.passes.pairs import Pairs
 from nnkit.passes.rewriting import Retyping, retyped, sole_consumer
 from nnkit.quantization.calibration import Range, covering, range_of, union
-from nnkit.quantization.pairs import Pairs
 from nnkit.quantization.precision import FLOAT, HALF, Plan, Precision
 from nnkit.quantization.weights import bias_info, weight_info, with_room_for, with_room_for_sums
 from nnkit.tensor import Quantization, Tensor, TensorInfo
@@ -191,6 +191,9 @@ class Quantizer:
     def _integer_inputs(self, layer: Layer, precision: Precision, dtype: np.dtype) -> tuple[Tensor, ...]:
         if isinstance(layer.attributes, WeightedSum):
             return self._weighted_inputs(layer.attributes, dtype, dtypes.named(precision.weights), *layer.inputs)
+        needs_room = dtype == INT8 and self._style.is_fitted
+        if needs_room and isinstance(layer.attributes, ops.BatchMatMul) and layer.inputs[1].is_constant:
+            return self._product_inputs(layer.attributes, *layer.inputs)
         pads_a_value = isinstance(layer.attributes, ops.Pad) and layer.attributes.value != 0
         must_share = pads_a_value or (keeps_scale(layer) and sum(t.is_float for t in layer.inputs) > 1)
         shared = self._covering(layer.outputs[0], dtype) if must_share else None
@@ -200,6 +203,13 @@ class Quantizer:
             return self._stored(tensor, info)
 
         return tuple(stored(tensor) if tensor.is_float else tensor for tensor in layer.inputs)
+
+    def _product_inputs(self, product: ops.BatchMatMul, x: Tensor, matrices: Tensor) -> tuple[Tensor, ...]:
+        """Constant matrices are weights to a runtime, whose pairs can saturate as a dense layer's do."""
+        real = real_values(matrices)
+        rows = (real if product.transpose_b else real.swapaxes(-1, -2)).reshape(-1, x.shape[-1 - product.transpose_a])
+        info = Pairs.of(ops.FullyConnected(), x.shape, rows.shape).with_room(rows, weight_info(real, INT8, None))
+        return self._stored(x, self._measured(x, INT8)), self._stored(matrices, info)
 
     def _weighted_inputs(
         self, operator: WeightedSum, dtype: np.dtype, weight_type: np.dtype, x: Tensor, weights: Tensor, *bias: Tensor

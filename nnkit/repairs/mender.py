@@ -19,6 +19,7 @@ from nnkit.evaluation.evaluator import IMPACT_SAMPLES, Comparing
 from nnkit.evaluation.outcomes import LayerTotals, layer_table
 from nnkit.evaluation.workers import Workplace
 from nnkit.graph import Layer, Network
+from nnkit.graph.network import Metadata
 from nnkit.judging.measures import measure
 from nnkit.passes.dequantizing import converts, is_rounded, spliced
 from nnkit.progress import Progress
@@ -203,16 +204,17 @@ class Mender:
 
     def _fitted(self, candidate: Candidate, rounded: Collection[str], samples: Sequence[Arrays]) -> Candidate:
         network, twins = candidate.network, self._twins
-        device = partial(self._loaded_alone, candidate.config) if self._deviates else None
+        device = partial(self._loaded_alone, candidate) if self._deviates else None
         fitting = Fitting(twins.reference, network, twins.layers, rounded=rounded, device=device)
         pairs = list(zip(samples, self._inputs(network, samples), strict=True))
         return Candidate(fitting.fitted(pairs, self._workplace.progress), candidate.config)
 
     @contextmanager
-    def _loaded_alone(self, config: Config, layer: Layer) -> Iterator[Run]:
+    def _loaded_alone(self, candidate: Candidate, layer: Layer) -> Iterator[Run]:
         """As a network of its own, which any backend can be given, wherever it runs."""
         inputs = {tensor.name: tensor for tensor in layer.variable_inputs}
-        alone = Network((layer,), tuple(inputs.values()), layer.outputs)
+        config, metadata = candidate.config, Metadata(format=candidate.network.metadata.format)
+        alone = Network((layer,), tuple(inputs.values()), layer.outputs, metadata=metadata)
 
         def run(*arrays: np.ndarray) -> list[np.ndarray]:
             results = model.loaded.run({t.name: a.copy() for t, a in zip(layer.variable_inputs, arrays, strict=True)})

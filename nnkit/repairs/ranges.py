@@ -13,9 +13,9 @@ from nnkit.judging.unrounded import held_bounds
 from nnkit.ops import Trait
 from nnkit.ops.weighted import WeightedSum
 from nnkit.passes.dequantizing import converts
+from nnkit.passes.pairs import Pairs
 from nnkit.passes.rewriting import names_in
 from nnkit.quantization.calibration import Calibration, Range, covering, union
-from nnkit.quantization.pairs import Pairs
 from nnkit.quantization.quantizer import has_weights, keeps_scale, real_values
 from nnkit.quantization.weights import bias_info
 from nnkit.tensor import Quantization, Tensor

@@ -29,6 +29,15 @@ def test_in_float32_it_agrees_on_the_own_file_of_either_format(runtime, name):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(("name", "format"), [("resnet8_f32", "tflite"), ("mnist_f32.onnx", "onnx")])
+def test_a_changed_network_runs_in_the_format_that_it_came_from(runtime, name, format):
+    network = load_shared(name)
+    with runtime.load(nk.quantize(network, [nk.random_inputs(network)], weights="float16"), on()) as model:
+        (step,) = model.loaded.steps
+    assert list(step.workload.artifacts) == [format]
+
+
+@pytest.mark.slow
 def test_bfloat16_is_told_and_confirmed(runtime):
     network, config = load_shared("resnet8_f32"), on(Precision="bfloat16")
     if not any("in bfloat16" in note for note in runtime.load(network, config).notes):

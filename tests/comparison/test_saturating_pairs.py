@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import onnxruntime
 import pytest
-from onnx_models import make_model
+from onnx_models import load, make_model
 from PIL import Image
 from planting import backend_with
 from shared_files import load_shared, photo_for, shared
@@ -118,6 +118,48 @@ def test_quantizing_leaves_no_pair_that_could_saturate(register, layer, per_chan
 def test_a_quantized_file_is_right_in_onnx_runtimes_default_kernels(layer):
     network, samples = in_float(layer, 0)
     nk.compare(network, samples[0], (nk.quantize(network, samples), "OnnxRuntime")).assert_close()
+
+
+# Where the order of the products is the file's, or the runtime's.
+GRAPHS = {
+    "flattened": ("c = Conv (x, v)  f = Flatten (c)  y = Gemm <transB = 1> (f, w)", (1, 64), (64, 12), "onnx"),
+    "transposed": ("c = Conv (x, v)  y = ConvTranspose (c, w)", (1, 64, 3, 3), (3, 64, 2, 2), "tflite"),
+    "batched": ("c = Conv (x, v)  y = MatMul (c, w)", (1, 3, 2, 64), (3, 2, 64), "onnx"),
+}
+RUNTIMES = {"onnx": "OnnxRuntime", "tflite": "OpenVINO"}
+
+
+def saved_in_int8(name, method, folder):
+    """The float network, samples of which the first is white, and the file with its runtime."""
+    (body, output, shape, suffix), random = GRAPHS[name], np.random.default_rng(0)
+    weights = np.where(random.random(shape) < 0.3, 1, random.normal(0, 0.02, shape)).astype(np.float32)
+    # ONNX Runtime has its integer kernels only between float ends.
+    graph = f"(float[1,3,2,2] a) => (float{list(output)} z) {{ x = Ceil (a)  {body}  z = Neg (y) }}"
+    network = load(make_model(graph, v=np.eye(3, dtype=np.float32).reshape(3, 3, 1, 1), w=weights))
+    samples = np.concatenate([np.ones((1, 1, 3, 2, 2)), random.uniform(-0.3, 1, (31, 1, 3, 2, 2))], dtype="f4")
+    nk.quantize(network, samples, method=method, keep_float=["x", "z"]).save(path := folder / f"{method}.{suffix}")
+    return network, samples, (path, RUNTIMES[suffix])
+
+
+@for_real
+@pytest.mark.slow
+@pytest.mark.parametrize("name", GRAPHS)
+def test_a_saved_file_is_clear_in_the_order_that_its_runtime_pairs(name, tmp_path):
+    network, samples, plain = saved_in_int8(name, "plain", tmp_path)
+    assert faults(nk.compare(network, samples[0], plain))
+    nk.compare(network, samples[0], saved_in_int8(name, "fitted", tmp_path)[2]).assert_close()
+
+
+@for_real
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["flattened", "transposed"])
+def test_it_is_explained_and_mended_in_the_files_own_order_and_format(name, tmp_path):
+    network, samples, (path, runtime) = saved_in_int8(name, "plain", tmp_path)
+    ((_, *cause),) = faults(nk.compare(network, samples[0], (path, runtime)))
+    assert cause == [CAUSE, "confirmed"]
+    fix = nk.repair(network, samples, (path, runtime))
+    fix.network.save(repaired := path.with_stem("repaired"))
+    nk.compare(network, samples[0], (repaired, runtime)).assert_close()
 
 
 @for_real

@@ -4,6 +4,7 @@ x86 without VNNI multiplies 8-bit values with PMADDUBSW: unsigned data by signed
 """
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -42,7 +43,9 @@ def saturating_pairs(mismatch: Mismatch) -> Iterator[Hypothesis]:
         return
     losses: list[Callable[[Mismatch], np.ndarray]] = []
     if isinstance(operator, ops.FullyConnected):
-        losses = [_lost_by_dense]
+        losses = [partial(_lost_by_dense, channels) for channels in _possible_channels(mismatch)]
+    elif isinstance(operator, ops.TransposeConvolution2d):
+        losses = [_lost_by_transposed_convolution]
     elif isinstance(operator, ops.BatchMatMul) and mismatch.output.bits == 8:
         losses = [_lost_by_product]
     elif isinstance(operator, ops.Convolution2d | ops.DepthwiseConvolution2d):
@@ -85,9 +88,16 @@ def _lost(rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
     return lost.T
 
 
-def _lost_by_dense(mismatch: Mismatch) -> np.ndarray:
+def _possible_channels(mismatch: Mismatch) -> list[int]:
+    """Of an image that a dense layer reads flattened. An ONNX file has it channel by channel, and so in other pairs."""
+    depth = mismatch.layer.inputs[1].shape[1]
+    return [count for count in range(1, depth if mismatch.error > 1 else 2) if depth % count == 0]
+
+
+def _lost_by_dense(channels: int, mismatch: Mismatch) -> np.ndarray:
     x, weights, *_ = mismatch.layer.with_constants(mismatch.inputs)
-    return _lost(_unsigned(x).reshape(-1, weights.shape[1]), _signed(weights))
+    shape = (-1, weights.shape[1] // channels, channels)
+    return _lost(*(_channel_by_channel(side.reshape(shape)) for side in (_unsigned(x), _signed(weights))))
 
 
 def _matrices(mismatch: Mismatch) -> tuple[np.ndarray, np.ndarray]:
@@ -109,3 +119,14 @@ def _lost_by_convolution(order: Order, mismatch: Mismatch) -> np.ndarray:
     kernels, count = _signed(weights).reshape(len(weights), -1, weights.shape[-1]), x.shape[-1] // weights.shape[-1]
     groups = zip(np.split(patches, count, axis=-1), np.split(kernels, count), strict=True)
     return np.concatenate([_lost(order(own), order(kernel)) for own, kernel in groups], axis=-1)
+
+
+def _lost_by_transposed_convolution(mismatch: Mismatch) -> np.ndarray:
+    (x, weights, *_), conv = mismatch.layer.with_constants(mismatch.inputs), mismatch.operator
+    pixels, taps = _unsigned(x).reshape(-1, x.shape[-1]), _signed(weights).reshape(-1, weights.shape[-1])
+    groups = zip(np.split(pixels, conv.groups, axis=-1), np.split(taps, conv.groups), strict=True)
+    lost = np.concatenate([_lost(own, kernel) for own, kernel in groups], axis=-1).reshape(*x.shape[:-1], -1)
+    # Each tap's loss goes where its product does.
+    count = len(taps) // len(weights)
+    spreading = np.broadcast_to(np.eye(count).reshape(*weights.shape[1:-1], count), (*weights.shape[:-1], count))
+    return replace(conv, groups=len(weights)).accumulate(lost.astype(np.float64), spreading).astype(np.int64)

@@ -99,6 +99,7 @@ def _metadata(model: ModelProto, is_whole: bool) -> Metadata:
     """The classes are those of the whole model's outputs. State is recorded anew at saving."""
     dropped = (STATES_KEY,) if is_whole else (STATES_KEY, "names")
     return Metadata(
+        format="onnx",
         sources=tuple((node.name, path) for node in model.graph.node if (path := module_path(node))),
         class_names=_class_names(model) if is_whole else (),
         properties=tuple((entry.key, entry.value) for entry in model.metadata_props if entry.key not in dropped),

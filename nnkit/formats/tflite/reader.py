@@ -65,6 +65,7 @@ def read_tflite(
     network, reader = _at_shapes(functools.partial(Reader, main, file.graphs, custom), name, wanted)
 
     metadata = Metadata(
+        format="tflite",
         signature=key,
         sources=tuple((layer.name, path) for layer in network.layers if (path := module_path(layer))),
         input_aliases=tuple((alias, names[index]) for alias, index in entry.inputs.items() if index in main.inputs),

@@ -118,7 +118,7 @@ class FileProxy(Backend):
     def is_layer_supported(self, layer: Layer) -> Support:
         network = next((net for net in self._parts if net.producers.get(layer.outputs[0].name) is layer), None)
         network = network or Network((layer,), tuple(dict.fromkeys(layer.variable_inputs)), layer.outputs)
-        is_own, kind = self._has_own_file(network), self.format[0]
+        is_own, kind = self._has_own_file(network), self._format_for(network)
         tensors = (*layer.variable_inputs, *layer.outputs)
         passed = [t for t in tensors if t.name in network.sink_names or t.name not in network.producers or not is_own]
         if odd := next((tensor.dtype for tensor in passed if not is_passable(tensor)), None):
@@ -206,7 +206,8 @@ class FileProxy(Backend):
         part, workload = compiled
         if not self._placed.issuperset(subgraph.layers):
             _rehearse(part, workload)
-        note = f"the network has no {FORMATS[self.format[0]]} file of its own, so nnkit saved one for this runtime"
+        kind = FORMATS[self._format_for(network)]
+        note = f"the network has no {kind} file of its own, so nnkit saved one for this runtime"
         if is_own:
             note = "layers that cannot be cut out of the file run as nnkit saves them"
         return part, replace(workload, notes=lambda: [note, *(workload.notes or list)()])
@@ -298,12 +299,16 @@ class FileProxy(Backend):
     def _has_own_file(self, network: Network) -> bool:
         return network.origin is not None and network.origin.file.format in self.format
 
+    def _format_for(self, network: Network) -> str:
+        """That of the file that it was made from, if it can be: a runtime has other kernels for another format."""
+        return network.metadata.format if network.metadata.format in self.format else self.format[0]
+
     def _parts_of(self, network: Network) -> Parts | None:
         """Of its own file, or of one that is saved once. None if it cannot be saved whole."""
         if not self._parts.get(network) and network not in self._unsaved:
             try:
                 origin = network.origin if self._has_own_file(network) else None
-                self._parts[network] = Parts(network, origin or saved(network, self.format[0]))
+                self._parts[network] = Parts(network, origin or saved(network, self._format_for(network)))
             except UnsupportedError:
                 self._unsaved.add(network)
         return self._parts.get(network)
@@ -313,7 +318,7 @@ class FileProxy(Backend):
         states = tuple(state for state in subgraph.network.states if all(tensor.name in ends for tensor in state))
         inputs = tuple(tensor for tensor in subgraph.inputs if all(tensor != before for before, _ in states))
         network = Network(subgraph.layers, inputs, subgraph.outputs, states, subgraph.network.name)
-        parts = Parts(network, saved(network, self.format[0]))
+        parts = Parts(network, saved(network, self._format_for(subgraph.network)))
         if not (part := parts.cut(replace(subgraph, network=network))):
             raise UnsupportedError("its inputs and outputs cannot be handed to a runtime")
         return parts, part

@@ -21,6 +21,7 @@ from nnkit.formats.onnx.writing.operators import WRITERS
 from nnkit.graph import Key, Layer, Network, Origin, SourceFile
 from nnkit.passes.layout import CHANNELS_FIRST, cancel_transposes
 from nnkit.passes.legalize import legalize
+from nnkit.passes.pairs import is_clear_in_this_order
 from nnkit.passes.rewriting import names_in, rebuild
 
 
@@ -90,6 +91,7 @@ def _lower(network: Network) -> tuple[Network, dict[str, Layer]]:
     tokens = (layer.inputs[0].name for layer in lowered.layers if isinstance(layer.attributes, WholeNormalization))
     pinned = {lowered.producers[name] for name in tokens if name in lowered.producers}
     pinned = {layer for layer in pinned if layer.op != "Transpose"}
+    pinned.update(filter(is_clear_in_this_order, lowered.layers))
     return with_whole_normalizations(cancel_transposes(lowered, keep, CHANNELS_FIRST, pinned)), origins
 
 

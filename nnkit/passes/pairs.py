@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from nnkit import ops
+from nnkit.graph import Layer
 from nnkit.ops.weighted import WeightedSum
 from nnkit.tensor import Shape, Tensor, TensorInfo
 
@@ -26,7 +27,7 @@ class Pairs:
         channels = weights[operator.channel_axis]
         if isinstance(operator, ops.FullyConnected):
             stride = 2
-        elif isinstance(operator, ops.Convolution2d):
+        elif isinstance(operator, ops.Convolution2d | ops.TransposeConvolution2d):
             stride = 1 if weights[-1] % 2 else 2  # kernels differ in whether a pair may span two taps
         elif isinstance(operator, ops.DepthwiseConvolution2d) and channels > x[-1]:
             stride = 1  # it runs as a grouped convolution
@@ -57,3 +58,11 @@ class Pairs:
     def _sums(self, weights: np.ndarray) -> np.ndarray:
         rows = np.moveaxis(weights, self.channel_axis, 0).reshape(weights.shape[self.channel_axis], -1)
         return rows[:, self.firsts] + rows[:, self.firsts + 1]
+
+
+def is_clear_in_this_order(layer: Layer) -> bool:
+    """A dense layer whose int8 weights cannot saturate, as they might with its inputs in another order."""
+    if not (isinstance(layer.attributes, ops.FullyConnected) and layer.inputs[1].is_constant):
+        return False
+    x, weights, *_ = layer.inputs
+    return weights.dtype == np.int8 and not Pairs.of(layer.attributes, x.shape, weights.shape).can_saturate(weights)

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import psutil
 import pytest
+from far_side import kill_and_wait
 from shared_files import load_shared
 
 import nnkit as nk
@@ -175,7 +176,7 @@ def test_a_restarted_litert_gets_every_layer_of_a_trip_again():
     def kill_worker(stage, done, total):
         if stage.startswith("Comparing") and not killed:
             killed.extend(set(psutil.Process().children()) - others)
-            killed[-1].kill()
+            kill_and_wait(killed[-1])
 
     nk.compare(FLOATS, FLOAT_X, "LiteRT", progress=nk.Progress(kill_worker)).assert_close()
     assert len(killed) == 1

@@ -54,10 +54,10 @@ def test_an_isolated_plug_ins_prints_come_here(tmp_path, capsys):
 
 @pytest.mark.slow
 def test_a_board_that_is_kept_again_replaces_its_connection():
-    children = psutil.Process().children()
+    others = set(psutil.Process().children())
     for _ in range(2):
         board = nk.remote(command=[Path(sys.executable)], name="pi").keep()
         assert "numpy" in description("CpuRef@pi")
-        assert len(psutil.Process().children()) == len(children) + 1
+        assert len(set(psutil.Process().children()) - others) == 1
     board.close()
-    assert ("CpuRef@pi" in nk.registry, psutil.Process().children()) == (False, children)
+    assert ("CpuRef@pi" in nk.registry, set(psutil.Process().children()) - others) == (False, set())

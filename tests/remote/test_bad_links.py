@@ -5,7 +5,7 @@ import random
 
 import psutil
 import pytest
-from far_side import over_bad_link
+from far_side import kill_and_wait, over_bad_link
 
 import nnkit as nk
 from nnkit.errors import collecting_warnings
@@ -17,7 +17,7 @@ NONSENSE = [None, True, -1, 2**70, 1e308, "", "answer", "conv_1", [], [[]], {}, 
 
 def drop_link():
     (ssh,) = (child for child in psutil.Process().children() if child.name() == "ssh")
-    ssh.kill()
+    kill_and_wait(ssh)
 
 
 @pytest.mark.slow

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
-from far_side import faulty, over_bad_link
+from far_side import faulty, kill_and_wait, over_bad_link
 from shared_files import load_shared, model_path, photo_for
 from tuning_helpers import assert_is_right, convolutions, entries_in
 
@@ -99,7 +99,8 @@ def test_a_repair_mends_a_fault_there_and_keeps_its_steps_if_the_machine_goes(pl
     def reach_and_lose_it(search, *arguments, **options):
         reach(search, *arguments, **options)
         (tmp_path / "gone").touch()
-        (set(psutil.Process().children()) - others).pop().kill()
+        (supervisor,) = set(psutil.Process().children()) - others
+        kill_and_wait(supervisor)
         search._score(search.path[0].candidate)
 
     monkeypatch.setattr(Search, "reach", reach_and_lose_it)

@@ -166,6 +166,16 @@ def running_sshd(folder):
             server.terminate()
 
 
+def kill_and_wait(process):
+    """Until its own children have gone too: a far side's server still answers for a moment after its supervisor."""
+    family = [process, *process.children()]
+    process.kill()
+    for member in family:
+        with suppress(psutil.NoSuchProcess):
+            while member.status() != psutil.STATUS_ZOMBIE:
+                time.sleep(0.01)
+
+
 def over_bad_link(trouble, offset, command):
     """The command behind `bad_link.py`."""
     return [sys.executable, "-I", "-S", Path(__file__).with_name("bad_link.py"), trouble, str(offset), *command]

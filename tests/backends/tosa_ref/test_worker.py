@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import psutil
 import pytest
+from far_side import kill_and_wait
 from small_layers import apply_to
 
 import nnkit as nk
@@ -69,7 +70,7 @@ def test_one_quiet_worker_serves_every_model_and_thread_until_the_runtime_ends(s
 
 def test_it_is_restarted_after_a_crash(started):
     _, check, worker = started
-    worker.kill()
+    kill_and_wait(worker)
     check()
 
 

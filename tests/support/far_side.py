@@ -3,7 +3,6 @@
 import getpass
 import os
 import shutil
-import socket
 import subprocess
 import sys
 import sysconfig
@@ -15,6 +14,7 @@ from pathlib import Path
 
 import numpy as np
 import psutil
+from held_ports import hold_port
 
 FAULTY = """\
 import ctypes, os, sys, time
@@ -124,10 +124,8 @@ def running_sshd(folder):
         (folder / name).mkdir()
     for name in ("host", "user"):
         subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", folder / name], check=True)
-    reservation = socket.socket()  # keeps other tests off the port; sshd can share it, as it does not listen
-    reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-    reservation.bind(("127.0.0.1", 0))
-    port = reservation.getsockname()[1]
+    holder = hold_port()
+    port = holder.getsockname()[1]
     (folder / "banner").write_text("Authorized use only.\n")
     (folder / "known_hosts").write_text(f"board {(folder / 'host.pub').read_text()}")
     (folder / "sshd_config").write_text(f"""
@@ -156,7 +154,7 @@ def running_sshd(folder):
     """)
     (folder / "bin/ssh").write_text(f'#!/bin/sh\nexec {shutil.which("ssh")} -F {folder}/ssh_config "$@"\n')
     (folder / "bin/ssh").chmod(0o755)
-    with reservation, subprocess.Popen([program, "-D", "-f", folder / "sshd_config", "-E", folder / "log"]) as server:
+    with holder, subprocess.Popen([program, "-D", "-f", folder / "sshd_config", "-E", folder / "log"]) as server:
         try:
             while not ((folder / "log").exists() and "listening" in (folder / "log").read_text()):
                 assert server.poll() is None, (folder / "log").read_text()

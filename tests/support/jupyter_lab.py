@@ -10,7 +10,6 @@ import sys
 import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import nbformat
 from playwright.sync_api import expect, sync_playwright
@@ -113,21 +112,22 @@ def run_cell(page, index):
 
 @contextmanager
 def jupyter_lab(folder):
-    """Everything that Jupyter reads or writes is under `folder`, but for its sockets, whose paths must be short."""
+    """Everything that Jupyter reads or writes is under `folder`."""
     _set(folder, "apputils-extension/notification", {"fetchNews": "false", "checkForUpdates": False})
     _set(folder, "notebook-extension/tracker", {"windowingMode": "none"})
-    settings = {
-        "ServerApp": {"ip": "127.0.0.1", "allow_root": True},
-        "LabApp": {"extension_manager": "readonly"},
-        "KernelManager": {"transport": "ipc"},  # see socket_file_kernels.py
-    }
-    (folder / ".config/jupyter_server_config.json").write_text(json.dumps(settings))
+    (folder / ".config/jupyter_server_config.json").write_text(
+        json.dumps({"ServerApp": {"ip": "127.0.0.1", "allow_root": True}, "LabApp": {"extension_manager": "readonly"}})
+    )
     token = secrets.token_hex(16)
-    places = {"JUPYTER_CONFIG_DIR": ".config", "JUPYTER_DATA_DIR": ".data", "IPYTHONDIR": ".ipython"}
+    places = {
+        "JUPYTER_CONFIG_DIR": ".config",
+        "JUPYTER_RUNTIME_DIR": ".runtime",
+        "JUPYTER_DATA_DIR": ".data",
+        "IPYTHONDIR": ".ipython",
+    }
     environment = os.environ | {name: str(folder / place) for name, place in places.items()} | {"JUPYTER_TOKEN": token}
     command = [Path(sys.executable).with_name("nnkit"), "lab", "--dir", str(folder), "--no-browser", "--port", "0"]
-    with (folder / ".log").open("w") as log, TemporaryDirectory() as sockets, sync_playwright() as playwright:
-        environment["JUPYTER_RUNTIME_DIR"] = sockets
+    with (folder / ".log").open("w") as log, sync_playwright() as playwright:
         server = subprocess.Popen(command, env=environment, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
         try:
             with playwright.chromium.launch(executable_path=CHROMIUM, args=FLAGS.split()) as browser:
